@@ -1,0 +1,3 @@
+from evseg.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""The `evseg` command. Each verb imports its job only when it runs, which keeps `--help` instant."""
+
+import signal
+import sys
+import warnings
+
+import typer
+
+from evseg.cli import benchmark, convert, evaluate, export, info, label, segment, simulate, train, view
+from evseg.core.errors import InputError
+
+app = typer.Typer(
+    help="Segment event-camera recordings, label your own, and train models on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+app.command()(segment.segment)
+app.command()(label.label)
+app.add_typer(simulate.app, name="simulate")
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(benchmark.benchmark)
+app.command()(export.export)
+app.command()(info.info)
+app.command()(convert.convert)
+app.command()(view.view)
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # A polite kill unwinds like Ctrl-C, so partial outputs are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="evseg")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

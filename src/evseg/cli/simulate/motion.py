@@ -1,0 +1,2 @@
+def motion() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def tabletop() -> None:
+    raise NotImplementedError

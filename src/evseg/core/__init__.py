@@ -1,0 +1,1 @@
+"""Events, recordings, windows and cameras: what every other layer speaks."""

@@ -1,0 +1,47 @@
+"""Voxel grids: signed event counts, spread bilinearly over time bins."""
+
+import numpy as np
+from numba import njit
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+
+
+def voxelize(
+    events: Events, width: int, height: int, bins: int = 3, start: int | None = None, end: int | None = None
+) -> np.ndarray:
+    """A float32 grid [bins, height, width] whose first bin sits at `start` and last at `end`.
+
+    They default to the times of the first and the last event. Events outside them are left out.
+    """
+    grid = np.zeros((bins, height, width), np.float32)
+    if len(events):
+        start = int(events.t[0]) if start is None else start
+        end = int(events.t[-1]) if end is None else end
+        stray = _accumulate(grid, events.x, events.y, events.t, events.p, start, end)
+        if stray >= 0:
+            raise InputError(
+                f"The event at x={events.x[stray]}, y={events.y[stray]} is outside the {width}×{height} "
+                "sensor. Give the sensor's true size."
+            )
+    return grid
+
+
+@njit(cache=True, nogil=True)
+def _accumulate(
+    grid: np.ndarray, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray, start: int, end: int
+) -> int:
+    """Returns the position of the first event outside the grid, or -1."""
+    bins, height, width = grid.shape
+    bins_per_us = (bins - 1) / max(end - start, 1)
+    for i in range(len(t)):
+        if x[i] >= width or y[i] >= height:
+            return i
+        if start <= t[i] <= end:
+            position = (t[i] - start) * bins_per_us
+            lower = int(position)
+            sign = 2.0 * (p[i] > 0) - 1.0
+            upper_share = sign * (position - lower)
+            grid[lower, y[i], x[i]] += sign - upper_share
+            grid[min(lower + 1, bins - 1), y[i], x[i]] += upper_share
+    return -1

@@ -1,0 +1,97 @@
+"""Cutting events into windows: forwards through a stream, or backwards from a label's time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.streams import EventTable
+
+
+@dataclass(frozen=True)
+class Window:
+    """The events of the half-open interval [start, end), in µs.
+
+    A count window runs from its first event to just after its last.
+    """
+
+    events: Events
+    start: int
+    end: int
+    by_count: bool = False
+
+    @classmethod
+    def around(cls, events: Events, time_if_empty: int = 0) -> "Window":
+        first, last = events.t[[0, -1]] if len(events) else (time_if_empty - 1, time_if_empty - 1)
+        return cls(events, int(first), int(last) + 1, by_count=True)
+
+    def slice_of_events(self, slices: int) -> np.ndarray:
+        """For each event, which of `slices` equal parts of the window it falls in."""
+        return (self.events.t - self.start) * slices // (self.end - self.start)
+
+
+class WindowCutter:
+    """Turns chunks into windows that start at the first event, however the chunks were cut."""
+
+    def __init__(self, duration_us: int, count: int | None = None) -> None:
+        if (duration_us if count is None else count) < 1:
+            raise InputError("A window must be at least 1 µs or 1 event long.")
+        self._duration, self._count = duration_us, count
+        self._start: int | None = None
+        self._pending: list[Events] = []
+        self._pending_events = 0
+
+    def push(self, chunk: Events) -> Iterator[Window]:
+        """The windows that this chunk completes, empty ones included."""
+        if self._start is None and len(chunk):
+            self._start = int(chunk.t[0])
+        while len(chunk):
+            cut = self._room_in(chunk)
+            self._pending.append(chunk[:cut])
+            self._pending_events += cut
+            chunk = chunk[cut:]
+            if len(chunk) or self._pending_events == self._count:
+                yield self._close()
+
+    def flush(self) -> Iterator[Window]:
+        """The last, partial window."""
+        if self._pending_events:
+            yield self._close()
+
+    def _room_in(self, chunk: Events) -> int:
+        if self._count is not None:
+            return min(len(chunk), self._count - self._pending_events)
+        assert self._start is not None
+        return int(np.searchsorted(chunk.t, self._start + self._duration))
+
+    def _close(self) -> Window:
+        events = Events.concatenate(self._pending)
+        self._pending, self._pending_events = [], 0
+        if self._count is not None:
+            return Window.around(events)
+        assert self._start is not None
+        self._start += self._duration
+        return Window(events, self._start - self._duration, self._start)
+
+
+def cut_windows(chunks: Iterable[Events], duration_us: int, count: int | None = None) -> Iterator[Window]:
+    cutter = WindowCutter(duration_us, count)
+    for chunk in chunks:
+        yield from cutter.push(chunk)
+    yield from cutter.flush()
+
+
+def clip_before(
+    table: EventTable, end: int, segments: int, duration_us: int, count: int | None = None
+) -> list[Window]:
+    """The `segments` consecutive windows that end at `end`, oldest first. Missing history is empty."""
+    if count is None:
+        starts = range(end - segments * duration_us, end, duration_us)
+        events = table.between(starts[0], end)
+        return [Window(events.between(t, t + duration_us), t, t + duration_us) for t in starts]
+    last = table.index(end)
+    events = table.rows(max(0, last - segments * count), last)
+    stops = [max(0, len(events) - back * count) for back in reversed(range(segments))]
+    return [Window.around(events[max(0, stop - count) : stop], end) for stop in stops]

@@ -1,0 +1,1 @@
+"""Running a model: the streaming segmenter and export."""

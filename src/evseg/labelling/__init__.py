@@ -1,0 +1,1 @@
+"""A label and a depth for every event, from annotated RGB-D frames."""

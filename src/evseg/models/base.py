@@ -1,0 +1,76 @@
+"""What every architecture offers to training, streaming and export."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from evseg.models.spec import InputSettings, ModelSpec
+
+State = tuple[Tensor, ...]
+
+
+class Inputs(NamedTuple):
+    """One segment as [B, C, H, W] tensors, or a clip as [B, T, C, H, W]. What a model does not need is None.
+
+    `grid` is the encoded events, `counts` the number of events at each pixel, `frame` RGB from 0 to 1.
+    """
+
+    grid: Tensor | None = None
+    counts: Tensor | None = None
+    frame: Tensor | None = None
+
+    def segment(self, index: int) -> "Inputs":
+        return Inputs(*(None if clip is None else clip[:, index] for clip in self))
+
+
+class Model(nn.Module):
+    """A network that turns each segment, and what it remembers of earlier ones, into logits.
+
+    Logits are [B, slices, channels, ceil(H / stride), ceil(W / stride)] for any H and W. The slices divide
+    the window equally in time. The channels are the classes, followed by an instance model's own.
+    """
+
+    @dataclass(frozen=True)
+    class Options:
+        """An architecture's settings. Recipes set them, and the model file stores them."""
+
+    needs: ClassVar[tuple[str, ...]] = ("grid",)
+    """The fields of `Inputs` that this architecture reads."""
+    default_inputs: ClassVar[InputSettings] = InputSettings()
+    segments: int = 1
+    """How many segments one mask depends on."""
+    stride: int = 1
+    slices: int = 1
+    instances: bool = False
+    encoder: nn.Module
+
+    def __init__(self, spec: ModelSpec, options: Any) -> None:
+        super().__init__()
+        self.spec, self.options = spec, options
+
+    def initial_state(self, batch: int, height: int, width: int) -> State:
+        """The state before the first segment: that of a history of empty segments."""
+        return ()
+
+    def step(self, inputs: Inputs, state: State) -> tuple[Tensor, State]:
+        """The logits of one new segment, and the next state, whose shapes never change."""
+        raise NotImplementedError
+
+    def forward(self, clip: Inputs) -> Tensor:
+        """Logits [B, T - segments + 1, slices, channels, h, w] for the segments with a whole history."""
+        batch, length, _, height, width = getattr(clip, self.needs[0]).shape
+        state, logits = self.initial_state(batch, height, width), []
+        for index in range(length):
+            latest, state = self.step(clip.segment(index), state)
+            logits.append(latest)
+        return torch.stack(logits[self.segments - 1 :], dim=1)
+
+    def upsample(self, logits: Tensor, height: int, width: int) -> Tensor:
+        """Logits [..., channels, h, w] at the input's size."""
+        if self.stride == 1:
+            return logits
+        scaled = interpolate(logits.flatten(0, -4), scale_factor=self.stride, mode="bilinear")
+        return scaled[..., :height, :width].unflatten(0, logits.shape[:-3])

@@ -1,0 +1,1 @@
+"""Labelled recordings made from simulated scenes and labelled images."""
