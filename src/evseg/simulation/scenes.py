@@ -1,0 +1,75 @@
+"""Writing many scenes at once: seeded, in parallel, and into a folder that appears only when whole."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zlib import crc32
+
+import cv2
+import numpy as np
+from joblib import Parallel, delayed
+
+from evseg.core.errors import InputError
+from evseg.core.output import new_folder
+from evseg.core.progress import progress_bar
+
+SPLITS = ("train", "val", "test", "unknown")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One scene to write. `path` has no suffix, and its folder exists."""
+
+    split: str
+    index: int
+    seed: int
+    path: Path
+
+    def rng(self) -> np.random.Generator:
+        """Depends on nothing but the seed, the split and the index, so no two splits share a scene."""
+        return np.random.default_rng([self.seed, crc32(self.split.encode()), self.index])
+
+
+def split_scenes(scenes: int) -> dict[str, int]:
+    """A tenth each for val and test. Test gets a scene before val does."""
+    test, val = max(scenes // 10, scenes > 1), max(scenes // 10, scenes > 2)
+    return {"train": scenes - val - test, "val": int(val), "test": int(test)}
+
+
+def write_scenes(
+    out: str | Path,
+    write: Callable[[Slot], object],
+    counts: Mapping[str, int],
+    *,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    products: Sequence[str] = SPLITS,
+) -> Path:
+    """Calls the picklable `write` for `counts[split]` slots, OUT/split/000000 and up, of each split."""
+    if min(counts.values()) < 0 or not any(counts.values()):
+        raise InputError("Ask for at least one scene.")
+    with new_folder(Path(out), products, overwrite) as folder:
+        slots = [
+            Slot(split, index, seed, folder / split / f"{index:06d}")
+            for split, count in counts.items()
+            for index in range(count)
+        ]
+        for parent in {slot.path.parent for slot in slots}:
+            parent.mkdir(exist_ok=True)
+        # joblib's workers do not re-run the caller's script, so it needs no __main__ guard.
+        parallel = Parallel(1 if len(slots) == 1 else workers or -1, return_as="generator_unordered")
+        with progress_bar("Simulating", len(slots), progress) as update:
+            for _ in parallel(delayed(_write_on_one_thread)(write, slot) for slot in slots):
+                update(advance=1)
+    return Path(out)
+
+
+def _write_on_one_thread(write: Callable[[Slot], object], slot: Slot) -> None:
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        write(slot)
+    finally:
+        cv2.setNumThreads(threads)
