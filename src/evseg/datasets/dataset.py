@@ -1,8 +1,9 @@
 """A dataset: recordings with a split and one list of classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
@@ -20,3 +21,24 @@ class Dataset:
     classes: tuple[str, ...]
     colours: tuple[Colour, ...]
     splits: Mapping[str, Sequence[Recording]]
+    divided: bool = True
+    """False for one recording or a flat folder. All of it is then listed under "train"."""
+
+
+class LazyRecordings(Sequence[Recording]):
+    """Recordings that open on first use, so a job pays only for the split that it reads."""
+
+    def __init__(self, paths: Iterable[Path], opener: Callable[[Path], Recording]) -> None:
+        self._paths, self._opener = list(paths), opener
+        self._opened: dict[Path, Recording] = {}
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        path = self._paths[index]
+        if path not in self._opened:
+            self._opened[path] = self._opener(path)
+        return self._opened[path]
