@@ -1,0 +1,115 @@
+"""Events held as columns of any numeric type, in memory or in a file."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.streams import EventTable
+
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_LATEST_US = 2**62
+_SEARCHED_AT_ONCE = 1 << 15
+
+
+class Column(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a file's numbers become ours. `origin` is the number of its first pixel."""
+
+    time_unit: str = "us"
+    t_offset: int = 0
+    origin: int = 0
+
+    def events(self, path: Path, columns: Mapping[str, np.ndarray], first: int = 0) -> Events:
+        """`first` is the position of these events in the file, for messages."""
+        converted = {**columns, "t": self.microseconds(path, columns["t"], first)}
+        for axis in "xy":
+            converted[axis] = self._pixels(path, axis, columns[axis], first)
+        if (p := columns["p"]).dtype != bool and len(p) and not (p.min() >= -1 and p.max() <= 1):
+            # -1 wraps to 255 in an unsigned byte.
+            _require(path, "polarity", p, np.isin(p, (-1, 0, 1, 255)), first, "0, 1 or -1")
+            converted["p"] = p == 1
+        try:
+            return Events(**converted)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def microseconds(self, path: Path, t: np.ndarray, first: int = 0) -> np.ndarray:
+        tick_ns = NANOSECONDS[self.time_unit]
+        if t.dtype.kind == "f" or tick_ns > 1000:
+            _require(path, "time", t, np.abs(t, dtype=float) < _LATEST_US * 1000 / tick_ns, first, "a time")
+        if t.dtype.kind == "f":
+            t = np.rint(np.multiply(t, tick_ns / 1000, dtype=float))
+        elif tick_ns == 1:
+            t = (t.astype(np.int64) + 500) // 1000
+        elif tick_ns > 1000:
+            t = t.astype(np.int64) * (tick_ns // 1000)
+        return np.add(t, self.t_offset, dtype=np.int64, casting="unsafe")
+
+    def _pixels(self, path: Path, axis: str, values: np.ndarray, first: int) -> np.ndarray:
+        if values.dtype == np.uint16 and not self.origin:
+            return values
+        with np.errstate(invalid="ignore"):
+            pixels = values.astype(np.uint16)
+        whole = (pixels == values) & (pixels >= self.origin)
+        _require(path, axis, values, whole, first, f"a whole pixel number from {self.origin} to 65535")
+        return pixels - np.uint16(self.origin)
+
+
+def _require(path: Path, name: str, values: np.ndarray, valid: np.ndarray, first: int, wanted: str) -> None:
+    if not valid.all():
+        row = int(valid.argmin())
+        raise InputError(
+            f"{path}: the {name} of event {first + row + 1:,} is {values[row]}, which is not {wanted}. "
+            "Correct the file, or name its columns with --columns."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnTable(EventTable):
+    """`ms_to_idx` is DSEC's index of milliseconds. It only speeds up searches, so a wrong one is harmless."""
+
+    path: Path
+    columns: Mapping[str, Column]
+    conventions: Conventions = Conventions()
+    ms_to_idx: Column | None = None
+
+    def __post_init__(self) -> None:
+        lengths = {name: len(column) for name, column in self.columns.items()}
+        if len(set(lengths.values())) > 1:
+            listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+            raise InputError(f"{self.path}: its columns differ in length ({listed}). Write it again.")
+
+    def __len__(self) -> int:
+        return len(self.columns["t"])
+
+    def rows(self, first: int, last: int) -> Events:
+        columns = {name: column[first:last] for name, column in self.columns.items()}
+        return self.conventions.events(self.path, columns, first)
+
+    def index(self, time: int) -> int:
+        if self.ms_to_idx is not None and len(self.ms_to_idx):
+            ms = min(max(0, (time - self.conventions.t_offset) // 1000), len(self.ms_to_idx) - 1)
+            low, high, *_ = *map(int, self.ms_to_idx[ms : ms + 2]), len(self)
+            low, high = max(0, low - 1), min(len(self), high + 1)
+            found = low + int(np.searchsorted(self._times(low, high), time))
+            if (low < found or low == 0) and (found < high or found == high == len(self)):
+                return found
+        starts = range(0, len(self), _SEARCHED_AT_ONCE)
+        block = bisect_left(starts, time, key=lambda row: int(self._times(row, row + 1)[0]))
+        low = max(0, block - 1) * _SEARCHED_AT_ONCE
+        return low + int(np.searchsorted(self._times(low, low + _SEARCHED_AT_ONCE), time))
+
+    def _times(self, first: int, last: int) -> np.ndarray:
+        return self.conventions.microseconds(self.path, self.columns["t"][first:last], first)

@@ -1,0 +1,131 @@
+"""HDF5 arrays that are read and written a piece at a time.
+
+They use the standard shuffle and gzip filters, but run them through ISA-L, which is several times
+faster than HDF5's own zlib and lets other threads work meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from isal import isal_zlib
+
+from evseg.core.errors import InputError
+
+_SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path) as file:
+            yield file
+    except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:
+        raise InputError(
+            f"{path} cannot be read as HDF5: {error}. Copy it again, or finish writing it first."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Hdf5Array:
+    """A dataset, or one `part` of it (a field's name, or an axis and a position), indexed along its rows.
+
+    The file is open only during a read, so any number of these can be pickled or forked.
+    """
+
+    path: Path
+    name: str
+    length: int
+    filters: tuple[int, ...]
+    part: str | tuple[int, int] | None = None
+
+    @classmethod
+    def of(cls, dataset: h5py.Dataset, part: str | tuple[int, int] | None = None) -> Hdf5Array:
+        pipeline = dataset.id.get_create_plist()
+        filters = tuple(pipeline.get_filter(i)[0] for i in range(pipeline.get_nfilters()))
+        length = dataset.shape[1 - part[0] if isinstance(part, tuple) else 0]
+        return cls(Path(dataset.file.filename).absolute(), dataset.name, length, filters, part)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, rows: int | slice) -> np.ndarray:
+        if not all(map(h5py.h5z.filter_avail, self.filters)):
+            import hdf5plugin  # noqa: F401  Registers Blosc, which DSEC uses, and its like.
+
+        with open_hdf5(self.path) as file:
+            dataset = h5py.Dataset(h5py.h5d.open(file.id, self.name.encode()), readonly=True)
+            if isinstance(self.part, str):
+                return dataset.fields(self.part)[rows]
+            if self.part is not None:
+                axis, position = self.part
+                return dataset[rows, position] if axis else dataset[position, rows]
+            if isinstance(rows, slice) and self.filters == _SHUFFLE_GZIP and dataset.ndim == 1:
+                return _inflate_rows(dataset, *rows.indices(self.length)[:2])
+            return dataset[rows]
+
+
+def _inflate_rows(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
+    values = np.empty(max(0, last - first), dataset.dtype)
+    value_bytes = values.view(np.uint8).reshape(-1, values.itemsize)
+    (chunk_rows,) = dataset.chunks
+    for start in range(first - first % chunk_rows, last, chunk_rows):
+        try:
+            skipped_filters, packed = dataset.id.read_direct_chunk((start,))
+        except RuntimeError:  # Never written: HDF5 knows the fill value.
+            return dataset[first:last]
+        planes = np.frombuffer(b"" if skipped_filters else isal_zlib.decompress(packed), np.uint8)
+        if len(planes) != chunk_rows * values.itemsize:
+            return dataset[first:last]
+        low, high = max(first, start), min(last, start + chunk_rows)
+        for byte, plane in enumerate(planes.reshape(-1, chunk_rows)):
+            value_bytes[low - first : high - first, byte] = plane[low - start : high - start]
+    return values
+
+
+class Appender:
+    """A compressed dataset that grows along its rows."""
+
+    def __init__(
+        self, file: h5py.File, name: str, dtype: type, chunk_rows: int, row_shape: tuple[int, ...] = ()
+    ) -> None:
+        self._chunk = np.zeros((chunk_rows, *row_shape), dtype)
+        self._rows = 0
+        self.dataset = file.create_dataset(
+            name,
+            (0, *row_shape),
+            dtype,
+            maxshape=(None, *row_shape),
+            chunks=self._chunk.shape,
+            shuffle=True,
+            compression="gzip",
+        )
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def extend(self, rows: np.ndarray) -> None:
+        while len(rows):
+            filled = self._rows % len(self._chunk)
+            taken, rows = rows[: len(self._chunk) - filled], rows[len(self._chunk) - filled :]
+            self._chunk[filled : filled + len(taken)] = taken
+            self._rows += len(taken)
+            if self._rows % len(self._chunk) == 0:
+                self._write_chunk()
+
+    def finish(self) -> None:
+        if filled := self._rows % len(self._chunk):
+            self._chunk[filled:] = 0
+            self._write_chunk()
+
+    def _write_chunk(self) -> None:
+        planes = self._chunk.view(np.uint8).reshape(-1, self._chunk.itemsize).T
+        start = (self._rows - 1) // len(self._chunk) * len(self._chunk)
+        self.dataset.id.set_extent((self._rows, *self._chunk.shape[1:]))
+        corner = (start,) + (0,) * (self._chunk.ndim - 1)
+        self.dataset.id.write_direct_chunk(corner, isal_zlib.compress(np.ascontiguousarray(planes), 1))
