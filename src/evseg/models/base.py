@@ -1,5 +1,6 @@
 """What every architecture offers to training, streaming and export."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +11,7 @@ from torch.nn.functional import interpolate
 from evseg.models.spec import InputSettings, ModelSpec
 
 State = tuple[Tensor, ...]
+Encoded = tuple[Tensor, ...]
 
 
 class Inputs(NamedTuple):
@@ -51,6 +53,11 @@ class Model(nn.Module):
         super().__init__()
         self.spec, self.options = spec, options
 
+    def empty_inputs(self, batch: int, height: int, width: int) -> Inputs:
+        channels = {"grid": self.spec.inputs.channels, "counts": 1, "frame": 3}
+        like = next(self.parameters())
+        return Inputs(**{name: like.new_zeros(batch, channels[name], height, width) for name in self.needs})
+
     def initial_state(self, batch: int, height: int, width: int) -> State:
         """The state before the first segment: that of a history of empty segments."""
         return ()
@@ -74,3 +81,41 @@ class Model(nn.Module):
             return logits
         scaled = interpolate(logits.flatten(0, -4), scale_factor=self.stride, mode="bilinear")
         return scaled[..., :height, :width].unflatten(0, logits.shape[:-3])
+
+
+class ClipModel(Model):
+    """A model whose mask is a function of the last `segments` segments, each of which is encoded once.
+
+    The state is the encoded segments before this one, so a stream gives exactly what a clip gives. Neither
+    half has any memory, which lets a back end work on several windows at once.
+    """
+
+    def encode(self, inputs: Inputs) -> Encoded:
+        """All that depends on one segment alone, as tensors whose first axis is the batch."""
+        raise NotImplementedError
+
+    def decode(self, history: Sequence[Encoded]) -> Tensor:
+        """The logits of the last of `segments` encoded segments, oldest first."""
+        raise NotImplementedError
+
+    def initial_state(self, batch: int, height: int, width: int) -> State:
+        if self.segments == 1:
+            return ()
+        return tuple(self.encode(self.empty_inputs(batch, height, width))) * (self.segments - 1)
+
+    def step(self, inputs: Inputs, state: State) -> tuple[Tensor, State]:
+        latest = tuple(self.encode(inputs))
+        kept, size = (*state, *latest), len(latest)
+        return self.decode([kept[i : i + size] for i in range(0, len(kept), size)]), kept[size:]
+
+    def forward(self, clip: Inputs) -> Tensor:
+        batch, length = getattr(clip, self.needs[0]).shape[:2]
+        targets = length - self.segments + 1
+        flat = Inputs(*(None if part is None else part.transpose(0, 1).flatten(0, 1) for part in clip))
+        by_time = [part.split(batch) for part in self.encode(flat)]
+        history = [tuple(_joined(part[i : i + targets]) for part in by_time) for i in range(self.segments)]
+        return self.decode(history).unflatten(0, (targets, batch)).transpose(0, 1)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))

@@ -1,9 +1,10 @@
 """Architectures by name."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pkgutil import resolve_name
 
 from evseg.core.errors import unknown_name
+from evseg.core.settings import from_mapping
 from evseg.models.base import Model
 from evseg.models.spec import ModelSpec
 
@@ -31,9 +32,5 @@ def architecture(name: str) -> type[Model]:
 def build_model(spec: ModelSpec) -> Model:
     """A model with random weights. Its spec spells out every option, so later defaults cannot change it."""
     model_class = architecture(spec.arch)
-    known = [option.name for option in fields(model_class.Options)]
-    for name in spec.options:
-        if name not in known:
-            raise unknown_name(f"{spec.arch} option", name, known)
-    options = model_class.Options(**spec.options)
+    options = from_mapping(model_class.Options, spec.options, f"{spec.arch} option")
     return model_class(replace(spec, options=asdict(options)), options)

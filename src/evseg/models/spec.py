@@ -1,9 +1,19 @@
 """All that a model file says about its model besides the weights. Reading it needs no torch."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
+from safetensors import SafetensorError, safe_open
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
+from evseg.core.settings import from_mapping
+
+FORMAT_VERSION = "1"
+BUNDLED = Path(__file__).with_name("bundled")
 
 
 @dataclass(frozen=True)
@@ -21,6 +31,11 @@ class InputSettings:
     crop_height: int | None = None
     """Keep only this many top rows."""
 
+    def __post_init__(self) -> None:
+        for name in ("window_us", "window_events", "bins", "crop_height"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise InputError(f"The input setting {name} must be at least 1, not {value}.")
+
     @property
     def channels(self) -> int:
         return self.bins if self.encoding == "voxels" else 6
@@ -36,3 +51,61 @@ class ModelSpec:
     """The fields of the architecture's `Options`."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Where the model came from, such as its recipe."""
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.classes) <= UNKNOWN:
+            raise InputError(f"A model has 1 to {UNKNOWN} classes, not {len(self.classes)}.")
+        if len(self.colours) != len(self.classes) or not all(
+            0 <= c <= 255 for rgb in self.colours for c in rgb
+        ):
+            raise InputError("A model needs one colour for each class, as three numbers from 0 to 255.")
+
+    def to_metadata(self) -> dict[str, str]:
+        """As text, for a safetensors or an ONNX file: every value is JSON."""
+        fields = {name: json.dumps(value, default=str) for name, value in asdict(self).items()}
+        return {"format_version": FORMAT_VERSION, **fields}
+
+
+def find_model(name_or_path: str | Path) -> Path:
+    """The file of a bundled model, of a training run's folder, or the file itself."""
+    bundled = {file.stem: file for file in sorted(BUNDLED.glob("*.safetensors"))}
+    if name_or_path in bundled:
+        return bundled[str(name_or_path)]
+    path = Path(name_or_path).expanduser()
+    file = path / "model.safetensors" if path.is_dir() else path
+    if file.is_file():
+        return file
+    if (name := str(name_or_path).lower()) in bundled:
+        return bundled[name]
+    raise InputError(
+        f"{file}: no such model. Name a .safetensors file written by `evseg train`, "
+        f"or a bundled model: {', '.join(bundled)}."
+    )
+
+
+def read_spec(name_or_path: str | Path) -> ModelSpec:
+    path = find_model(name_or_path)
+    metadata = _read_metadata(path)
+    if metadata["format_version"] != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has model format {metadata['format_version']!r}, and this evseg reads format "
+            f"{FORMAT_VERSION}. Upgrade evseg."
+        )
+    try:
+        values = {name: json.loads(metadata[name]) for name in ModelSpec.__dataclass_fields__}
+        return from_mapping(ModelSpec, values, "model setting")
+    except (KeyError, ValueError, InputError) as error:
+        raise InputError(f"{path}: its settings are damaged ({error}). Copy or train it again.") from error
+
+
+def _read_metadata(path: Path) -> dict[str, str]:
+    remedy = "Name a .safetensors file written by `evseg train`."
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        cause = "is empty" if path.stat().st_size == 0 else f"is not a whole safetensors file ({error})"
+        raise InputError(f"{path} {cause}. {remedy}") from error
+    if not {"format_version", "arch"} <= metadata.keys():
+        raise InputError(f"{path} holds weights, but not an evseg model's settings. {remedy}")
+    return metadata
