@@ -1,0 +1,26 @@
+"""A capture's masks, however they were exported, as ids that mean the same in every frame."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from evseg.core.errors import InputError
+from evseg.formats.annotations.coco import read_coco
+from evseg.formats.annotations.cvat import read_cvat_xml
+from evseg.formats.annotations.export import Annotations, FrameNames, list_export
+from evseg.formats.annotations.pngs import read_pngs
+
+
+def read_annotations(folder: Path, frames: Sequence[Path], size: tuple[int, int]) -> Annotations:
+    """The masks in a capture folder, for its colour `frames` of `size` (width, height)."""
+    export, names = list_export(folder), FrameNames(frames)
+    pngs = [file for file in export if file.suffix == ".png"]
+    documents = [file for file in export if file.suffix in (".xml", ".json")]
+    if pngs and documents:
+        raise InputError(
+            f"{folder} has two sets of masks, {documents[0]} and PNGs such as {pngs[0]}. Keep one."
+        )
+    if len({file.suffix for file in documents}) > 1:
+        raise InputError(f"{folder} has masks both as XML and as JSON. Keep one export.")
+    if documents:
+        return (read_cvat_xml if documents[0].suffix == ".xml" else read_coco)(documents, names, size)
+    return read_pngs(pngs, next((file for file in export if file.suffix == ".txt"), None), names, size)

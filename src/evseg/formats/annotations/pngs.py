@@ -1,0 +1,149 @@
+"""Masks as PNGs of ids or colours, which includes CVAT's "Segmentation mask" export."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from io import BytesIO
+
+import numpy as np
+from PIL import Image
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.events import UNKNOWN
+from evseg.core.palette import Colour
+from evseg.formats.annotations.colours import BLACK, Legend, guess_legend, read_labelmap, require_few
+from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
+from evseg.formats.capture_images import require_size
+
+_ID_MODES = ("1", "L", "I", "I;16")
+
+
+@dataclass(frozen=True)
+class PngMasks:
+    """Without a `legend` a pixel's value is its id. `binary` masks paint their one object 255."""
+
+    files: Mapping[int, ExportFile]
+    legend: Legend | None = None
+    binary: bool = False
+
+    def __getitem__(self, frame: int) -> np.ndarray:
+        file = self.files[frame]
+        with _opened(file) as image:
+            if self.legend is None or image.mode in _ID_MODES:
+                ids = self._from_values(np.array(image), file)
+            else:
+                ids = _from_colours(_packed(image), self.legend, file)
+        return np.minimum(ids, 1) if self.binary else ids
+
+    def _from_values(self, values: np.ndarray, file: ExportFile) -> np.ndarray:
+        if (largest := int(values.max())) > UNKNOWN:
+            raise InputError(f"{file} holds the id {largest}. Number objects from 1 to {UNKNOWN - 1}.")
+        ids = values.astype(np.uint8, copy=False)
+        if self.legend is None or not (lines := self.legend.line_ids):
+            return ids
+        if (stray := ids[(ids >= len(lines)) & (ids != UNKNOWN)]).size:
+            raise InputError(f"{file} holds the id {stray[0]}, which labelmap.txt has no line for. Add one.")
+        return np.array([*lines, *[UNKNOWN] * (256 - len(lines))], np.uint8)[ids]
+
+
+def read_pngs(
+    pngs: Sequence[ExportFile], labelmap: ExportFile | None, names: FrameNames, size: tuple[int, int]
+) -> Annotations:
+    files: dict[int, ExportFile] = {}
+    for file in pngs:
+        if (other := files.setdefault(names.frame_of(file.path.name, file), file)) is not file:
+            raise InputError(f"{other} and {file} are masks of the same frame. Keep one.")
+    hold_ids = _hold_ids(pngs, size)
+    legend = read_labelmap(labelmap) if labelmap else None if hold_ids else _legend_of(pngs)
+    masks = PngMasks(files, legend)
+    frames = sorted(files)
+    if any(file.path.parent.name == "SegmentationClass" for file in pngs):
+        frames = [frame for frame in frames if masks[frame].any()]  # CVAT exports untouched frames as blanks
+    if not labelmap and _are_binary(masks, frames):
+        warnings.warn(f"{pngs[0].path.parent}: reading white as object 1.", InputWarning, stacklevel=2)
+        masks = replace(masks, binary=True)
+    return Annotations(masks, tuple(frames), legend.classes if legend else ())
+
+
+@contextmanager
+def _opened(file: ExportFile) -> Iterator[Image.Image]:
+    try:
+        with Image.open(BytesIO(file.read()), formats=["PNG"]) as image:
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        raise InputError(f"{file} is damaged or not a PNG. Save it again.") from None
+
+
+def _hold_ids(pngs: Sequence[ExportFile], size: tuple[int, int]) -> bool:
+    """Palette indices are ids only if the masks share a palette: editors renumber it file by file."""
+    longest, hold_ids = b"", True
+    for file in pngs:
+        with _opened(file) as image:
+            require_size(file, image.size, size)
+            if image.mode == "P" and image.palette:
+                shorter, longest = sorted((longest, bytes(image.palette.palette)), key=len)
+                hold_ids &= longest.startswith(shorter) and longest.startswith(bytes(BLACK))
+            else:
+                hold_ids &= image.mode in _ID_MODES
+    return hold_ids
+
+
+def _are_binary(masks: PngMasks, frames: Sequence[int]) -> bool:
+    has_white = False
+    for frame in frames:
+        mask = masks[frame]
+        if ((mask != 0) & (mask != UNKNOWN)).any():
+            return False
+        has_white |= bool(mask.any())
+    return has_white
+
+
+def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
+    seen: dict[Colour, ExportFile] = {}
+    solid: set[Colour] = set()
+    for file in pngs:
+        with _opened(file) as image:
+            if image.mode in _ID_MODES:
+                continue
+            pixels = _packed(image)
+        colours = np.unique(_runs(pixels)[0])
+        seen = dict.fromkeys(map(_unpacked, colours), file) | seen
+        if not solid.issuperset(map(_unpacked, colours)):
+            solid.update(map(_unpacked, _solid_values(pixels)))
+        if len(seen) > 4096:  # a photograph or a smoothed mask; more files would tell nothing new
+            break
+    require_few(len(solid), pngs[0].path.parent)
+    return guess_legend(seen, solid) if seen else Legend({})
+
+
+def _solid_values(pixels: np.ndarray) -> np.ndarray:
+    """The values that fill a 2×2 square, as a smoothed edge's do not."""
+    corner = pixels[1:, 1:]
+    return np.unique(
+        corner[(corner == pixels[:-1, 1:]) & (corner == pixels[1:, :-1]) & (corner == pixels[:-1, :-1])]
+    )
+
+
+def _from_colours(pixels: np.ndarray, legend: Legend, file: ExportFile) -> np.ndarray:
+    values, lengths = _runs(pixels)
+    colours, which = np.unique(values, return_inverse=True)
+    ids = np.array([legend.id_of(_unpacked(colour), file) for colour in colours], np.uint8)
+    return np.repeat(ids[which], lengths).reshape(pixels.shape)
+
+
+def _runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Values and lengths. A mask has a hundredth as many runs as pixels."""
+    flat = pixels.ravel()
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    return flat[starts], np.diff(starts, append=len(flat))
+
+
+def _packed(image: Image.Image) -> np.ndarray:
+    """One integer a pixel, with red in the lowest byte and alpha in the highest."""
+    return np.asarray(image.convert("RGBA")).view("<u4")[..., 0]
+
+
+def _unpacked(value: np.integer) -> Colour:
+    red, green, blue, alpha = int(value).to_bytes(4, "little")
+    return (red, green, blue) if alpha else BLACK

@@ -1,0 +1,113 @@
+"""Annotated shapes, and the masks that they paint."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evseg.formats.annotations.colours import require_few
+from evseg.formats.annotations.export import Annotations
+
+
+@dataclass(frozen=True, eq=False)
+class Polygon:
+    """Corners [N, 2] as x, y. As in CVAT and COCO, pixel (0, 0) reaches from 0 to 1."""
+
+    corners: np.ndarray
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.corners).all():
+            raise ValueError("a polygon has a corner that is not a number")
+
+    def covers(self, width: int, height: int) -> tuple[slice, np.ndarray]:
+        """Its rows, and in them the pixels whose centres have an odd number of edges to the left."""
+        top, bottom = np.clip([self.corners[:, 1].min(), self.corners[:, 1].max() + 1], 0, height).astype(int)
+        (x0, y0), (x1, y1) = self.corners.T, np.roll(self.corners, 1, axis=0).T
+        y = np.arange(top, bottom)[:, None] + 0.5
+        row, edge = np.nonzero((y0 <= y) != (y1 <= y))
+        x = x0[edge] + (y[row, 0] - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+        crossings = np.zeros((bottom - top, width + 1), bool)
+        np.logical_xor.at(crossings, (row, np.clip(np.ceil(x - 0.5), 0, width).astype(int)), True)
+        return slice(top, bottom), np.logical_xor.accumulate(crossings, axis=1)[:, :width]
+
+
+@dataclass(frozen=True, eq=False)
+class RunLengths:
+    """Runs of outside and inside in turn, that fill a box row by row or column by column."""
+
+    runs: np.ndarray
+    left: int
+    top: int
+    width: int
+    height: int
+    by_column: bool = False
+
+    def __post_init__(self) -> None:
+        if (self.runs < 0).any() or self.runs.sum() != self.width * self.height:
+            raise ValueError(f"a mask's runs do not fill its {self.width}×{self.height} box")
+        if min(self.left, self.top, self.width, self.height) < 0 or max(self.width, self.height) > 1 << 14:
+            raise ValueError("a mask's box lies outside the image")
+
+    def covers(self, width: int, height: int) -> tuple[slice, np.ndarray]:
+        inside = np.repeat(np.arange(len(self.runs)) % 2 == 1, self.runs)
+        box = inside.reshape((self.height, self.width), order="F" if self.by_column else "C")
+        box = box[: max(height - self.top, 0), : max(width - self.left, 0)]
+        rows = np.zeros((len(box), width), bool)
+        rows[:, self.left : self.left + box.shape[1]] = box
+        return slice(self.top, self.top + len(box)), rows
+
+
+@dataclass(frozen=True)
+class Shape:
+    frame: int
+    label: str
+    region: Polygon | RunLengths
+    z_order: int = 0
+    track: str | None = None
+
+
+@dataclass(frozen=True)
+class ShapeMasks:
+    """Each frame's regions with their ids, from back to front."""
+
+    layers: Mapping[int, Sequence[tuple[int, Polygon | RunLengths]]]
+    size: tuple[int, int]
+
+    def __getitem__(self, frame: int) -> np.ndarray:
+        mask = np.zeros(self.size[::-1], np.uint8)
+        for object_id, region in self.layers[frame]:
+            rows, inside = region.covers(*self.size)
+            mask[rows][inside] = object_id
+        return mask
+
+
+def paint(
+    shapes: Sequence[Shape], labels: Sequence[str], size: tuple[int, int], source: object
+) -> Annotations:
+    """Ids follow the order of `labels`. A frame without shapes is one that nobody annotated."""
+    names = dict.fromkeys([*labels, *(shape.label for shape in shapes)])
+    classes = ["background", *(name for name in names if name.lower() != "background")]
+    ids = {name: index for index, name in enumerate(classes)}
+    track_ids = {}
+    for label, tracks in _tracks_seen_together(shapes).items():
+        for number, track in enumerate(tracks[1:], 2):
+            track_ids[label, track] = len(classes)
+            classes.append(f"{label} {number}")
+    require_few(len(classes), source)
+    layers = defaultdict(list)
+    for shape in sorted(shapes, key=lambda shape: shape.z_order):
+        object_id = track_ids.get((shape.label, shape.track or ""), ids.get(shape.label, 0))
+        layers[shape.frame].append((object_id, shape.region))
+    return Annotations(ShapeMasks(dict(layers), size), tuple(sorted(layers)), tuple(classes))
+
+
+def _tracks_seen_together(shapes: Sequence[Shape]) -> dict[str, list[str]]:
+    """The tracks of each label that has two in one frame, and so stands for several objects."""
+    in_frame: dict[tuple[str, int], set[str]] = defaultdict(set)
+    of_label: dict[str, dict[str, None]] = defaultdict(dict)
+    for shape in shapes:
+        if shape.track is not None and shape.label.lower() != "background":
+            in_frame[shape.label, shape.frame].add(shape.track)
+            of_label[shape.label][shape.track] = None
+    return {label: list(of_label[label]) for (label, _), tracks in in_frame.items() if len(tracks) > 1}
