@@ -1,2 +1,33 @@
-def motion() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from evseg.cli.options import Overwrite, Seed
+
+
+def motion(
+    out: Annotated[Path, Option("--out", "-o", help="The dataset folder to write.")] = Path("motion-scenes"),
+    scenes: Annotated[int, Option(min=1, help="How many in all. A tenth each go to val and test.")] = 40,
+    seconds: Annotated[float, Option(help="The length of each scene.")] = 1.0,
+    width: int = 346,
+    height: int = 260,
+    seed: Seed = 0,
+    workers: Annotated[int | None, Option(min=1, help="Processes. By default, one for each core.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Things that move on their own through cluttered rooms, seen by a moving camera."""
+    from evseg.simulation.motion.simulate import simulate_motion
+
+    simulate_motion(
+        out,
+        scenes=scenes,
+        seconds=seconds,
+        width=width,
+        height=height,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+        progress=True,
+    )
+    print(f"Wrote {scenes} scenes to {out}")
