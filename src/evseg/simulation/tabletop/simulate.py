@@ -1,0 +1,117 @@
+"""`evseg simulate tabletop`: a dataset of labelled recordings, and captures to label."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from evseg.core.errors import InputError, unknown_name
+from evseg.simulation.scenes import SPLITS, Slot, split_scenes, write_scenes
+from evseg.simulation.tabletop.capture import CaptureSettings, write_capture
+from evseg.simulation.tabletop.record import MASK_US, at_rate, write_recording
+from evseg.simulation.tabletop.setups import CONDITIONS, esd_setup, spread_conditions, varied_setup
+
+
+def simulate_tabletop(
+    out: str | Path,
+    *,
+    scenes: int = 10,
+    unknown: int | None = None,
+    captures: int | None = None,
+    duration: float = 1.0,
+    event_rate: float | None = None,
+    varied: bool = False,
+    trajectory: str | None = None,
+    speed: float | None = None,
+    light: str | None = None,
+    height: float | None = None,
+    objects: int | None = None,
+    moving_object: bool = False,
+    clock_offset: float = 0.0,
+    poses: bool = True,
+    annotate_every: int = 1,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Path:
+    """Writes `scenes` recordings of known objects to train/, val/ and test/, and `unknown` more of others.
+
+    Captures go to captures/, and their events' true labels to truth/. Times are in seconds. Conditions
+    that are not given cycle through ESD's. `varied` makes training data for class-agnostic models instead.
+    """
+    fixed = {"trajectory": trajectory, "speed": speed, "light": light, "height": height, "objects": objects}
+    _check(
+        fixed,
+        duration=duration,
+        event_rate=event_rate,
+        clock_offset=clock_offset,
+        annotate_every=annotate_every,
+    )
+    if varied and (unknown or captures or any(value is not None for value in fixed.values())):
+        raise InputError(
+            "--varied draws its own objects and conditions, and makes no captures. Use it alone."
+        )
+    counts = split_scenes(scenes)
+    counts["unknown"] = (0 if varied else counts["test"]) if unknown is None else unknown
+    counts["captures"] = int(not varied) if captures is None else captures
+    capture = CaptureSettings(round(clock_offset * 1e6), poses, annotate_every)
+    job = _Job(round(duration * 1e6), event_rate, varied, fixed, moving_object, capture)
+    products = ("captures", "truth", *SPLITS)
+    return write_scenes(
+        out,
+        job.write,
+        counts,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+        progress=progress,
+        products=products,
+    )
+
+
+@dataclass(frozen=True)
+class _Job:
+    duration_us: int
+    event_rate: float | None
+    varied: bool
+    fixed: dict[str, Any]
+    moving: bool
+    capture: CaptureSettings
+
+    def write(self, slot: Slot) -> None:
+        rng = slot.rng()
+        conditions = spread_conditions(slot.index + 7 * slot.seed, self.fixed)
+        setup = varied_setup(rng) if self.varied else esd_setup(conditions, slot.split == "unknown", rng)
+        setup = replace(setup, moving=self.moving)
+        if self.event_rate is not None:
+            setup = at_rate(setup, self.event_rate, rng)
+        if slot.split == "captures":
+            truth = slot.path.parents[1] / "truth" / slot.path.name
+            write_capture(slot.path, truth, setup, self.duration_us, self.capture, rng)
+        else:
+            write_recording(
+                slot.path.with_suffix(".h5"), setup, self.duration_us, rng, frames=not self.varied
+            )
+
+
+_LIMITS = {
+    "speed": (0.01, 3, "m/s"),
+    "height": (0.5, 1.2, "m"),
+    "objects": (1, 10, "objects"),
+    "duration": (MASK_US / 1e6, 3600, "s"),
+    "event_rate": (1000, 10_000_000, "events a second"),
+    "clock_offset": (-0.9, 0.9, "s"),
+    "annotate_every": (1, 1_000_000, "frames"),
+}
+
+
+def _check(fixed: dict[str, Any], **numbers: float | None) -> None:
+    for name, value in (fixed | numbers).items():
+        if value is None:
+            continue
+        if name in _LIMITS:
+            low, high, unit = _LIMITS[name]
+            if not low <= value <= high:
+                raise InputError(f"--{name.replace('_', '-')} is {value:g}. Give {low:,} to {high:,} {unit}.")
+        elif value not in CONDITIONS[name]:
+            raise unknown_name(name, value, CONDITIONS[name])
