@@ -12,6 +12,8 @@ from evseg.simulation.tabletop.objects import Item
 CELL, CELLS = 0.005, 256
 """A height map has CELLS × CELLS squares of CELL metres, around the middle of the table."""
 TRIES = 48
+SMALL = 0.007
+"""Objects of more square metres than this only lean on others, so that none is buried."""
 
 
 def height_map(corners: np.ndarray) -> np.ndarray:
@@ -31,7 +33,8 @@ def arrange(items: Sequence[Item], rng: Generator, reach: np.ndarray, occlusion:
         places = rng.uniform(-1, 1, (TRIES, 2)) * reach
         wish = rng.random()
         if wish < stacking:
-            place = _place_on_top(heights, points, places, overlap=rng.uniform(0.1, 1))
+            overlap = rng.uniform(0.1, 1) * min(1, SMALL / items[index].footprint)
+            place = _place_on_top(heights, points, places, overlap)
         else:
             place = _free_place(heights, points, places, touch=wish < stacking + touching)
         tilt, lift = _settle(heights, points, place, rng)

@@ -95,7 +95,7 @@ def build_scene(
         table=_shade_table(paint.tabletop(rng, TABLE_TEXELS, table_contrast), shadows, light),
         tint=rng.uniform(0.8, 1.2, 3).astype(np.float32),
         light=light,
-        shadows=shadows,
+        shadows=cv2.GaussianBlur(shadows, (3, 3), 0),
         drift=0.08 * np.array([np.cos(heading), np.sin(heading), 0]) if moving else None,
     )
 
