@@ -1,0 +1,125 @@
+"""Encoders by name, MiT's or any of timm's, and their pretrained weights."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from evseg.core.errors import InputError, unknown_name
+from evseg.models import mit
+from evseg.models.base import Model
+from evseg.models.checkpoint import load_weights
+
+COARSEST_STRIDE = 32
+WEIGHTS_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One of an encoder's outputs."""
+
+    index: int
+    width: int
+    stride: int
+
+
+def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
+    """An encoder with random weights, and its outputs from stride 4 on."""
+    if name in mit.SIZES:
+        transformer = mit.MixTransformer(name, channels)
+        return transformer, [Scale(i, width, 4 << i) for i, width in enumerate(transformer.widths)]
+    encoder = _timm_encoder(name, channels)
+    outputs = zip(encoder.feature_info.channels(), encoder.feature_info.reduction(), strict=True)
+    return encoder, [Scale(i, width, stride) for i, (width, stride) in enumerate(outputs) if stride >= 4]
+
+
+def padded(grid: Tensor) -> Tensor:
+    """With empty pixels below and to the right, so that every stride divides the size."""
+    height, width = grid.shape[-2:]
+    return pad(grid, (0, -width % COARSEST_STRIDE, 0, -height % COARSEST_STRIDE))
+
+
+def load_pretrained(model: Model, name: str) -> None:
+    """Starts `model.encoder` from a timm model's name, a Hugging Face name, a folder or a file."""
+    stem = next(module for module in model.encoder.modules() if isinstance(module, nn.Conv2d))
+    try:
+        if isinstance(model.encoder, mit.MixTransformer):
+            weights = _mit_weights(_weights_file(name), stem.in_channels)
+        else:
+            weights = _timm_weights(name, model.spec.options.get("encoder", ""), stem.in_channels)
+        load_weights(model.encoder, weights)
+    except (InputError, SafetensorError) as error:
+        raise InputError(f"Cannot start the encoder from {name}. {error}") from error
+
+
+def _timm_encoder(name: str, channels: int, **pretrained: object) -> Any:
+    import timm
+
+    # A name can come from a model file, and timm would fetch one that starts with "hf-hub:".
+    if not timm.is_model(name):
+        raise unknown_name("encoder", name, [*mit.SIZES, *get_close_matches(name, timm.list_models())])
+    try:
+        return timm.create_model(name, features_only=True, in_chans=channels, **pretrained)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"timm cannot make an encoder of {name}: {cause} Choose another.") from error
+
+
+def _timm_weights(name: str, architecture: str, channels: int) -> dict[str, Tensor]:
+    import timm
+
+    if timm.is_model(name) and not Path(name).exists():
+        if name not in timm.list_pretrained() and not timm.is_model_pretrained(name):
+            nearest = get_close_matches(name, timm.list_pretrained(), cutoff=0)
+            raise unknown_name("pretrained timm model", name, nearest)
+        architecture, name = name, timm.get_pretrained_cfg(name).hf_hub_id or name
+    # timm knows each architecture's old key names, and how to adapt a first layer to other channels.
+    source = {"file": str(_weights_file(name)), "custom_load": False}
+    return _timm_encoder(architecture, channels, pretrained=True, pretrained_cfg_overlay=source).state_dict()
+
+
+def _mit_weights(file: Path, channels: int) -> dict[str, Tensor]:
+    from timm.models import adapt_input_conv
+
+    weights, stem = mit.from_hugging_face(load_file(file)), "stages.0.embed.weight"
+    if stem not in weights:
+        raise InputError("It holds no MiT. Name one, such as nvidia/mit-b0, or set the encoder that it fits.")
+    if weights[stem].shape[1] != channels:
+        weights[stem] = adapt_input_conv(channels, weights[stem])
+    return weights
+
+
+def _weights_file(name: str) -> Path:
+    path = Path(name).expanduser()
+    if not path.exists() and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and path.suffix != ".safetensors":
+        return _download(name)
+    file = path / WEIGHTS_FILE if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(f"There is no {file}. Name a Hugging Face model or a safetensors file.")
+    if file.suffix != ".safetensors":
+        raise InputError("Only safetensors files are read, because a pickle can run code. Convert it first.")
+    return file
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import errors, get_repo_discussions, hf_hub_download
+
+    try:
+        try:
+            return Path(hf_hub_download(repository, WEIGHTS_FILE))
+        except errors.RemoteEntryNotFoundError:
+            # For an older model, the Hub's own converter offers safetensors as a pull request.
+            for request in get_repo_discussions(repository, author="SFconvertbot"):
+                return Path(hf_hub_download(repository, WEIGHTS_FILE, revision=request.git_reference))
+            raise
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"It is not a folder, and Hugging Face gave no {WEIGHTS_FILE} for it ({type(error).__name__}). "
+            "Check the name and the connection, or name a folder that holds the file."
+        ) from error
