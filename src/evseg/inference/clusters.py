@@ -89,34 +89,46 @@ def draw_clusters(
     slices, rows, columns = objectness.shape
     clusters = np.zeros((slices, height, width), np.uint8)
     for s in range(slices):
-        score, field, cells = objectness[s], extra[s], _label_cells(objectness[s], extra[s], centres, stride)
+        score, field, drawn = objectness[s], extra[s], clusters[s]
+        cells = _label_cells(score, field, centres, stride)
         for row in range(-1, rows):
-            up, down, top = max(row, 0), min(row + 1, rows - 1), row * stride + stride // 2
+            up, down = max(row, 0), min(row + 1, rows - 1)
             for column in range(-1, columns):
                 left, right = max(column, 0), min(column + 1, columns - 1)
-                a, b, c, d = cells[up, left], cells[up, right], cells[down, left], cells[down, right]
-                if not (best := max(a, b, c, d)):
-                    continue
-                inside = a == b == c == d
-                contested = 0 < a < best or 0 < b < best or 0 < c < best or 0 < d < best
-                start = column * stride + stride // 2
-                for y in range(max(top, 0), min(top + stride, height)):
-                    for x in range(max(start, 0), min(start + stride, width)):
-                        at = (
-                            up,
-                            down,
-                            left,
-                            right,
-                            (x + 0.5) / stride - 0.5 - column,
-                            (y + 0.5) / stride - 0.5 - row,
-                        )
-                        if not inside and _between(score, at) <= 0:
-                            continue
-                        if contested:
-                            place = (_between(field[0], at) + x / UNIT, _between(field[1], at) + y / UNIT)
-                            best = _nearest(centres, *place, _between(field[2], at), _between(field[3], at))
-                        clusters[s, y, x] = best
+                four = (cells[up, left], cells[up, right], cells[down, left], cells[down, right])
+                if max(four):
+                    _draw_block(
+                        drawn, score, field, centres, stride, row, column, (up, down, left, right), four
+                    )
     return clusters
+
+
+@njit(cache=True, fastmath=True, inline="always")
+def _draw_block(
+    drawn: np.ndarray,
+    score: np.ndarray,
+    field: np.ndarray,
+    centres: np.ndarray,
+    stride: int,
+    row: int,
+    column: int,
+    sides: tuple[int, int, int, int],
+    four: tuple[int, int, int, int],
+) -> None:
+    top, start, highest = row * stride + stride // 2, column * stride + stride // 2, max(four)
+    contested = False
+    for cell in four:
+        contested |= 0 < cell < highest
+    for y in range(max(top, 0), min(top + stride, drawn.shape[0])):
+        for x in range(max(start, 0), min(start + stride, drawn.shape[1])):
+            at = (*sides, (x + 0.5) / stride - 0.5 - column, (y + 0.5) / stride - 0.5 - row)
+            if min(four) == 0 and _between(score, at) <= 0:
+                continue
+            if contested:
+                u, v = _between(field[0], at) + x / UNIT, _between(field[1], at) + y / UNIT
+                drawn[y, x] = _nearest(centres, u, v, _between(field[2], at), _between(field[3], at))
+            else:
+                drawn[y, x] = highest
 
 
 @njit(cache=True, fastmath=True)
