@@ -1,10 +1,14 @@
 """From a recording to a model's input. Training, evaluation and streaming all come through here."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
+from numba import njit
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
@@ -12,6 +16,7 @@ from evseg.core.recording import Recording
 from evseg.core.voxels import voxelize
 from evseg.core.windows import Window
 from evseg.models.base import Inputs
+from evseg.models.packing import OUTSIDE, PackedEvents, bin_edges
 from evseg.models.spec import InputSettings
 
 
@@ -24,7 +29,7 @@ class Geometry:
     rectify_map: np.ndarray | None = None
 
     @classmethod
-    def of(cls, recording: Recording, settings: InputSettings) -> "Geometry":
+    def of(cls, recording: Recording, settings: InputSettings) -> Geometry:
         if settings.rectify and recording.rectify_map is None:
             raise InputError(
                 f"{recording.path}: this model was trained on rectified events. "
@@ -33,28 +38,73 @@ class Geometry:
         height = min(recording.height, settings.crop_height or recording.height)
         return cls(recording.width, height, recording.rectify_map if settings.rectify else None)
 
+    @cached_property
+    def lookup(self) -> np.ndarray | None:
+        """[H, W, 2]: each raw pixel's x and y in this view, or OUTSIDE. None if no pixel moves."""
+        if self.rectify_map is None:
+            return None
+        inside = ((self.rectify_map >= 0) & (self.rectify_map < (self.width, self.height))).all(-1)
+        return np.where(inside[..., None], self.rectify_map, np.float32(OUTSIDE)).astype(np.uint16)
+
     def locate(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each event's x and y in this view, and whether it is inside."""
-        x, y = events.x, events.y
-        if self.rectify_map is not None:
-            x, y = np.floor(self.rectify_map[y, x]).T
-        return x, y, (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
+        x, y = (events.x, events.y) if self.lookup is None else _look_up(events.x, events.y, self.lookup)
+        return x, y, (x < self.width) & (y < self.height)
 
     def apply(self, window: Window) -> Window:
         """The window with its events moved into this view, less those that fall outside."""
         x, y, inside = self.locate(window.events)
-        return replace(window, events=replace(window.events[inside], x=x[inside], y=y[inside]))
+        columns = {**window.events.columns(), "x": x, "y": y}
+        if not inside.all():
+            columns = {name: _compress(values, inside) for name, values in columns.items()}
+        return replace(window, events=Events(**columns))
+
+    def frame(self, recording: Recording, time: int) -> np.ndarray:
+        """The last frame taken by `time` (or else the first), as uint8 RGB [H, W, 3] in this view."""
+        if recording.frames is None:
+            raise InputError(
+                f"{recording.path} has no frames, and this model reads them. Choose one that reads events."
+            )
+        image = recording.frames[max(recording.frames.latest(time), 0)][: self.height]
+        return image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2)
 
 
 def encode(
     windows: Sequence[Window], settings: InputSettings, width: int, height: int, device: torch.device
 ) -> Inputs:
     """Grids and counts [len(windows), C, H, W] on `device`, for windows that are in the model's view."""
-    grids, counts = [], []
-    for window in windows:
-        events = window.events
-        edges = (None, None) if window.by_count else (window.start, window.end)
-        grids.append(voxelize(events, width, height, settings.bins, *edges))
-        pixels = events.y.astype(np.intp) * width + events.x
-        counts.append(np.bincount(pixels, minlength=width * height).reshape(1, height, width))
-    return Inputs(*(torch.from_numpy(np.stack(part)).to(device, torch.float32) for part in (grids, counts)))
+    if device.type == "cuda" or settings.encoding != "voxels":
+        packed = PackedEvents.of(windows, width, height).to(device)
+        return packed.encode(settings, (len(windows), height, width))
+    counts = np.zeros((len(windows), 1, height, width), np.float32)
+    grids = []
+    for window, count in zip(windows, counts, strict=True):
+        grids.append(voxelize(window.events, width, height, settings.bins, *bin_edges(window)))
+        _count(count[0], window.events.x, window.events.y)
+    grid = grids[0][None] if len(grids) == 1 else np.stack(grids)
+    return Inputs(torch.from_numpy(grid).to(device), torch.from_numpy(counts).to(device))
+
+
+@njit(cache=True, nogil=True)
+def _look_up(x: np.ndarray, y: np.ndarray, lookup: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    new_x, new_y = np.full(len(x), OUTSIDE, np.uint16), np.full(len(x), OUTSIDE, np.uint16)
+    for i in range(len(x)):
+        if y[i] < lookup.shape[0] and x[i] < lookup.shape[1]:
+            new_x[i], new_y[i] = lookup[y[i], x[i], 0], lookup[y[i], x[i], 1]
+    return new_x, new_y
+
+
+@njit(cache=True, nogil=True)
+def _compress(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """`values[keep]`, several times faster for having no branch to mispredict."""
+    kept, size = np.empty_like(values), np.uint64(0)
+    for i in range(len(values)):
+        kept[size] = values[i]
+        size += np.uint64(keep[i])
+    return kept[:size]
+
+
+@njit(cache=True, nogil=True)
+def _count(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+    for i in range(len(x)):
+        counts[y[i], x[i]] += 1
