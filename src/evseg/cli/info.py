@@ -1,2 +1,25 @@
-def info() -> None:
-    raise NotImplementedError
+"""`evseg info`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from evseg.cli.options import Json
+from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+
+
+def info(
+    path: Annotated[Path, Argument(help="A recording, a dataset, a capture, or a model's name or file.")],
+    as_json: Json = False,
+    size: Size = None,
+    columns: Columns = None,
+    time_unit: TimeUnit = None,
+    topic: Topic = None,
+) -> None:
+    """Describe a recording, a dataset, a capture or a model."""
+    from evseg.cli.descriptions import as_text, describe
+
+    facts = describe(path, size=size, columns=columns, time_unit=time_unit, topic=topic)
+    print(json.dumps(facts, indent=2) if as_json else as_text(facts))

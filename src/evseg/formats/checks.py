@@ -2,34 +2,43 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
-from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable
+from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
 
 MAX_DISORDER_US = 10_000
 """An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
 MAX_PAUSE_US = 3 * 3600 * 10**6
+MAX_JUMPS = 10_000
+_MOST_HELD_CHUNKS = 64
 
 
-def clock_jumps(t: np.ndarray, latest: int | None) -> Iterator[tuple[int, int]]:
-    """Each position where the clock resets or leaps ahead, with the latest time before it."""
-    position = 0
-    while position < len(t):
-        # Looking ahead in growing steps keeps a file full of jumps linear.
-        times = t[position : position + max(64, position)]
-        first = times[0] if latest is None else latest
-        before = np.maximum.accumulate(np.concatenate([[first], times]))
-        steps = times.astype(float) - before[:-1]
-        jumps = np.flatnonzero((steps < -MAX_DISORDER_US) | (steps > MAX_PAUSE_US))
-        if len(jumps):
-            yield position + int(jumps[0]), int(before[jumps[0]])
-        position, latest = (
-            (position + int(jumps[0]), None) if len(jumps) else (position + len(times), before[-1])
-        )
+def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, Events]]:
+    """The chunks, cut wherever the clock resets or leaps ahead, each with the number of jumps before it."""
+    jumps, latest = 0, None
+    for chunk in chunks:
+        while len(chunk):
+            steady = _steady_events(chunk.t, int(chunk.t[0]) if latest is None else latest)
+            if steady:
+                yield jumps, chunk[:steady]
+            if steady == len(chunk):
+                latest = int(chunk.t.max()) if latest is None else max(latest, int(chunk.t.max()))
+                break
+            jumps, latest, chunk = jumps + 1, None, chunk[steady:]
+            if jumps > MAX_JUMPS:
+                raise InputError(
+                    f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or not in time "
+                    "order. Sort its events by time, or check --columns and --time-unit."
+                )
+
+
+def no_events(path: Path) -> InputError:
+    return InputError(f"{path} holds no events. Copy or record it again.")
 
 
 @dataclass(frozen=True)
@@ -39,44 +48,64 @@ class Checks:
     height: int
 
     def __call__(self, chunks: Iterable[Events], position: int = 0) -> Iterator[Events]:
-        """Sorted chunks. The newest events are held back, since later ones may belong before them."""
+        """Sorted chunks, up to the first fault. The newest are held back, as later events may go before them."""
         held: list[Events] = []
         for chunk in filter(len, chunks):
-            self._require_inside(chunk, position)
-            latest = int(held[-1].t[-1]) if held else int(chunk.t[0])
-            if _continues(chunk.t, latest):
+            latest = int(held[-1].t[-1] if held else chunk.t[0])
+            sound = self._events_inside(chunk)
+            if sound == len(chunk) and _continues(chunk.t, latest):
                 held.append(chunk)
             else:
-                jump, before = next(clock_jumps(chunk.t, latest), (len(chunk), None))
-                held = _merge(held, chunk[:jump])
-                if before is not None:
-                    yield from held
-                    raise self._jump_error(position + jump, before, int(chunk.t[jump]))
+                sound = min(sound, _steady_events(chunk.t, latest))
+                held = _merge(held, chunk[:sound])
+            if sound < len(chunk):
+                yield from held
+                raise self._fault(position + sound, chunk[sound:], int(held[-1].t[-1]) if held else latest)
             position += len(chunk)
-            while held[0].t[-1] <= held[-1].t[-1] - MAX_DISORDER_US or len(held) > 64:
+            while held[0].t[-1] <= int(held[-1].t[-1]) - MAX_DISORDER_US or len(held) > _MOST_HELD_CHUNKS:
                 yield held.pop(0)
         yield from held
 
-    def _require_inside(self, chunk: Events, position: int) -> None:
-        if chunk.x.max() >= self.width or chunk.y.max() >= self.height:
-            stray = int(np.argmax((chunk.x >= self.width) | (chunk.y >= self.height)))
-            raise InputError(
-                f"{self.path}: event {position + stray + 1:,} (x={chunk.x[stray]}, y={chunk.y[stray]}, "
-                f"t={chunk.t[stray]} µs) is outside the {self.width}×{self.height} sensor. "
-                "If the sensor is larger, give its size with --size."
-            )
+    def _events_inside(self, chunk: Events) -> int:
+        """How many events come before the first one outside the sensor."""
+        if chunk.x.max() < self.width and chunk.y.max() < self.height:
+            return len(chunk)
+        return int(np.argmax((chunk.x >= self.width) | (chunk.y >= self.height)))
 
-    def _jump_error(self, position: int, before: int, after: int) -> InputError:
-        cause = "goes back" if after < before else "leaps ahead"
+    def _fault(self, position: int, rest: Events, latest: int) -> InputError:
+        x, y, t = rest.x[0], rest.y[0], rest.t[0]
+        if x >= self.width or y >= self.height:
+            return InputError(
+                f"{self.path}: event {position + 1:,} (x={x}, y={y}, t={t} µs) is outside the "
+                f"{self.width}×{self.height} sensor. If the file states no size, give the true one with --size. "
+                "Otherwise it is damaged, and `evseg convert --end SECONDS` keeps what comes before."
+            )
         return InputError(
-            f"{self.path}: at event {position + 1:,} the clock {cause}, from {before} to {after} µs: a reset "
-            "or a stray timestamp. `evseg info` lists the parts between such jumps, and "
-            "`evseg convert --part N` keeps one."
+            f"{self.path}: at event {position + 1:,} the clock {'goes back' if t < latest else 'leaps ahead'}, "
+            f"from {latest} to {t} µs: a reset or a stray timestamp. `evseg info` lists the parts between such "
+            "jumps, and `evseg convert --part N` keeps one."
         )
 
 
 def _continues(t: np.ndarray, latest: int) -> bool:
     return bool(latest <= t[0] and int(t[-1]) - latest <= MAX_PAUSE_US and not (t[1:] < t[:-1]).any())
+
+
+def _steady_events(t: np.ndarray, latest: int) -> int:
+    """How many events come before the clock jumps. It looks ahead in growing steps, as jumps come in crowds."""
+    start = 0
+    while start < len(t):
+        times = t[start : 4 * start + 1024]
+        if _continues(times, latest):
+            latest = int(times[-1])
+        else:
+            before = np.maximum.accumulate(np.concatenate([[latest], times]))
+            steps = times.astype(float) - before[:-1]
+            if (jumps := (steps < -MAX_DISORDER_US) | (steps > MAX_PAUSE_US)).any():
+                return start + int(jumps.argmax())
+            latest = int(before[-1])
+        start += len(times)
+    return start
 
 
 def _merge(held: list[Events], chunk: Events) -> list[Events]:
@@ -126,13 +155,18 @@ class CheckedStream(EventStream):
     checks: Checks
 
     def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
-        for chunk in self.checks(self.unchecked.chunks()):
-            if len(inside := chunk.between(start, end)):
-                yield inside
-            if end is not None and chunk.t[-1] >= end:
-                return
+        return SequentialStream(self._all).chunks(start, end)
+
+    def _all(self) -> Iterator[Events]:
+        chunks = self.checks(self.unchecked.chunks())
+        if (first := next(chunks, None)) is None:
+            raise no_events(self.checks.path)
+        return chain([first], chunks)
 
 
 def checked(events: EventStream, path: Path, width: int, height: int) -> EventStream:
-    checks = Checks(path, width, height)
-    return CheckedTable(events, checks) if isinstance(events, EventTable) else CheckedStream(events, checks)
+    if not isinstance(events, EventTable):
+        return CheckedStream(events, Checks(path, width, height))
+    if not len(events):
+        raise no_events(path)
+    return CheckedTable(events, Checks(path, width, height))

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +34,13 @@ def write_mask(path: Path, mask: np.ndarray, colours: Sequence[Colour]) -> None:
     path.write_bytes(_PNG_SIGNATURE + b"".join(framed))
 
 
-def read_ids(path: Path) -> np.ndarray:
-    """The values [H, W] of a grey or palette image, as stored. A colour image must be grey throughout."""
+def read_ids(path: Path, content: bytes | None = None) -> np.ndarray:
+    """The values [H, W] of a grey or palette image, as stored. A colour image must be grey throughout.
+
+    `content` stands in for the file's bytes, when those come from an archive.
+    """
     try:
-        with Image.open(path) as image:
+        with Image.open(path if content is None else BytesIO(content)) as image:
             values = np.array(image.convert("L") if image.mode == "LA" else image)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"{path} cannot be read as an image: {error}. Export it again as a PNG.") from error

@@ -1,12 +1,37 @@
 """Opening a recording, whatever its format."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
+from evseg.formats import ddd17, dsec, text
+from evseg.formats.bag_files import is_bag
 from evseg.formats.checks import checked
-from evseg.formats.hdf5_arrays import open_hdf5
-from evseg.formats.stored import read_stored
+from evseg.formats.detect import reader_for
+from evseg.formats.hdf5_arrays import Hdf5Array, open_hdf5
+from evseg.formats.sensors import MAX_SIDE, infer_size
+from evseg.formats.source import Hints, Source, damaged
+from evseg.formats.stored import RECTIFY_MAP
+
+_TEXT_SUFFIXES = {".txt", ".csv", ".tsv"}
+_SUFFIXES = {
+    ".h5",
+    ".hdf5",
+    ".raw",
+    ".dat",
+    ".aedat",
+    ".aedat4",
+    ".bag",
+    ".mcap",
+    ".db3",
+    ".mat",
+    ".npy",
+    ".npz",
+}
 
 
 def open_recording(
@@ -17,11 +42,100 @@ def open_recording(
     time_unit: str | None = None,
     topic: str | None = None,
 ) -> Recording:
-    path = Path(path)
-    with open_hdf5(path) as file:
-        recording = read_stored(path, file)
+    """Open a camera file, a ROS bag, a table of events, or a dataset's sequence. Events are read lazily.
+
+    The options settle what a file does not state: the sensor's `size` (width and height), the order of its
+    `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read.
+    """
+    return settle(open_source(Path(path), Hints.parse(size, columns, time_unit, topic)))
+
+
+def open_source(path: Path, hints: Hints) -> Source:
+    """The recording as its file holds it, unchecked."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the name.")
+    if path.is_dir():
+        return _open_folder(path, hints)
+    if not path.is_file():
+        raise InputError(
+            f"{path} is a pipe or a device, and recordings are read more than once. Name a file."
+        )
+    source = reader_for(path)(path, hints)
+    return replace(source, recording=_sized(_with_rectify_map(source.recording), hints))
+
+
+def settle(source: Source) -> Recording:
+    """The recording with a known size and checked events, unless its meaning is in doubt."""
+    recording, path = source.recording, source.recording.path
+    if source.doubts:
+        raise InputError(f"{path}: {' '.join(source.doubts)}")
+    if not recording.width:
+        (width, height), reason, certain = infer_size(path, recording.events)
+        recording = replace(recording, width=width, height=height, inferred=(*recording.inferred, reason))
+        if not certain:
+            warnings.warn(f"{path}: {reason}", InputWarning, 1)
     return replace(recording, events=checked(recording.events, path, recording.width, recording.height))
 
 
+def is_recording_folder(folder: Path) -> bool:
+    return is_bag(folder) or ddd17.is_ddd17_sequence(folder) or dsec.sequence_at(folder) is not None
+
+
 def find_recordings(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*.h5") if not path.name.startswith("."))
+    """The recordings in and below a folder. Beside other recordings, text files are taken as notes."""
+    if is_recording_folder(folder):
+        return [folder]
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    files = [entry for entry in entries if entry.is_file() and entry.name != RECTIFY_MAP]
+    found = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    found += [recording for entry in entries if entry.is_dir() for recording in find_recordings(entry)]
+    texts = (file for file in files if file.suffix.lower() in _TEXT_SUFFIXES)
+    return sorted(found) or list(filter(text.holds_events, texts))
+
+
+def _open_folder(folder: Path, hints: Hints) -> Source:
+    if is_bag(folder):
+        from evseg.formats import rosbag
+
+        return Source(_sized(rosbag.read(folder, hints).recording, hints))
+    if ddd17.is_ddd17_sequence(folder):
+        return Source(ddd17.open_ddd17_sequence(folder))
+    if sequence := dsec.sequence_at(folder):
+        source, counts = open_source(sequence.events_file, hints), sequence.class_counts
+        return Source(sequence.labelled(source.recording, min(counts))) if counts else source
+    inside = sorted(entry.name for entry in folder.iterdir() if entry.suffix.lower() in _SUFFIXES | {".zstd"})
+    remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
+    raise InputError(f"{folder} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
+
+
+def _with_rectify_map(recording: Recording) -> Recording:
+    """DSEC keeps the map beside the events. It also gives the sensor's size."""
+    path = recording.path.with_name(RECTIFY_MAP)
+    if recording.rectify_map is not None or not path.is_file():
+        return recording
+    with open_hdf5(path) as file:
+        stored = Hdf5Array.of(file["rectify_map"])
+    rectify_map = np.asarray(stored[:], np.float32)
+    if rectify_map.ndim != 3 or rectify_map.shape[2] != 2:
+        raise damaged(path, f"its map has the shape {rectify_map.shape}, not (height, width, 2)")
+    height, width = rectify_map.shape[:2]
+    if recording.width and (recording.width, recording.height) != (width, height):
+        return recording  # It belongs to another camera's file.
+    return replace(recording, width=width, height=height, rectify_map=rectify_map)
+
+
+def _sized(recording: Recording, hints: Hints) -> Recording:
+    stated = (recording.width, recording.height) if recording.width or recording.height else None
+    if stated and hints.size and stated != tuple(hints.size):
+        raise InputError(
+            f"{recording.path} is from a {stated[0]}×{stated[1]} sensor, not a {hints.size[0]}×{hints.size[1]} "
+            "one. Give a size only for files that state none."
+        )
+    if (size := stated or hints.size) is None:
+        return recording
+    if not all(1 <= side <= MAX_SIDE for side in size):
+        raise InputError(
+            f"{recording.path}: a sensor of {size[0]}×{size[1]} is not possible; each side must be from 1 to "
+            f"{MAX_SIDE}. Correct the size."
+        )
+    return replace(recording, width=size[0], height=size[1])

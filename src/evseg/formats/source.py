@@ -1,29 +1,49 @@
 """What every reader is told, and what it hands back."""
 
+import re
 import warnings
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.recording import Recording
 from evseg.formats.columns import NANOSECONDS
 
 MAX_HEADER_BYTES = 1 << 24
+MAX_PACKET_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
 class Hints:
     """What the user says about a file that does not say it itself."""
 
+    size: tuple[int, int] | None = None
     columns: str | None = None
     time_unit: str | None = None
     topic: str | None = None
 
-    def __post_init__(self) -> None:
-        if self.time_unit is not None:
-            object.__setattr__(self, "time_unit", self.time_unit.lower().replace("µ", "u"))
-            if self.time_unit not in NANOSECONDS:
-                raise unknown_name("time unit", self.time_unit, NANOSECONDS)
+    @classmethod
+    def parse(
+        cls, size: tuple[int, int] | str | None, columns: str | None, time_unit: str | None, topic: str | None
+    ) -> "Hints":
+        if isinstance(size, str):
+            if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", size)):
+                raise InputError(f"{size!r} is not a sensor size. Give width and height, such as 346x260.")
+            size = int(sides[1]), int(sides[2])
+        if time_unit is not None and (time_unit := re.sub("[µμ]", "u", time_unit.lower())) not in NANOSECONDS:
+            raise unknown_name("time unit", time_unit, NANOSECONDS)
+        return cls(size, columns, time_unit, topic)
+
+    def choose(self, path: Path, streams: Collection[str]) -> str:
+        """The stream of events to read, among those in a file."""
+        matches = [name for name in streams if self.topic is None or name.strip("/") == self.topic.strip("/")]
+        if len(matches) == 1:
+            return matches[0]
+        problem = "holds several streams of events" if matches else f"has no events named {self.topic!r}"
+        raise InputError(f"{path} {problem}. Choose with --topic from: {', '.join(sorted(streams))}.")
 
 
 @dataclass(frozen=True)
@@ -37,8 +57,54 @@ class Source:
     doubts: tuple[str, ...] = ()
 
 
+def read_header(path: Path, line: bytes) -> bytes:
+    """The lines at the start of a binary file that match the regular expression `line`."""
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+        while (header := re.match(b"(?:%s)*+" % line, start)) and header.end() > len(start) - (1 << 15):
+            if header.end() > MAX_HEADER_BYTES:
+                raise damaged(path, f"its header is longer than {MAX_HEADER_BYTES >> 20} MiB")
+            if not (more := file.read(len(start))):
+                break
+            start += more
+    return header[0] if header else b""
+
+
+def read_words(path: Path, offset: int, word: np.dtype, block_bytes: int = 1 << 19) -> Iterator[np.ndarray]:
+    """The file from `offset` on, in blocks that fit the processor's cache."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        while block := file.read(block_bytes - block_bytes % word.itemsize):
+            if whole := len(block) // word.itemsize:
+                yield np.frombuffer(block, word, whole)
+            if spare := len(block) % word.itemsize:
+                warn_cut_short(path, f"at byte {file.tell() - spare:,}")
+
+
+class RollingClock:
+    """Extends a counter of `bits` bits across its roll-overs. Other jumps are kept, for the checks to see."""
+
+    def __init__(self, bits: int) -> None:
+        self._period = 1 << bits
+        self._turns = 0
+        self._previous: int | None = None
+
+    def extend(self, counter: np.ndarray) -> np.ndarray:
+        t = counter.astype(np.int64)
+        if not len(t):
+            return t
+        previous, self._previous = t[0] if self._previous is None else self._previous, int(t[-1])
+        if max(t.max(), previous) - min(t.min(), previous) < self._period // 2:
+            return t + self._turns * self._period
+        steps = np.diff(t, prepend=previous)
+        forwards, late = steps < -0.875 * self._period, steps > 0.9999 * self._period
+        turns = self._turns + np.cumsum(forwards.astype(np.int64) - late)
+        self._turns = int(turns[-1])
+        return t + turns * self._period
+
+
 def warn_cut_short(path: Path, where: str) -> None:
-    warnings.warn(f"{path} is cut short {where}. The events before that are intact.", InputWarning, 2)
+    warnings.warn(f"{path} is cut short {where}. The events before that are read.", InputWarning, 1)
 
 
 def damaged(path: Path, cause: str) -> InputError:

@@ -19,6 +19,7 @@ from evseg.formats.hdf5_arrays import Appender, Hdf5Array
 from evseg.formats.source import damaged
 
 FORMAT_VERSION = 1
+RECTIFY_MAP = "rectify_map.h5"
 _CHUNK_EVENTS = 1 << 15  # Small enough that a short slice inflates little that it does not need.
 _CHUNK_TIMES = 1 << 12
 

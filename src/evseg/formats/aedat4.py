@@ -1,0 +1,154 @@
+"""iniVation's AEDAT 4: a header that lists streams, then compressed FlatBuffers packets.
+
+The `aedat` package is the tests' oracle. It is not used here because it cannot seek to a frame,
+and panics on some damaged files.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.recording import Recording, Timeline
+from evseg.core.streams import SequentialStream
+from evseg.formats.packets import batched, decompress, parsing, read_exactly, read_fields, until_cut
+from evseg.formats.source import Hints, Source
+
+SIGNATURE = b"#!AER-DAT4.0\r\n"
+_COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
+_EVENT = np.dtype({"names": ["t", "x", "y", "p"], "formats": ["<i8", "<u2", "<u2", "u1"], "itemsize": 16})
+_FRAME_TIME, _FRAME_FORMAT, _FRAME_WIDTH, _FRAME_PIXELS = 0, 5, 6, 10
+
+
+class _Table:
+    """The root table of a FlatBuffer that starts with its size. Fields are numbered as in the schema."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._start = 4 + self._read("<I", 4)
+        self._slots = self._start - self._read("<i", self._start)
+
+    def number(self, field: int, layout: str, default: int = 0) -> int:
+        position = self._position(field)
+        return default if position is None else self._read(layout, position)
+
+    def vector(self, field: int, item: np.dtype) -> np.ndarray:
+        if (position := self._position(field)) is None:
+            return np.empty(0, item)
+        position += self._read("<I", position)
+        return np.frombuffer(self._data, item, self._read("<I", position), position + 4)
+
+    def _position(self, field: int) -> int | None:
+        slot = 4 + 2 * field
+        offset = self._read("<H", self._slots + slot) if slot < self._read("<H", self._slots) else 0
+        return self._start + offset if offset else None
+
+    def _read(self, layout: str, position: int) -> int:
+        return struct.unpack_from(layout, self._data, position)[0]
+
+
+@dataclass(frozen=True)
+class _Packets:
+    """`end` is where the closing index starts. A recorder that crashed left it at -1."""
+
+    path: Path
+    compression: str
+    start: int
+    end: int
+
+    def of_stream(self, stream: int, start: int | None = None) -> Iterator[tuple[int, _Table]]:
+        """Each packet's position and content."""
+        with self.path.open("rb") as file, parsing(self.path), until_cut(self.path):
+            end = self.end if self.end >= 0 else self.path.stat().st_size
+            position = start or self.start
+            while position < end:
+                file.seek(position)
+                owner, size = read_fields(file, "<iI")
+                if owner == stream:
+                    yield position, _Table(decompress(read_exactly(file, size), self.compression))
+                position += 8 + size
+            if position > end:
+                raise EOFError
+
+
+@dataclass(frozen=True)
+class _Frames:
+    packets: _Packets
+    stream: int
+    positions: tuple[int, ...]
+    size: tuple[int, int]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        _, frame = next(self.packets.of_stream(self.stream, self.positions[index]))
+        with parsing(self.packets.path):
+            width, height, x, y = (frame.number(field, "<h") for field in range(_FRAME_WIDTH, _FRAME_PIXELS))
+            pixels = frame.vector(_FRAME_PIXELS, np.dtype(np.uint8)).reshape(height, width, -1)
+            if frame.number(_FRAME_FORMAT, "<b") & 7:  # OpenCV's type code: 16 bits a sample.
+                pixels = pixels[..., 1::2]
+            pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., 2::-1]
+            image = np.zeros(self.size[::-1] + pixels.shape[2:], np.uint8)
+            image[y : y + height, x : x + width] = pixels
+        return image
+
+
+def read(path: Path, hints: Hints) -> Source:
+    with path.open("rb") as file, parsing(path):
+        file.seek(len(SIGNATURE))
+        prefix = read_exactly(file, 4)
+        header = _Table(prefix + read_exactly(file, int.from_bytes(prefix, "little")))
+        packets = _Packets(
+            path, _COMPRESSIONS[header.number(0, "<i")], file.tell(), header.number(1, "<q", -1)
+        )
+        streams = _streams(header.vector(2, np.dtype(np.uint8)).tobytes())
+        cameras = [stream for stream in streams if stream.kind == "EVTS"]
+        if not cameras:
+            raise InputError(f"{path} has no stream of events. Record it again with the events output on.")
+        named = {stream.name: stream for stream in cameras}
+        named = named if len(named) == len(cameras) else {str(stream.id): stream for stream in cameras}
+        camera = named[hints.choose(path, named)]
+        views = [s for s in streams if s.kind == "FRME" and s.size == camera.size]
+        views = [s for s in views if len(cameras) == 1 or s.source == camera.source]
+        frames = _read_frames(packets, views[0]) if views else None
+    events = SequentialStream(partial(_decode, packets, camera.id))
+    return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames))
+
+
+@dataclass(frozen=True)
+class _Stream:
+    id: int
+    kind: str
+    name: str
+    source: str
+    size: tuple[int, int]
+
+
+def _streams(description: bytes) -> list[_Stream]:
+    streams = []
+    for node in ElementTree.fromstring(description).iterfind("node[@name='outInfo']/node"):
+        facts = {attribute.get("key"): attribute.text or "" for attribute in node.iter("attr")}
+        kind, name, source = (
+            facts.get(key, "") for key in ("typeIdentifier", "originalOutputName", "source")
+        )
+        size = int(facts.get("sizeX", 0)), int(facts.get("sizeY", 0))
+        streams.append(_Stream(int(node.attrib["name"]), kind, name, source, size))
+    return streams
+
+
+def _read_frames(packets: _Packets, stream: _Stream) -> Timeline | None:
+    found = sorted((frame.number(_FRAME_TIME, "<q"), at) for at, frame in packets.of_stream(stream.id))
+    if not found:
+        return None
+    times, positions = zip(*found, strict=True)
+    return Timeline(np.array(times), _Frames(packets, stream.id, positions, stream.size))
+
+
+def _decode(packets: _Packets, stream: int) -> Iterator[Events]:
+    with parsing(packets.path):
+        rows = (packet.vector(0, _EVENT) for _, packet in packets.of_stream(stream))
+        yield from batched(Events(row["x"], row["y"], row["t"], row["p"] > 0) for row in rows)

@@ -1,0 +1,106 @@
+"""Finding events among the named arrays of a NumPy, MATLAB or HDF5 file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.recording import Recording
+from evseg.formats.columns import Column, ColumnTable
+from evseg.formats.guessing import SAMPLE_EVENTS, column_name, interpret, names_events, unit_name
+from evseg.formats.source import Hints, Source
+
+Part = str | tuple[int, int] | None
+"""A column of an array: a field's name, an axis and a position along it, or None for all of a flat one."""
+
+_MOST_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Array:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    column: Callable[[Part], Column]
+
+    @classmethod
+    def in_memory(cls, values: np.ndarray) -> "Array":
+        return cls(values.shape, values.dtype, lambda part: select(values, part))
+
+
+def select(values: np.ndarray, part: Part) -> np.ndarray:
+    if isinstance(part, tuple):
+        return values[:, part[1]] if part[0] else values[part[1]]
+    return values if part is None else values[part]
+
+
+def read_arrays(
+    path: Path, kind: str, arrays: Mapping[str, Array], facts: Mapping[str, np.ndarray], hints: Hints
+) -> Source:
+    """Names in `arrays` are paths such as left/x. `facts` are the file's small values, such as its width."""
+    tables = _named_tables(arrays) or _unnamed_tables(arrays)
+    if not tables:
+        listed = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12]) or "nothing"
+        raise InputError(
+            f"{path} holds no events: it has {listed}. Save them as columns named x, y, t and p, "
+            "or as one array with four columns."
+        )
+    chosen = hints.choose(path, tables)
+    headings, columns = zip(*tables[chosen].items(), strict=True)
+    facts = {name.lower(): value for name, value in facts.items()}
+    unit = next((unit_name(str(facts[key])) for key in ("time_unit", "unit", "units") if key in facts), None)
+    meaning = interpret(path, [column[:SAMPLE_EVENTS] for column in columns], headings, hints, unit)
+    found = {name: columns[position] for name, position in meaning.positions.items()}
+    # A label for the whole recording is not a column.
+    found = {
+        name: column for name, column in found.items() if name in "xytp" or len(column) == len(found["t"])
+    }
+    events = ColumnTable(path, found, meaning.conventions)
+    width, height = (_side(facts.get(side)) for side in ("width", "height"))
+    classes = tuple(map(str, np.ravel(facts.get("classes", ()))))
+    recording = Recording(path, width, height, events, kind, classes, inferred=tuple(meaning.inferred))
+    return Source(recording, tuple(meaning.doubts))
+
+
+def _named_tables(arrays: Mapping[str, Array]) -> dict[str, dict[str, Column]]:
+    """The fields of a structured array, or the vectors in one group, if their names are those of events."""
+    parts: dict[str, dict[str, tuple[Array, Part]]] = defaultdict(dict)
+    for name, array in arrays.items():
+        group, _, leaf = name.rpartition("/")
+        if array.dtype.names and len(array.shape) == 1:
+            parts[name] = {
+                field: (array, field) for field in array.dtype.names if _is_number(array.dtype[field])
+            }
+        elif not _is_number(array.dtype):
+            continue
+        elif leaf.lower() == "xy" and array.shape[1:] == (2,):
+            parts[group or "/"] |= {"x": (array, (1, 0)), "y": (array, (1, 1))}
+        elif len(array.shape) == 1 or (len(array.shape) == 2 and 1 in array.shape):
+            parts[group or "/"][leaf] = array, (array.shape.index(1), 0) if len(array.shape) == 2 else None
+    return {
+        group: {name: array.column(part) for name, (array, part) in members.items() if column_name(name)}
+        for group, members in parts.items()
+        if names_events(list(members))
+    }
+
+
+def _unnamed_tables(arrays: Mapping[str, Array]) -> dict[str, dict[str, Column]]:
+    """Matrices with an event in each row, or each column."""
+    tables = {}
+    for name, array in arrays.items():
+        axes = [axis for axis, length in enumerate(array.shape) if 4 <= length <= _MOST_COLUMNS]
+        if len(array.shape) == 2 and axes and _is_number(array.dtype):
+            axis = min(reversed(axes), key=array.shape.__getitem__)
+            tables[name] = {str(i): array.column((axis, i)) for i in range(array.shape[axis])}
+    return {name: table for name, table in tables.items() if "event" in name.lower()} or tables
+
+
+def _is_number(dtype: np.dtype) -> bool:
+    return dtype.kind in "biuf"
+
+
+def _side(value: np.ndarray | None) -> int:
+    stated = value is not None and value.size == 1 and _is_number(value.dtype) and np.isfinite(value).all()
+    return int(value.item()) if value is not None and stated else 0

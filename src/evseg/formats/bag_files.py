@@ -1,0 +1,201 @@
+"""The files that hold ROS messages: ROS 1 bags, MCAP and SQLite.
+
+They are walked from the start and need no closing index, so what a crashed recorder left can be read.
+"""
+
+import re
+import sqlite3
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from evseg.formats.packets import decompress, read_exactly, read_fields, until_cut
+from evseg.formats.source import MAX_PACKET_BYTES
+
+ROS1_SIGNATURE, MCAP_SIGNATURE, SQLITE_SIGNATURE = b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n", b"SQLite format 3\0"
+
+
+class Message(NamedTuple):
+    topic: str
+    time_ns: int
+    data: bytes
+
+
+class Topic(NamedTuple):
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Ros1File:
+    """wiki.ros.org/Bags/Format/2.0"""
+
+    path: Path
+    _MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
+
+    def topics(self) -> list[Topic]:
+        with self.path.open("rb") as file:
+            file.seek(len(ROS1_SIGNATURE))
+            index = int.from_bytes(self._fields(_sized(file))["index_pos"], "little")
+        indexed = [entry for entry in self._walk(index) if isinstance(entry, Topic)] if index else []
+        return indexed or [entry for entry in self._walk(len(ROS1_SIGNATURE)) if isinstance(entry, Topic)]
+
+    def messages(self, topics: Collection[str]) -> Iterator[Message]:
+        entries = self._walk(len(ROS1_SIGNATURE))
+        return (entry for entry in entries if isinstance(entry, Message) and entry.topic in topics)
+
+    def _walk(self, start: int) -> Iterator[Topic | Message]:
+        names = {}
+        with self.path.open("rb") as file, until_cut(self.path):
+            file.seek(start)
+            for fields, data in self._records(file, self.path.stat().st_size, outermost=True):
+                if fields["op"] == self._CONNECTION:
+                    name = names[fields["conn"]] = fields["topic"].decode()
+                    yield Topic(name, self._fields(data)["type"].decode().replace("/", "/msg/"))
+                elif fields["op"] == self._MESSAGE:
+                    seconds, nanoseconds = read_fields(BytesIO(fields["time"]), "<II")
+                    yield Message(names[fields["conn"]], seconds * 10**9 + nanoseconds, data)
+
+    def _records(self, file: BinaryIO, end: int, outermost: bool) -> Iterator[tuple[dict[str, bytes], bytes]]:
+        while file.tell() < end:
+            fields = self._fields(_sized(file))
+            if fields["op"] != self._CHUNK or not outermost:
+                yield fields, _sized(file)
+                continue
+            (size,) = read_fields(file, "<I")  # Still 0 in the chunk that a crash interrupted.
+            packed = file.read(min(size or MAX_PACKET_BYTES, MAX_PACKET_BYTES, end - file.tell()))
+            chunk = decompress(packed, fields["compression"].decode())
+            yield from self._records(BytesIO(chunk), len(chunk), outermost=False)
+            if len(packed) != size:
+                raise EOFError
+
+    @staticmethod
+    def _fields(header: bytes) -> dict[str, bytes]:
+        stream, fields = BytesIO(header), {}
+        while stream.tell() < len(header):
+            name, _, value = _sized(stream).partition(b"=")
+            fields[name.decode()] = value
+        if not fields:  # The zeros that a power cut leaves.
+            raise EOFError
+        return fields
+
+
+@dataclass(frozen=True)
+class McapFile:
+    """mcap.dev/spec"""
+
+    path: Path
+    _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = range(2, 7)
+    _SUMMARY_POINTER_FROM_END = 28
+
+    def topics(self) -> list[Topic]:
+        with self.path.open("rb") as file:
+            file.seek(max(0, self.path.stat().st_size - self._SUMMARY_POINTER_FROM_END))
+            summary, signature = read_fields(file, "<Q12x8s")
+        closed = summary and signature == MCAP_SIGNATURE
+        indexed = [entry for entry in self._walk(summary) if isinstance(entry, Topic)] if closed else []
+        return indexed or [entry for entry in self._walk(len(MCAP_SIGNATURE)) if isinstance(entry, Topic)]
+
+    def messages(self, topics: Collection[str]) -> Iterator[Message]:
+        entries = self._walk(len(MCAP_SIGNATURE))
+        return (entry for entry in entries if isinstance(entry, Message) and entry.topic in topics)
+
+    def _walk(self, start: int) -> Iterator[Topic | Message]:
+        types, names = {0: ""}, {}
+        with self.path.open("rb") as file, until_cut(self.path):
+            file.seek(start)
+            for kind, record in self._records(file, self.path.stat().st_size, outermost=True):
+                if kind == self._SCHEMA:
+                    (schema,) = read_fields(record, "<H")
+                    types[schema] = _sized(record).decode()
+                elif kind == self._CHANNEL:
+                    channel, schema = read_fields(record, "<HH")
+                    names[channel] = _sized(record).decode()
+                    yield Topic(names[channel], types[schema])
+                elif kind == self._MESSAGE:
+                    channel, time_ns = read_fields(record, "<H4xQ8x")
+                    yield Message(names[channel], time_ns, record.read())
+                elif kind == self._FOOTER:
+                    return
+            raise EOFError
+
+    def _records(self, file: BinaryIO, end: int, outermost: bool) -> Iterator[tuple[int, BinaryIO]]:
+        while file.tell() < end:
+            kind, size = read_fields(file, "<BQ")
+            if not kind:  # The zeros that a power cut leaves.
+                raise EOFError
+            if kind != self._CHUNK or not outermost:
+                yield kind, BytesIO(read_exactly(file, size))
+                continue
+            record = BytesIO(read_exactly(file, min(size, end - file.tell())))
+            record.seek(28)  # Past the chunk's times, size and checksum.
+            compression = _sized(record).decode()
+            (size,) = read_fields(record, "<Q")
+            chunk = decompress(record.read(size), compression)
+            yield from self._records(BytesIO(chunk), len(chunk), outermost=False)
+
+
+@dataclass(frozen=True)
+class SqliteFile:
+    path: Path
+
+    def topics(self) -> list[Topic]:
+        return [Topic(str(name), str(kind)) for name, kind in self._query("SELECT name, type FROM topics")]
+
+    def messages(self, topics: Collection[str]) -> Iterator[Message]:
+        query = (
+            "SELECT name, timestamp, CAST(data AS BLOB) FROM messages CROSS JOIN topics ON topic_id = topics.id "
+            f"WHERE data NOT NULL AND name IN ({', '.join('?' * len(topics))}) ORDER BY messages.id"
+        )
+        return map(Message._make, self._query(query, *topics))
+
+    def _query(self, query: str, *values: str) -> Iterator[tuple]:
+        # An immutable database leaves no lock files, but would hide a crashed recorder's write-ahead log.
+        mode = "mode=ro" if self.path.with_name(f"{self.path.name}-wal").exists() else "immutable=1"
+        address, rows = f"{self.path.absolute().as_uri()}?{mode}", 0
+        with closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as db, until_cut(self.path):
+            try:
+                db.execute("PRAGMA writable_schema = ON")  # Reads on when the file is shorter than it claims.
+                for row in db.execute(query, values):
+                    rows += 1
+                    yield row
+            except sqlite3.DatabaseError as error:
+                raise EOFError if rows else ValueError(f"SQLite says: {error}") from error
+
+
+BagFile = Ros1File | McapFile | SqliteFile
+_BY_SIGNATURE: dict[bytes, type[BagFile]] = {
+    ROS1_SIGNATURE: Ros1File,
+    MCAP_SIGNATURE: McapFile,
+    SQLITE_SIGNATURE: SqliteFile,
+}
+
+
+def is_bag(path: Path) -> bool:
+    return bool(bag_files(path))
+
+
+def bag_files(path: Path) -> tuple[BagFile, ...]:
+    """A ROS 2 folder's files are NAME_0, NAME_1 and so on. A crash leaves no metadata.yaml to list them."""
+    if not path.is_dir():
+        return (file,) if path.is_file() and (file := _bag_file(path)) else ()
+    parts = [part for part in path.iterdir() if part.suffix in (".db3", ".mcap") and part.is_file()]
+    names = {re.sub(r"_\d+$", "", part.stem) for part in parts}
+    if len(names) > 1 and not (path / "metadata.yaml").exists():
+        return ()
+    return tuple(filter(None, map(_bag_file, sorted(parts, key=lambda part: (len(part.name), part.name)))))
+
+
+def _bag_file(path: Path) -> BagFile | None:
+    with path.open("rb") as file:
+        start = file.read(len(SQLITE_SIGNATURE))
+    return next(
+        (kind(path) for signature, kind in _BY_SIGNATURE.items() if start.startswith(signature)), None
+    )
+
+
+def _sized(file: BinaryIO) -> bytes:
+    return read_exactly(file, *read_fields(file, "<I"))

@@ -1,0 +1,175 @@
+"""Writing a recording in another format."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, takewhile
+from math import isfinite
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.events import Events
+from evseg.core.output import new_file
+from evseg.core.progress import progress_bar
+from evseg.core.recording import Recording, Timeline
+from evseg.core.streams import SequentialStream
+from evseg.formats.checks import no_events, split_at_jumps
+from evseg.formats.numpy_files import write_npz
+from evseg.formats.open import open_source, settle
+from evseg.formats.source import Hints
+from evseg.formats.stored import RecordingWriter
+
+_EVENT_EXTRAS = {"label", "instance", "depth"}
+_RECORDING_EXTRAS = ("classes", "masks", "instance_masks", "frames", "camera", "rectify_map", "conditions")
+
+
+def convert(
+    source: str | Path,
+    target: str | Path,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    part: int | None = None,
+    size: tuple[int, int] | str | None = None,
+    columns: str | None = None,
+    time_unit: str | None = None,
+    topic: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> int:
+    """Write `source` as .h5, .raw (EVT3), .csv or .npz, and return the number of events written.
+
+    `start` and `end` are seconds after the first event. Where the clock jumps, `part` picks one stretch
+    between jumps, counting from 1. Whatever the target cannot hold is named in a warning.
+    """
+    target = Path(target)
+    if (write := _WRITERS.get(target.suffix.lower())) is None:
+        raise InputError(f"{target}: its suffix must name a format to write: {', '.join(_WRITERS)}.")
+    if target.exists() and Path(source).exists() and target.samefile(source):
+        raise InputError(f"{target} is the source itself. Choose another name for the target.")
+    opened = open_source(Path(source), Hints.parse(size, columns, time_unit, topic))
+    if part is not None:
+        events = SequentialStream(partial(_one_part, opened.recording, part))
+        opened = replace(opened, recording=replace(opened.recording, events=events))
+    recording, chunks = _cut(settle(opened), start, end)
+    count = 0
+    with new_file(target, overwrite) as staged, progress_bar("Converting", None, progress) as update:
+
+        def counted() -> Iterator[Events]:
+            nonlocal count
+            for chunk in chunks:
+                count += len(chunk)
+                update(description=f"Converting: {count:,} events")
+                yield chunk
+
+        lost = write(staged, recording, counted())
+    if lost:
+        warnings.warn(
+            f"{target} cannot hold {', '.join(lost)}. A .h5 file holds everything.", InputWarning, 1
+        )
+    return count
+
+
+def _one_part(recording: Recording, part: int) -> Iterator[Events]:
+    pieces = split_at_jumps(recording.path, recording.events.chunks())
+    last = -1
+    for last, events in takewhile(lambda piece: piece[0] < part, pieces):
+        if last == part - 1:
+            yield events
+    if not 0 <= last == part - 1:
+        raise InputError(f"{recording.path} has no part {part}. `evseg info` lists its parts, from 1.")
+
+
+def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[Recording, Iterator[Events]]:
+    """The recording with the images of that time, and the events of that time."""
+    if not all(isfinite(seconds) and abs(seconds) < 1e12 for seconds in (start or 0, end or 0)):
+        raise InputError("--start and --end are seconds after the first event. Give ordinary numbers.")
+    if (first := next(iter(recording), None)) is None:
+        raise no_events(recording.path)
+    span = [None if seconds is None else int(first.t[0]) + round(seconds * 1e6) for seconds in (start, end)]
+    chunks = recording.events.chunks(*span)
+    if (first := next(chunks, None)) is None:
+        raise InputError(
+            f"{recording.path} has no events in that range. --start and --end are seconds after its first event."
+        )
+    timelines = (recording.masks, recording.instance_masks, recording.frames)
+    masks, instance_masks, frames = (timeline and _within(timeline, *span) for timeline in timelines)
+    return replace(recording, masks=masks, instance_masks=instance_masks, frames=frames), chain(
+        [first], chunks
+    )
+
+
+class _Later:
+    """The images of a timeline from position `first` on."""
+
+    def __init__(self, timeline: Timeline, first: int) -> None:
+        self._timeline, self._first = timeline, first
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._timeline[self._first + index]
+
+
+def _within(timeline: Timeline, start: int | None, end: int | None) -> Timeline:
+    """An image at `end` is kept, since a mask describes the events before it."""
+    first = 0 if start is None else timeline.latest(start - 1) + 1
+    last = len(timeline) if end is None else timeline.latest(end) + 1
+    return Timeline(timeline.t[first:last], _Later(timeline, first))
+
+
+def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:
+    r = recording
+    with RecordingWriter(
+        path, r.width, r.height, r.classes, r.conditions, r.camera, r.rectify_map, r.rectified
+    ) as writer:
+        for chunk in chunks:
+            writer.add_events(chunk)
+        if masks := r.masks or r.instance_masks:
+            for i, t in enumerate(masks.t):
+                writer.add_mask(
+                    t, r.masks[i] if r.masks else None, r.instance_masks[i] if r.instance_masks else None
+                )
+        if r.frames:
+            for i, t in enumerate(r.frames.t):
+                writer.add_frame(t, r.frames[i])
+    return []
+
+
+def _write_raw(path: Path, recording: Recording, chunks: Iterator[Events]) -> list[str]:
+    from evseg.formats.prophesee import write_raw
+
+    first = next(chunks)
+    lost = [f"each event's {name}" for name in first.columns() if name in _EVENT_EXTRAS] + _extras(recording)
+    if t_offset := write_raw(path, recording.width, recording.height, chain([first], chunks)):
+        lost.append(f"the full times (evseg restores them from the header; other readers miss {t_offset} µs)")
+    return lost
+
+
+def _write_csv(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:
+    from evseg.formats.csv_writer import write_csv
+
+    write_csv(path, chunks)
+    return [f"the sensor's size ({recording.width}x{recording.height})", *_extras(recording)]
+
+
+def _write_npz(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:
+    facts = {"width": recording.width, "height": recording.height, "time_unit": "us"}
+    write_npz(path, chunks, facts | ({"classes": recording.classes} if recording.classes else {}))
+    return [name for name in _extras(recording) if name != "the classes"]
+
+
+def _extras(recording: Recording) -> list[str]:
+    values = {name: getattr(recording, name) for name in _RECORDING_EXTRAS}
+    present = [name for name, value in values.items() if isinstance(value, np.ndarray) or value]
+    return [f"the {name.replace('_', ' ')}" for name in present]
+
+
+_WRITERS: dict[str, Callable[[Path, Recording, Iterator[Events]], list[str]]] = {
+    ".h5": _write_stored,
+    ".hdf5": _write_stored,
+    ".raw": _write_raw,
+    ".csv": _write_csv,
+    ".npz": _write_npz,
+}

@@ -1,0 +1,163 @@
+"""What a table of numbers means when its file does not say. A guess that may be wrong comes with a doubt."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.formats.columns import NANOSECONDS, Conventions
+from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
+from evseg.formats.source import Hints
+
+SAMPLE_EVENTS = 100_000
+
+_UNITS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis(econds?)?",
+    "us": "[uµμ]s(ecs?)?|micros(econds?)?",
+    "ns": "ns|nsecs?|nanos(econds?)?",
+}
+_NAMES = {
+    "x": "xs?|x(pos|coord|addr|px)|(pos|pixel)x|col(umn)?",
+    "y": "ys?|y(pos|coord|addr|px)|(pos|pixel)y|row",
+    "t": f"(t|ts|times?|timestamps?|stamp)({'|'.join(_UNITS.values())})?",
+    "p": "ps?|pols?|polarity|polarities|on",
+    "label": "labels?",
+    "instance": "instances?",
+    "depth": "depth",
+}
+# Events a second. A sensor's noise alone gives about the first, and few scenes sustain the second.
+_SLOWEST_RATE, _FASTEST_RATE = 1e3, 5e7
+
+
+def column_name(heading: str) -> str | None:
+    """Our name for a heading such as "X", "Polarity" or "time (µs)"."""
+    letters = _letters(heading).removeprefix("events").removeprefix("event")
+    return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, letters)), None)
+
+
+def unit_name(text: str) -> str | None:
+    return next((unit for unit, pattern in _UNITS.items() if re.fullmatch(pattern, _letters(text))), None)
+
+
+def names_events(headings: Sequence[str]) -> bool:
+    return {column_name(heading) for heading in headings} >= set("xytp")
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def _heading_unit(heading: str) -> str | None:
+    """A unit must stand apart, as in "t_s", "time (s)" or "timeUs": the s of "ts" is none."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", heading.strip(" )]"))
+    return unit_name(words[-1]) if len(words) > 1 else None
+
+
+@dataclass
+class Meaning:
+    """`positions` says which of the file's columns holds each of ours."""
+
+    positions: dict[str, int] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
+    inferred: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+def interpret(
+    path: Path, sample: Sequence[np.ndarray], headings: Sequence[str], hints: Hints, unit: str | None = None
+) -> Meaning:
+    """From the start of each column, the file's headings if any, and the time `unit` if it states one."""
+    meaning = Meaning()
+    if hints.columns:
+        headings = _given_headings(path, hints.columns, len(sample))
+    elif not names_events(headings):
+        headings = _guess_order(path, sample, meaning)
+    for position, heading in enumerate(headings):
+        if name := column_name(heading):
+            meaning.positions.setdefault(name, position)
+    x, y, t = (sample[meaning.positions[name]] for name in "xyt")
+    unit = hints.time_unit or unit or _heading_unit(headings[meaning.positions["t"]])
+    meaning.conventions = Conventions(unit or _guess_unit(t, meaning), origin=_guess_origin(x, y, meaning))
+    return meaning
+
+
+def _given_headings(path: Path, columns: str, count: int) -> Sequence[str]:
+    headings = re.split(r"[,;\s]+", columns.strip())
+    headings = list(headings[0]) if len(headings) == 1 else headings
+    known = all(heading == "_" or column_name(heading) for heading in headings)
+    if not (known and names_events(headings)) or len(headings) > count:
+        raise InputError(
+            f"--columns {columns} does not fit {path}, which has {count} columns. Name x, y, t and p in the "
+            "file's order, such as t,x,y,p; label, instance and depth may be named too, and _ skips a column."
+        )
+    return headings
+
+
+def _guess_order(path: Path, sample: Sequence[np.ndarray], meaning: Meaning) -> Sequence[str]:
+    """x is taken to come before y. Most values must fit, so that a bad one is reported in its place later."""
+    if len(sample) < 4:
+        raise InputError(
+            f"{path} has {len(sample)} columns, and events need four: x, y, t and p. Add the rest."
+        )
+    with np.errstate(invalid="ignore"):
+        fits = [_fitness(column.astype(float)) for column in sample[:4]]
+    usual = ["txyp", "xytp", "xypt", "tpxy"]
+    orders = dict.fromkeys(usual + ["".join(o) for o in permutations("xytp") if o.index("x") < o.index("y")])
+    scores = {order: min(fit[name] for fit, name in zip(fits, order, strict=True)) for order in orders}
+    best = max(scores, key=scores.__getitem__)
+    rivals = [order for order in orders if scores[order] >= scores[best] - 0.05]
+    meaning.inferred.append(f"The columns are taken as {', '.join(best)}.")
+    extent = tuple(sample[best.index(axis)].max(initial=0).item() + 1 for axis in "yx")
+    turned = extent in KNOWN_SIZES and extent[0] != extent[1]
+    if scores[best] < 0.6 or len(rivals) > 1 or len(sample) > 4 or turned:
+        meaning.doubts.append(
+            f"The order of its columns is unclear. Give it, such as --columns {','.join(best)}."
+        )
+    return list(best)
+
+
+def _fitness(values: np.ndarray) -> dict[str, float]:
+    """The share of a column's values that suit each role."""
+    pixel = np.mean((values == np.floor(values)) & (values >= 0) & (values < MAX_SIDE))
+    polarity = np.isin(values, (-1, 0, 1)).mean()
+    lag = max(1, len(values) // 20)  # Looking this far ahead sees past slight disorder.
+    rising = np.mean(values[lag:] >= values[:-lag]) if len(values) > 1 else 1.0
+    varied = 0.9 if polarity == 1 and len(values) > 2 else 1.0
+    return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
+
+
+def _guess_unit(t: np.ndarray, meaning: Meaning) -> str:
+    """By convention fractions are seconds and whole numbers µs. That holds if the rate it gives is credible."""
+    t = t[np.isfinite(t)]
+    steps = np.diff(np.sort(t)).astype(float)
+    span = np.minimum(steps, 100 * np.percentile(steps, 99) or np.inf).sum() if len(steps) else 0.0
+    rates = {unit: len(t) * 1e9 / (tick * span) if span else np.inf for unit, tick in NANOSECONDS.items()}
+    unit = "us" if (t == np.floor(t)).all() else "s"
+    # Times on a grid 1000 times coarser than a sensor's 1 µs suggest the next finer unit.
+    grid = steps / (1000 if unit == "us" else 0.001)
+    coarse = bool((np.abs(grid - np.rint(grid)) < 0.0025).all() and np.rint(grid).any())
+    finer = "ns" if unit == "us" else "ms"
+    brief = len(t) < 10_000 and span * NANOSECONDS[unit] <= 5e9
+    if len(t) and np.median(t) > 1e17:  # Only in ns is that a date.
+        unit, certain = "ns", True
+    elif not brief and (coarse or rates[unit] < _SLOWEST_RATE):
+        certain = coarse and len(t) >= 1000 and rates[unit] < _SLOWEST_RATE <= rates[finer] / 10
+        unit = "us" if unit == "s" and rates[finer] < _SLOWEST_RATE else finer
+    else:
+        certain = brief or rates[unit] < _FASTEST_RATE
+    meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
+    if not certain:
+        meaning.doubts.append("The unit of its times is unclear. Give it with --time-unit s, ms, us or ns.")
+    return unit
+
+
+def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:
+    if len(x) and min(x.min(), y.min()) >= 1 and (x.max().item(), y.max().item()) in KNOWN_SIZES:
+        meaning.inferred.append("Pixels are taken to count from 1.")
+        return 1
+    return 0

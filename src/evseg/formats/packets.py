@@ -1,0 +1,85 @@
+"""What the containers of packets (AEDAT 4, ROS 1 bags and MCAP) have in common."""
+
+import bz2
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import lz4.frame
+
+from evseg.core.events import Events
+from evseg.formats.source import MAX_PACKET_BYTES, damaged, warn_cut_short
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "lz4": lz4.frame.LZ4FrameDecompressor,
+    "zstd": zstd.ZstdDecompressor,
+    "bz2": bz2.BZ2Decompressor,
+}
+_STEP_BYTES = 1 << 22
+_BATCH_EVENTS = 1 << 16
+
+
+def read_exactly(file: BinaryIO, size: int) -> bytes:
+    if not 0 <= size <= MAX_PACKET_BYTES:
+        raise ValueError(f"a packet before byte {file.tell():,} claims to hold {size:,} bytes")
+    if len(data := file.read(size)) < size:
+        raise EOFError
+    return data
+
+
+def read_fields(file: BinaryIO, layout: str) -> tuple[Any, ...]:
+    return struct.unpack(layout, read_exactly(file, struct.calcsize(layout)))
+
+
+def decompress(data: bytes, method: str) -> bytes:
+    """Given a packet that is cut short, this returns as much as can be had."""
+    if method in ("", "none"):
+        return data
+    decompressor = _DECOMPRESSORS[method]()
+    try:
+        pieces = [decompressor.decompress(data, _STEP_BYTES)]
+        while not decompressor.eof and pieces[-1]:
+            if len(pieces) * _STEP_BYTES > MAX_PACKET_BYTES:
+                raise ValueError(f"a packet expands to over {MAX_PACKET_BYTES:,} bytes")
+            pieces.append(decompressor.decompress(b"", _STEP_BYTES))
+    except (OSError, RuntimeError, zstd.ZstdError) as error:
+        raise ValueError(f"a packet does not decompress: {error}") from error
+    return b"".join(pieces)
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Names the file when its bytes make no sense."""
+    try:
+        yield
+    except (EOFError, LookupError, OverflowError, SyntaxError, ValueError, struct.error) as error:
+        raise damaged(path, str(error) or "it ends in the middle of a header") from error
+
+
+@contextmanager
+def until_cut(path: Path) -> Iterator[None]:
+    """Ends a walk through a file's packets, with a warning, where a crash ended the file."""
+    try:
+        yield
+    except EOFError:
+        warn_cut_short(path, f"at byte {path.stat().st_size:,}")
+
+
+def batched(packets: Iterable[Events]) -> Iterator[Events]:
+    """Joins small packets, so that later stages pay their overhead less often."""
+    batch: list[Events] = []
+    count = 0
+    for packet in packets:
+        batch.append(packet)
+        if (count := count + len(packet)) >= _BATCH_EVENTS:
+            yield Events.concatenate(batch)
+            batch, count = [], 0
+    yield Events.concatenate(batch)

@@ -1,0 +1,158 @@
+"""Prophesee's RAW and DAT files: lines of "% key value", then binary words."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.recording import Recording
+from evseg.core.streams import SequentialStream
+from evseg.formats.evt import EVT2_TIME_HIGH, Evt2Decoder, Evt3Decoder, Evt3Encoder, Evt21Decoder
+from evseg.formats.source import Hints, RollingClock, Source, damaged, read_header, read_words
+
+_HEADER_LINE = rb"% [ -~][^\x00-\x08\n-\x1f]*\r?\n"
+_SENSORS = {
+    "genx320": (320, 320),
+    "imx636|imx646|gen4": (1280, 720),
+    "imx637|imx647": (640, 512),
+    "gen3|silky_common": (640, 480),
+    "gen1": (304, 240),
+}
+_DAT_EVENT_KINDS = (0x00, 0x0C)
+_EVT3_SIDE = 2048
+_EVT3_PERIOD_US = 1 << 24
+_LONGEST_LEAD_IN_US = 24 * 3600 * 10**6
+
+
+class DatDecoder:
+    word = np.dtype("<2u4")
+
+    def __init__(self, version: int) -> None:
+        self._x_bits, self._y_bits = (14, 14) if version >= 2 else (9, 8)
+        self._clock = RollingClock(32)
+
+    def __call__(self, words: np.ndarray) -> Events:
+        t, address = words.T
+        x = address & (1 << self._x_bits) - 1
+        y = address >> self._x_bits & (1 << self._y_bits) - 1
+        p = address >> self._x_bits + self._y_bits & 1
+        return Events(x.astype(np.uint16), y.astype(np.uint16), self._clock.extend(t), p)
+
+
+NewDecoder = Callable[[], Evt2Decoder | Evt21Decoder | Evt3Decoder | DatDecoder]
+
+
+def read(path: Path, hints: Hints) -> Source:
+    fields, offset = _read_fields(path)
+    if encoding := _encoding(path, fields):
+        name, new_decoder = encoding, _raw_decoder(path, encoding, fields, offset)
+    else:
+        name, new_decoder, offset = "DAT", _dat_decoder(path, fields, offset), offset + 2
+    events = SequentialStream(partial(_decode, path, offset, new_decoder, _number(path, fields, "t_offset")))
+    size, inferred = _sensor_size(path, fields)
+    if inferred and hints.size:
+        size, inferred = hints.size, ()
+    return Source(Recording(path, *size, events, format=f"Prophesee {name}", inferred=inferred))
+
+
+def _decode(path: Path, offset: int, new_decoder: NewDecoder, t_offset: int) -> Iterator[Events]:
+    decode = new_decoder()
+    for words in read_words(path, offset, decode.word, 1 << 18):
+        events = decode(words)
+        yield replace(events, t=events.t + t_offset) if t_offset else events
+
+
+def _read_fields(path: Path) -> tuple[dict[str, str], int]:
+    """The header in lower case, with the options of its `format` line as fields, and its length."""
+    fields, length = {}, 0
+    for line in read_header(path, _HEADER_LINE).splitlines(keepends=True):
+        key, _, value = line[2:].decode("latin-1").lower().strip().partition(" ")
+        fields[key], length = value.strip(), length + len(line)
+        if key == "end":
+            break
+    fields["format"], *options = fields.get("format", "").split(";")
+    return fields | dict(option.partition("=")[::2] for option in options), length
+
+
+def _encoding(path: Path, fields: dict[str, str]) -> str | None:
+    """None for a DAT file, whose header may repeat that of the RAW file it came from."""
+    if "data" in fields or (path.suffix.lower() == ".dat" and "version" in fields):
+        return None
+    if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}"):
+        return stated.upper().removesuffix(".0").replace("21", "2.1")
+    if "plugin_name" in fields or "system_id" in fields:
+        # The oldest recordings name no encoding, and have their camera's default.
+        return "EVT3" if re.search("evk3|imx636", fields.get("plugin_name", "")) else "EVT2"
+    return None
+
+
+def _raw_decoder(path: Path, encoding: str, fields: dict[str, str], offset: int) -> NewDecoder:
+    if encoding == "EVT2":
+        return Evt2Decoder
+    if encoding == "EVT3":
+        return Evt3Decoder
+    if encoding != "EVT2.1":
+        raise InputError(
+            f"{path} is a Prophesee RAW file in {encoding!r}; evseg reads EVT2, EVT2.1 and EVT3. "
+            "Convert it with Metavision's `metavision_file_to_dat`."
+        )
+    if "endianness" in fields:
+        return partial(Evt21Decoder, legacy=fields["endianness"] == "legacy")
+    # A TIME_HIGH word has no mask, which shows the order of its halves.
+    first, second = np.fromfile(path, Evt21Decoder.word, 1 << 16, offset=offset).reshape(-1, 2).T
+    votes = [np.sum((a >> 28 == EVT2_TIME_HIGH) & (b == 0)) for a, b in ((first, second), (second, first))]
+    return partial(Evt21Decoder, legacy=bool(votes[0] > votes[1]))
+
+
+def _dat_decoder(path: Path, fields: dict[str, str], offset: int) -> NewDecoder:
+    kind, size, *_ = *np.fromfile(path, np.uint8, 2, offset=offset), None, None
+    if kind not in _DAT_EVENT_KINDS or size != DatDecoder.word.itemsize:
+        raise InputError(
+            f"{path} has a Prophesee header, but names no encoding and is not a DAT file of events. "
+            "Use the camera's RAW file, or the DAT file whose name ends in _cd or _td."
+        )
+    return partial(DatDecoder, _number(path, fields, "version") or 2)
+
+
+def _sensor_size(path: Path, fields: dict[str, str]) -> tuple[tuple[int, int], tuple[str, ...]]:
+    if "geometry" in fields:
+        fields = dict(zip(("width", "height"), fields["geometry"].split("x"), strict=False)) | fields
+    if "width" in fields and "height" in fields:
+        return (_number(path, fields, "width"), _number(path, fields, "height")), ()
+    for key, prefix in {"sensor_name": "", "plugin_name": "", "sensor_generation": "gen"}.items():
+        for pattern, size in _SENSORS.items():
+            if re.search(pattern, prefix + fields.get(key, "")):
+                return size, (f"The sensor size follows from the header's {key}, {fields[key]}.",)
+    return (0, 0), ()
+
+
+def _number(path: Path, fields: dict[str, str], key: str) -> int:
+    if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text := fields.get(key, "0")):
+        raise damaged(path, f"its header gives {text[:40]!r} as the {key}")
+    return int(text)
+
+
+def write_raw(path: Path, width: int, height: int, chunks: Iterable[Events]) -> int:
+    """Writes EVT3. Returns the part of the times, such as a date, that only a header line could hold."""
+    if max(width, height) > _EVT3_SIDE:
+        raise InputError(f"EVT3 holds sensors of up to {_EVT3_SIDE} pixels a side. Convert to .h5 instead.")
+    encode, t_offset = Evt3Encoder(), 0
+    with path.open("wb") as file:
+        for chunk in chunks:
+            if not file.tell():
+                start = int(chunk.t[0])
+                t_offset = 0 if 0 <= start < _LONGEST_LEAD_IN_US else start - start % _EVT3_PERIOD_US
+                lines = [
+                    "evt 3.0",
+                    f"format EVT3;height={height};width={width}",
+                    f"geometry {width}x{height}",
+                ]
+                lines += [f"t_offset {t_offset}", "end"] if t_offset else ["end"]
+                file.write("".join(f"% {line}\n" for line in lines).encode())
+            file.write(encode(replace(chunk, t=chunk.t - t_offset)).data)
+    return t_offset
