@@ -3,26 +3,15 @@
 import bz2
 import struct
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import lz4.frame
 
 from evseg.core.events import Events
 from evseg.formats.source import MAX_PACKET_BYTES, damaged, warn_cut_short
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
-    "lz4": lz4.frame.LZ4FrameDecompressor,
-    "zstd": zstd.ZstdDecompressor,
-    "bz2": bz2.BZ2Decompressor,
-}
 _STEP_BYTES = 1 << 22
 _BATCH_EVENTS = 1 << 16
 
@@ -43,16 +32,30 @@ def decompress(data: bytes, method: str) -> bytes:
     """Given a packet that is cut short, this returns as much as can be had."""
     if method in ("", "none"):
         return data
-    decompressor = _DECOMPRESSORS[method]()
+    decompressor, failure = _decompressor(method)
     try:
         pieces = [decompressor.decompress(data, _STEP_BYTES)]
         while not decompressor.eof and pieces[-1]:
             if len(pieces) * _STEP_BYTES > MAX_PACKET_BYTES:
                 raise ValueError(f"a packet expands to over {MAX_PACKET_BYTES:,} bytes")
             pieces.append(decompressor.decompress(b"", _STEP_BYTES))
-    except (OSError, RuntimeError, zstd.ZstdError) as error:
+    except failure as error:
         raise ValueError(f"a packet does not decompress: {error}") from error
     return b"".join(pieces)
+
+
+def _decompressor(method: str) -> tuple[Any, type[Exception]]:
+    """With the error that it raises."""
+    if method == "bz2":
+        return bz2.BZ2Decompressor(), OSError
+    if method == "lz4":
+        import lz4.frame
+
+        return lz4.frame.LZ4FrameDecompressor(), RuntimeError
+    if method == "zstd":
+        zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+        return zstd.ZstdDecompressor(), zstd.ZstdError
+    raise ValueError(f"a packet names the unknown compression {method[:20]!r}")
 
 
 @contextmanager
