@@ -1,2 +1,81 @@
-def segment() -> None:
-    raise NotImplementedError
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from evseg.cli.options import Device, Overwrite
+from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+from evseg.core.errors import InputError
+
+if TYPE_CHECKING:
+    from evseg.inference.summary import FolderSummary, Summary
+
+
+def segment(
+    recording: Annotated[
+        Path | None,
+        Argument(help="A recording in any format, or a folder of them. By default, a simulated scene."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="The folder to write. By default segmented/NAME.")
+    ] = None,
+    model: Annotated[str, Option(metavar="NAME|FILE", help="motion, tabletop or a model file.")] = "motion",
+    events: Annotated[
+        bool, Option("--events", help="Also write events.h5, with a label on every event.")
+    ] = False,
+    video: Annotated[bool, Option(help="Write overlay.mp4.")] = True,
+    window_ms: Annotated[
+        float | None, Option(min=0.001, max=3.6e6, help="Instead of the model's own window.")
+    ] = None,
+    window_events: Annotated[int | None, Option(min=1, help="Cut windows by this count instead.")] = None,
+    device: Device = None,
+    size: Size = None,
+    columns: Columns = None,
+    time_unit: TimeUnit = None,
+    topic: Topic = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn a recording into masks, an overlay video and labelled events."""
+    from evseg.inference.pipeline import segment
+    from evseg.inference.summary import Summary
+
+    if recording is None:
+        from evseg.simulation.motion.simulate import demo_recording
+
+    summary = segment(
+        recording or demo_recording(),
+        out or Path("segmented", recording.resolve().stem if recording else "demo"),
+        model=model, events=events, video=video, window_events=window_events, device=device,
+        window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
+        size=size, columns=columns, time_unit=time_unit, topic=topic,
+    )  # fmt: skip
+    if isinstance(summary, Summary):
+        _print_one(summary)
+    else:
+        _print_folder(summary)
+
+
+def _print_one(summary: Summary) -> None:
+    recorded = (summary.end_us - summary.start_us) / 1e6
+    print(
+        f"{summary.windows:,} masks of {summary.width}×{summary.height}, "
+        f"from {summary.events:,} events over {recorded:.2f} s"
+    )
+    for stage, seconds in summary.stage_seconds.items():
+        print(f"  {stage:<16}{1000 * seconds / summary.windows:8.1f} ms a mask")
+    print(f"{summary.seconds:.2f} s on {summary.device}, {summary.real_time_factor:.2f}× real time")
+    print(f"Wrote {summary.out}")
+
+
+def _print_folder(summary: FolderSummary) -> None:
+    for path, done in summary.done.items():
+        print(f"{path}: {done.windows:,} masks, {done.real_time_factor:.2f}× real time")
+    print(
+        f"{len(summary.done)} segmented, {len(summary.skipped)} skipped as already done, "
+        f"{len(summary.failed)} failed. The results are in {summary.out}"
+    )
+    if summary.failed:
+        causes = "".join(f"\n  {path.name}: {cause}" for path, cause in summary.failed.items())
+        raise InputError(f"Not every recording could be segmented.{causes}")

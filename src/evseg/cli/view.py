@@ -1,2 +1,38 @@
-def view() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from evseg.cli.options import Overwrite
+from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+
+
+def view(
+    path: Annotated[Path, Argument(help="A recording in any format.")],
+    out: Annotated[
+        Path | None, Option("--out", "-o", help="An .mp4 video or a .png contact sheet. By default NAME.mp4.")
+    ] = None,
+    show: Annotated[
+        str,
+        Option(metavar="PANELS", help="Any of events,labels,instances,depth,frames,masks. By default, all."),
+    ] = "",
+    window_ms: Annotated[float, Option(min=0.001, max=3.6e6, help="The time that each picture covers.")] = 50,
+    start: Annotated[float, Option(help="Seconds from the first event.")] = 0,
+    end: Annotated[float | None, Option(help="Seconds from the first event.")] = None,
+    size: Size = None,
+    columns: Columns = None,
+    time_unit: TimeUnit = None,
+    topic: Topic = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw a recording's events, with its labels, masks, frames and depth."""
+    from evseg.formats.open import open_recording
+    from evseg.rendering.view import view
+
+    recording = open_recording(path, size=size, columns=columns, time_unit=time_unit, topic=topic)
+    out = out or Path(f"{path.resolve().stem}.mp4")
+    view(
+        recording, out, show=show, window_us=round(window_ms * 1000), start=start, end=end,
+        overwrite=overwrite, progress=True,
+    )  # fmt: skip
+    print(f"Wrote {out}")

@@ -15,7 +15,16 @@ PLAIN: Colour = (125, 130, 140)
 """Events of a class whose own colour is black, and so would not show."""
 UNLABELLED: Colour = (70, 62, 84)
 INSTANCE_COLOURS = default_colours(UNKNOWN)
-_TINT = 0.4
+DEPTH_COLOURS: tuple[Colour, ...] = tuple(
+    (red, green, blue)
+    for blue, green, red in cv2.applyColorMap(np.arange(16, 240, dtype=np.uint8), cv2.COLORMAP_TURBO)
+    .reshape(-1, 3)
+    .tolist()
+)
+"""From far to near."""
+_TINT = 0.35
+_NO_EVENT = 254  # the last id that a class could have
+_NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 def draw_events(
@@ -23,14 +32,26 @@ def draw_events(
 ) -> np.ndarray:
     """The latest event at each pixel: in its label's colour if `colours` are given, else by polarity."""
     if colours is None or events.label is None:
-        shades, ids = np.array(POLARITY), events.p > 0
-    else:
-        shades, ids = _table(colours, missing=UNLABELLED), events.label
-        shades[~shades.any(axis=1)] = PLAIN
-    # Scattering one number an event and colouring afterwards is several times faster than scattering RGB.
-    latest = np.full(height * width, len(shades), np.uint16)
-    latest[events.y.astype(np.intp) * width + events.x] = ids
-    return np.vstack([shades, BACKDROP]).astype(np.uint8).take(latest.reshape(height, width), axis=0)
+        return _scatter(events, events.p > 0, POLARITY, width, height)
+    return _scatter(events, events.label, colours, width, height)
+
+
+def draw_plain(events: Events, width: int, height: int) -> np.ndarray:
+    """Events in greys, to lie under an overlay."""
+    return _scatter(events, events.p > 0, (PLAIN, POLARITY[1]), width, height)
+
+
+def draw_instances(events: Events, width: int, height: int) -> np.ndarray:
+    ids = np.zeros_like(events.x) if events.instance is None else events.instance
+    return _scatter(events, instance_shades(ids), INSTANCE_COLOURS, width, height)
+
+
+def draw_depth(events: Events, width: int, height: int, near: float, far: float) -> np.ndarray:
+    """Events from red at `near` to blue at `far`, in metres."""
+    depth = np.zeros(len(events)) if events.depth is None else np.nan_to_num(events.depth)
+    nearness = np.clip((far - depth) / max(far - near, 1e-6), 0, 1)
+    shades = np.where(depth > 0, nearness * (len(DEPTH_COLOURS) - 1), UNKNOWN).astype(np.uint8)
+    return _scatter(events, shades, DEPTH_COLOURS, width, height)
 
 
 def overlay(image: np.ndarray, mask: np.ndarray, colours: Sequence[Colour]) -> np.ndarray:
@@ -41,9 +62,9 @@ def overlay(image: np.ndarray, mask: np.ndarray, colours: Sequence[Colour]) -> n
     result = as_rgb(image).copy()
     covered = result[: len(mask)]
     table = _table(colours, missing=(0, 0, 0))
-    ids = np.minimum(mask, UNKNOWN).astype(np.uint8)
-    paint, coloured = table.take(ids, axis=0), cv2.LUT(ids, table.max(axis=1))
-    edges = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    ids = mask if mask.dtype == np.uint8 else np.minimum(mask, UNKNOWN).astype(np.uint8)
+    paint, coloured = _coloured(ids, table), cv2.LUT(ids, table.max(axis=1))
+    edges = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, _NEIGHBOURS)
     cv2.copyTo(cv2.addWeighted(covered, 1 - _TINT, paint, _TINT, 0), coloured, covered)
     cv2.copyTo(paint, cv2.min(edges, coloured), covered)
     return result
@@ -51,20 +72,27 @@ def overlay(image: np.ndarray, mask: np.ndarray, colours: Sequence[Colour]) -> n
 
 def instance_shades(instances: np.ndarray) -> np.ndarray:
     """Instance ids of any size as positions in `INSTANCE_COLOURS`, with 0 kept for none."""
-    return np.where(instances > 0, (instances - 1) % (UNKNOWN - 1) + 1, 0).astype(np.uint8)
-
-
-def draw_depth(events: Events, width: int, height: int, near: float, far: float) -> np.ndarray:
-    """Events from red at `near` to blue at `far`, in metres."""
-    assert events.depth is not None
-    nearness = np.clip((far - events.depth) / max(far - near, 1e-6), 0, 1)
-    shades = np.where(events.depth > 0, 16 + nearness * 224, UNKNOWN).astype(np.uint8)
-    turbo = cv2.applyColorMap(np.arange(UNKNOWN, dtype=np.uint8), cv2.COLORMAP_TURBO).reshape(-1, 3)[:, ::-1]
-    return draw_events(Events(events.x, events.y, events.t, events.p, shades), width, height, turbo.tolist())
+    return np.where(instances > 0, (instances - 1) % (UNKNOWN - 2) + 1, 0).astype(np.uint8)
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
     return image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+
+
+def _scatter(
+    events: Events, ids: np.ndarray, colours: Sequence[Colour], width: int, height: int
+) -> np.ndarray:
+    """Scattering one byte an event and colouring afterwards is several times faster than scattering RGB."""
+    table = _table(colours, missing=UNLABELLED)
+    table[~table.any(axis=1)] = PLAIN
+    table[_NO_EVENT] = BACKDROP
+    latest = np.full(height * width, _NO_EVENT, np.uint8)
+    latest[events.y.astype(np.intp) * width + events.x] = ids
+    return _coloured(latest.reshape(height, width), table)
+
+
+def _coloured(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
+    return cv2.applyColorMap(ids, table[:, None])
 
 
 def _table(colours: Sequence[Colour], missing: Colour) -> np.ndarray:

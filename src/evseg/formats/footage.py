@@ -1,0 +1,137 @@
+"""Ordinary labelled footage, in the layouts that image datasets use: folders of images, or a video file."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from evseg.core.errors import InputError
+
+_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_IMAGE_WORD = r"images?|imgs?|jpegimages|frames|rgb"
+_MASK_WORD = r"masks?|labels?|annot|annotations?|segmentationclass|gt"
+_IMAGE_FOLDER = re.compile(rf"(?:(.*?)[-_ ]?)?(?:{_IMAGE_WORD})", re.IGNORECASE)
+_MASK_FOLDER = re.compile(rf"(?:(.*?)[-_ ]?)?(?:{_MASK_WORD})", re.IGNORECASE)
+_MASK_ENDING = re.compile(rf"[-_.](?:{_MASK_WORD}|l|seg)$", re.IGNORECASE)
+_SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {
+    name: name for name in ("train", "val", "test")
+}
+
+
+@dataclass(frozen=True)
+class Footage:
+    """One folder of images, or one video file (which has no `images`). `masks` are keyed by position."""
+
+    path: Path
+    split: str
+    name: str
+    images: tuple[Path, ...]
+    masks: dict[int, Path]
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        """Each image in turn, as uint8 grey."""
+        return map(read_grey, self.images) if self.images else _video_frames(self.path)
+
+    def stated_fps(self) -> float | None:
+        return None if self.images else cv2.VideoCapture(str(self.path.resolve())).get(cv2.CAP_PROP_FPS)
+
+
+def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
+    """The footage at `source`, with masks from folders named as such or else from the folder `masks`.
+
+    Images and masks pair up when their paths agree but for words like "images" and "masks".
+    """
+    for path in filter(None, (source, masks)):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+    if source.is_file():
+        return [_video(source, masks)]
+    images = _by_folder(source)
+    labels = _by_folder(masks) if masks else {f: files for f, files in images.items() if _holds_masks(f)}
+    by_place = {_place(folder): files for folder, files in labels.items()}
+    mask_folders = {files[0].parent.resolve() for files in labels.values()}
+    found = [
+        _pair(_place(folder), files, by_place[_place(folder)])
+        for folder, files in images.items()
+        if _place(folder) in by_place and files[0].parent.resolve() not in mask_folders
+    ]
+    if not found:
+        raise InputError(
+            f"{source} holds no images with masks. Put them in images/ and masks/ under the same names, "
+            "directly or inside train/, val/ and test/; or name the masks' folder with --masks."
+        )
+    return found
+
+
+def read_grey(path: Path) -> np.ndarray:
+    encoded = np.fromfile(path, np.uint8)
+    image = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE) if len(encoded) else None
+    if image is None:
+        raise InputError(f"{path} cannot be read as an image. Replace or remove it.")
+    return image
+
+
+def _video(path: Path, masks: Path | None) -> Footage:
+    files = _by_folder(masks).get(Path(), []) if masks else []
+    numbers = [re.findall(r"\d+", file.stem) for file in files]
+    if not files or not all(numbers):
+        raise InputError(
+            f"{path}: a video file needs --masks, a folder of masks named by frame number, from 0."
+        )
+    return Footage(path, "train", path.stem, (), {int(n[-1]): f for n, f in zip(numbers, files, strict=True)})
+
+
+def _video_frames(path: Path) -> Iterator[np.ndarray]:
+    video = cv2.VideoCapture(str(path.resolve()))
+    if not video.isOpened():
+        raise InputError(f"{path} cannot be read as a video. Convert it to MP4, or to a folder of images.")
+    while (frame := video.read()[1]) is not None:
+        yield cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
+
+
+def _by_folder(root: Path) -> dict[Path, list[Path]]:
+    """The images under `root` in natural order, so that 9 comes before 10, by folder relative to it."""
+    folders: dict[Path, list[Path]] = {}
+    for folder, inner, names in os.walk(root, followlinks=True):
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        files = [Path(folder, name) for name in sorted(names, key=_natural) if not name.startswith(".")]
+        if images := [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]:
+            folders[Path(folder).relative_to(root)] = images
+    return folders
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(24) for part in re.split(r"(\d+)", name)]
+
+
+def _holds_masks(folder: Path) -> bool:
+    return any(_MASK_FOLDER.fullmatch(part) for part in folder.parts)
+
+
+def _place(folder: Path) -> tuple[str, ...]:
+    """("train",) for train/images, masks/train, train_labels and trainannot alike."""
+    roles = ((_MASK_FOLDER.fullmatch(part) or _IMAGE_FOLDER.fullmatch(part), part) for part in folder.parts)
+    names = (role[1] if role else part for role, part in roles)
+    return tuple(_SPLITS.get(name.lower(), name) for name in names if name)
+
+
+def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Footage:
+    positions = {image.stem.lower(): position for position, image in enumerate(images)}
+    paired: dict[int, Path] = {}
+    for mask in masks:
+        stem = mask.stem.lower()
+        position = positions.get(stem, positions.get(_MASK_ENDING.sub("", stem)))
+        if position is None:
+            raise InputError(
+                f"{mask} has no image of the same name in {images[0].parent}. Add or remove one."
+            )
+        if position in paired:
+            raise InputError(f"{mask} and {paired[position]} both label {images[position]}. Remove one.")
+        paired[position] = mask
+    split = next((name for name in place if name in _SPLITS), "train")
+    name = "-".join(name for name in place if name != split)
+    return Footage(images[0].parent, split, name, tuple(images), paired)

@@ -1,0 +1,126 @@
+"""What the segmenter says about one window."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+from numba import njit
+
+from evseg.core.events import UNKNOWN, Events
+from evseg.core.palette import Colour
+from evseg.core.windows import Window
+from evseg.models.inputs import Geometry
+from evseg.rendering import pictures
+from evseg.rendering.captions import write_on
+
+
+@dataclass(frozen=True)
+class TrackedObject:
+    """One instance at the end of a window, in pixels: its centroid, area and bounding box."""
+
+    instance: int
+    x: float
+    y: float
+    area: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segmentation:
+    """The masks of one window, and through them a label for each of its events.
+
+    `masks` (class ids) and `instance_masks` (lasting object ids, 0 for none; instance models only) are
+    [slices, H, W] in the model's view, one for each equal part of the window. `frame` is the camera frame
+    that the model saw, if it takes one.
+    """
+
+    window: Window
+    geometry: Geometry
+    colours: tuple[Colour, ...]
+    masks: np.ndarray
+    instance_masks: np.ndarray | None = None
+    frame: np.ndarray | None = None
+
+    @property
+    def start(self) -> int:
+        return self.window.start
+
+    @property
+    def end(self) -> int:
+        return self.window.end
+
+    @property
+    def mask(self) -> np.ndarray:
+        """Class ids [H, W] at the end of the window."""
+        return self.masks[-1]
+
+    @property
+    def instance_mask(self) -> np.ndarray | None:
+        return None if self.instance_masks is None else self.instance_masks[-1]
+
+    @cached_property
+    def events(self) -> Events:
+        """Every event of the window as it came, labelled by the mask of its own time slice.
+
+        Events outside the view of a model that rectifies or crops are labelled 255, unknown.
+        """
+        instance = None if self.instance_masks is None else self._at_events(self.instance_masks, 0)
+        return replace(self.window.events, label=self._at_events(self.masks, UNKNOWN), instance=instance)
+
+    @cached_property
+    def objects(self) -> list[TrackedObject]:
+        """The instances in view at the end of the window, by id."""
+        if (ids := self.instance_mask) is None:
+            return []
+        return [_measure(int(instance), ids == instance) for instance in np.unique(ids[ids > 0])]
+
+    def picture(self) -> np.ndarray:
+        """RGB [H, W, 3]: the mask over the window's events, or over the frame. Instances show their ids."""
+        events = self.geometry.apply(self.window).events
+        height, width = self.mask.shape
+        scene = pictures.draw_plain(events, width, height) if self.frame is None else self.frame
+        if self.instance_mask is None:
+            return pictures.overlay(scene, self.mask, self.colours)
+        picture = pictures.overlay(
+            scene, pictures.instance_shades(self.instance_mask), pictures.INSTANCE_COLOURS
+        )
+        for found in self.objects:
+            write_on(picture, str(found.instance), round(found.x) - 4, round(found.y))
+        return picture
+
+    def _at_events(self, masks: np.ndarray, outside: int) -> np.ndarray:
+        events, slices = self.window.events, len(masks)
+        x, y, inside = self.geometry.locate(events)
+        edges = self.start - np.arange(1, slices + 1) * (self.start - self.end) // slices
+        values = np.full(len(events), outside, masks.dtype)
+        _look_up(masks, x, y, inside, np.searchsorted(events.t, edges), values)
+        return values
+
+    def __repr__(self) -> str:
+        height, width = self.mask.shape
+        return (
+            f"Segmentation({self.start} to {self.end} µs, {len(self.window.events)} events, {width}×{height})"
+        )
+
+
+@njit(cache=True, nogil=True)
+def _look_up(
+    masks: np.ndarray, x: np.ndarray, y: np.ndarray, inside: np.ndarray, stops: np.ndarray, values: np.ndarray
+) -> None:
+    first = 0
+    for part, stop in enumerate(stops):
+        for i in range(first, stop):
+            if inside[i]:
+                values[i] = masks[part, int(y[i]), int(x[i])]
+        first = stop
+
+
+def _measure(instance: int, region: np.ndarray) -> TrackedObject:
+    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
+    y, x = np.nonzero(region[top : top + height, left : left + width])
+    centre = round(left + float(x.mean()), 2), round(top + float(y.mean()), 2)
+    return TrackedObject(instance, *centre, len(x), left, top, width, height)

@@ -1,0 +1,154 @@
+"""The streaming segmenter: windows of events go in, masks and labelled events come out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.recording import Recording
+from evseg.core.stopwatch import Stopwatch
+from evseg.core.threads import read_ahead
+from evseg.core.windows import Window
+from evseg.formats.open import open_recording
+from evseg.inference.backend import Backend, pick_device
+from evseg.inference.instances import Tracker
+from evseg.inference.live import LiveFeed
+from evseg.inference.segmentation import Segmentation
+from evseg.models.base import Inputs, Model
+from evseg.models.checkpoint import load_model
+from evseg.models.inputs import Geometry, encode
+from evseg.models.spec import InputSettings
+
+
+class Segmenter:
+    """Segments recordings with `run`, or one live stream with `push`.
+
+    `model` is a bundled model's name, a model file or a loaded model. `size` (width, height) and
+    `rectify_map` describe the live camera. `window_us` or `window_events` replaces the model's own window.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | Model = "motion",
+        *,
+        size: tuple[int, int] | None = None,
+        rectify_map: np.ndarray | None = None,
+        window_us: int | None = None,
+        window_events: int | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.device = pick_device(device)
+        self.model = model if isinstance(model, Model) else load_model(model)
+        self.classes, self.colours = self.model.spec.classes, self.model.spec.colours
+        self.settings = _with_window(self.model.spec.inputs, window_us, window_events)
+        self._feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
+        self._live: _Stream | None = None
+        self._spare: list[Backend] = []
+
+    def run(
+        self, recording: Recording | str | Path, stopwatch: Stopwatch | None = None
+    ) -> Iterator[Segmentation]:
+        """One result for each window, from the first event to the last. Another thread reads ahead."""
+        recording = recording if isinstance(recording, Recording) else open_recording(recording)
+        stopwatch = stopwatch or Stopwatch()
+        stream = self._open(recording, stopwatch)
+        windows = recording.windows(self.settings.window_us, count=self.settings.window_events)
+        try:
+            for window in read_ahead(stopwatch.timed("read", windows)):
+                yield stream.segment(window, recording)
+        finally:
+            self._spare = [stream.backend]
+
+    def push(self, events: Events | np.ndarray) -> list[Segmentation]:
+        """The windows that these events complete. How a stream is cut into chunks changes nothing.
+
+        A structured array from a camera's driver will do, with fields x, y, t or timestamp, p or polarity.
+        """
+        return self._segment_live(self._require_feed().push(events))
+
+    def push_frame(self, t: int, image: np.ndarray) -> None:
+        """A camera frame, for a model that reads them. Push it before the events that follow it."""
+        self._require_feed().push_frame(t, image)
+
+    def flush(self) -> list[Segmentation]:
+        """The last, partial window. The next `push` starts a new stream, on any clock."""
+        feed = self._require_feed()
+        results = self._segment_live(feed.flush())
+        feed.reset()
+        if self._live is not None:
+            self._spare, self._live = [self._live.backend], None
+        return results
+
+    def _segment_live(self, windows: list[Window]) -> list[Segmentation]:
+        camera = self._require_feed().recording
+        self._live = self._live or self._open(camera, Stopwatch())
+        return [self._live.segment(window, camera) for window in windows]
+
+    def _require_feed(self) -> LiveFeed:
+        if self._feed is None:
+            raise InputError("A live stream needs its sensor's size: Segmenter(model, size=(width, height)).")
+        return self._feed
+
+    def _open(self, recording: Recording, stopwatch: Stopwatch) -> "_Stream":
+        """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
+        view = Geometry.of(recording, self.settings)
+        backend = self._spare.pop() if self._spare else None
+        if backend is None or (backend.width, backend.height) != (view.width, view.height):
+            backend = Backend(self.model, view.width, view.height, self.device)
+        backend.reset()
+        return _Stream(self.model, self.settings, view, backend, stopwatch)
+
+
+class _Stream:
+    """All that is remembered between the windows of one stream. Its size never grows."""
+
+    def __init__(
+        self, model: Model, settings: InputSettings, view: Geometry, backend: Backend, stopwatch: Stopwatch
+    ) -> None:
+        self.backend = backend
+        self._model, self._settings, self._view, self._stopwatch = model, settings, view, stopwatch
+        self._tracker = Tracker(view.width, view.height, model.stride) if model.instances else None
+        self._empty_windows = 0
+
+    def segment(self, window: Window, recording: Recording) -> Segmentation:
+        frame = self._view.frame(recording, window.end) if "frame" in self._model.needs else None
+        self._empty_windows = 0 if len(window.events) or frame is not None else self._empty_windows + 1
+        # Once the whole history is empty, more silence cannot change the answer.
+        if self._empty_windows <= self._model.segments:
+            self._masks, self._instances = self._predict(window, frame)
+            for masks in (self._masks, self._instances):
+                if masks is not None:
+                    masks.flags.writeable = False  # labels are read from them later, and silences share them
+        return Segmentation(window, self._view, self._model.spec.colours, self._masks, self._instances, frame)
+
+    def _predict(self, window: Window, frame: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+        with self._stopwatch.stage("voxelise"):
+            window = self._view.apply(window)
+            inputs = self._encode(window, frame)
+        with self._stopwatch.stage("network"):
+            logits = self.backend.step(inputs)
+            masks = self.backend.class_masks(logits)
+        if self._tracker is None:
+            return masks, None
+        with self._stopwatch.stage("track"):
+            return masks, self._tracker.update(window, logits[0].float().cpu().numpy())
+
+    def _encode(self, window: Window, frame: np.ndarray | None) -> Inputs:
+        inputs = encode([window], self._settings, self._view.width, self._view.height, self.backend.device)
+        if frame is None:
+            return inputs
+        return inputs._replace(
+            frame=torch.tensor(frame, device=self.backend.device).permute(2, 0, 1)[None] / 255
+        )
+
+
+def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:
+    if window_us is not None and window_events is not None:
+        raise InputError("Give a window's duration or its number of events, not both.")
+    if window_us is not None:
+        return replace(settings, window_us=window_us, window_events=None)
+    return settings if window_events is None else replace(settings, window_events=window_events)

@@ -1,0 +1,57 @@
+"""What a run of `segment` did: the content of summary.json."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+FILE = "summary.json"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`job` is all that the result depends on, so that a later run can tell whether it is already done.
+
+    Stages overlap, so their seconds can add up to more than `seconds`.
+    """
+
+    out: Path
+    job: dict[str, Any]
+    classes: tuple[str, ...]
+    colours: tuple[tuple[int, int, int], ...]
+    device: str
+    width: int
+    height: int
+    windows: int
+    events: int
+    start_us: int
+    end_us: int
+    seconds: float
+    stage_seconds: dict[str, float]
+
+    @property
+    def real_time_factor(self) -> float:
+        """Recorded time over the time taken: above 1, a live camera would be kept up with."""
+        return (self.end_us - self.start_us) / 1e6 / self.seconds
+
+    def save(self, folder: Path) -> None:
+        content = asdict(self) | {"real_time_factor": self.real_time_factor}
+        del content["out"]
+        (folder / FILE).write_text(json.dumps(content, indent=2) + "\n")
+
+
+@dataclass(frozen=True)
+class FolderSummary:
+    """Each recording of a folder is in one of `done`, `skipped` (finished earlier) and `failed`."""
+
+    out: Path
+    done: dict[Path, Summary] = field(default_factory=dict)
+    skipped: list[Path] = field(default_factory=list)
+    failed: dict[Path, str] = field(default_factory=dict)
+
+
+def finished_job(folder: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads((folder / FILE).read_bytes())["job"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

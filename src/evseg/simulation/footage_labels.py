@@ -1,0 +1,80 @@
+"""What the values or colours in a set of mask images mean."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+from evseg.formats.annotations.colours import Legend, read_labelmap
+from evseg.formats.annotations.export import ExportFile
+from evseg.formats.annotations.pngs import PngMasks
+from evseg.formats.images import read_ids
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """`legend` turns a mask's colours into values, and `ids` its values into class ids."""
+
+    classes: tuple[str, ...]
+    legend: Legend | None
+    ids: np.ndarray
+
+    @classmethod
+    def survey(cls, masks: Sequence[Path], classes: str | Sequence[str] | None, void: int | None) -> "Labels":
+        """Checks every mask before any work is done. 255 is void, unless the masks are black and white."""
+        labelmaps = (folder / "labelmap.txt" for folder in masks[0].parents[:2])
+        legend = next((read_labelmap(ExportFile(file)) for file in labelmaps if file.is_file()), None)
+        with ThreadPoolExecutor() as pool:
+            found = pool.map(partial(_distinct_values, legend), masks)
+            seen_in = {value: mask for mask, values in zip(masks, found, strict=True) for value in values}
+        ids = np.arange(UNKNOWN + 1, dtype=np.uint8)
+        if void is None and set(seen_in) == {0, UNKNOWN}:
+            ids[UNKNOWN] = 1
+        elif void is not None and 0 <= void <= UNKNOWN:
+            ids[void] = UNKNOWN
+        if not (known := [value for value in seen_in if ids[value] != UNKNOWN]):
+            raise InputError(f"{masks[0]} and the other masks are void throughout. Check --void.")
+        highest = int(ids[max(known)])
+        names = (
+            _names(classes) if classes else legend.classes if legend else tuple(map(str, range(highest + 1)))
+        )
+        if highest >= len(names):
+            raise InputError(
+                f"{seen_in[max(known)]} holds id {highest}, but the {len(names)} classes end at id "
+                f"{len(names) - 1}. Name every class, or pass --void {highest} if it means unlabelled."
+            )
+        return cls(names, legend, ids)
+
+    def read(self, mask: Path) -> np.ndarray:
+        return self.ids[_values(self.legend, mask)]
+
+
+def _values(legend: Legend | None, mask: Path) -> np.ndarray:
+    return read_ids(mask) if legend is None else PngMasks({0: ExportFile(mask)}, legend)[0]
+
+
+def _distinct_values(legend: Legend | None, mask: Path) -> list[int]:
+    if mask.suffix.lower() in (".jpg", ".jpeg"):
+        raise InputError(f"{mask} is a JPEG, which smears ids. Export the masks again as PNG.")
+    values = _values(legend, mask)
+    if not 0 <= values.min() <= values.max() <= UNKNOWN or values.dtype.kind == "f":
+        raise InputError(f"{mask} holds values up to {values.max()}. Class ids are whole numbers below 255.")
+    return np.flatnonzero(np.bincount(values.ravel())).tolist()
+
+
+def _names(classes: str | Sequence[str]) -> tuple[str, ...]:
+    """From a list, from text with commas or lines between the names, or from a file of such text."""
+    if isinstance(classes, str):
+        is_file = not re.search("[,;\n]", classes) and Path(classes).suffix
+        text = Path(classes).read_text("utf-8-sig", errors="replace") if is_file else classes
+        classes = re.split("[,;\n]", text)
+    names = tuple(name.strip() for name in classes if name.strip())
+    if len(set(names)) < len(names) or len(names) > UNKNOWN:
+        raise InputError(f"--classes takes up to {UNKNOWN} different names, in the order of their ids.")
+    return names

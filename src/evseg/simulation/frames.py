@@ -1,0 +1,177 @@
+"""Labelled images to labelled recordings: a video by optical flow, stills by a simulated camera motion."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from evseg.core.errors import InputError, unknown_name
+from evseg.core.events import UNKNOWN
+from evseg.formats.footage import Footage, find_footage, read_grey
+from evseg.formats.source import Hints
+from evseg.formats.stored import RecordingWriter
+from evseg.simulation.footage_labels import Labels
+from evseg.simulation.interpolation import exposures_between, follows
+from evseg.simulation.scenes import SPLITS, Slot, write_scenes
+from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
+from evseg.simulation.stills import MASK_EVERY_US, CameraPath, film_still
+
+_KINDS = ("auto", "video", "stills")
+_DEFAULT_FPS, _LONGEST_DEFAULT_SIDE = 30.0, 640
+_HISTORY_US = 200_000  # a still's first mask waits for the four windows that KWYAF looks back on
+_LINEAR = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class _Rig:
+    """What all the recordings of one call share."""
+
+    width: int
+    height: int
+    labels: Labels
+    threshold: float | None
+    fps: float | None
+    duration_us: int
+
+    def fps_of(self, footage: Footage) -> float:
+        return self.fps or footage.stated_fps() or _DEFAULT_FPS
+
+    def intensity(self, picture: np.ndarray) -> np.ndarray:
+        return self._fit(_LINEAR[picture], cv2.INTER_AREA)
+
+    def expose(self, t: int, picture: np.ndarray, mask: Path | None) -> Exposure:
+        label = self.labels.read(mask) if mask else np.full_like(picture, UNKNOWN)
+        if label.shape != picture.shape:
+            sizes = [f"{width}×{height}" for height, width in (label.shape, picture.shape)]
+            raise InputError(f"{mask} is {sizes[0]}, but its image is {sizes[1]}. Give them one size.")
+        return Exposure(t, self.intensity(picture), None, self._fit(label, cv2.INTER_NEAREST_EXACT))
+
+    def _fit(self, image: np.ndarray, method: int) -> np.ndarray:
+        """The largest central part that has the sensor's shape, at the sensor's size."""
+        height, width = image.shape
+        scale = min(width / self.width, height / self.height)
+        left, top = int(width - scale * self.width) // 2, int(height - scale * self.height) // 2
+        part = image[top : height - top, left : width - left]
+        return cv2.resize(part, (self.width, self.height), interpolation=method)
+
+
+def simulate_frames(
+    out: str | Path,
+    *,
+    source: str | Path,
+    masks: str | Path | None = None,
+    classes: str | Sequence[str] | None = None,
+    void: int | None = None,
+    kind: str = "auto",
+    fps: float | None = None,
+    duration: float = 0.4,
+    takes: int = 1,
+    size: str | tuple[int, int] | None = None,
+    threshold: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Path:
+    """Writes a recording for each labelled video or still under `source`, in the split that it came from.
+
+    Training footage is filmed `takes` times, each with a random sensor. The rest gets the default sensor.
+    """
+    if kind not in _KINDS:
+        raise unknown_name("kind of footage", kind, _KINDS)
+    if takes < 1 or not 0.05 <= duration <= 60 or not (fps is None or 0.1 <= fps <= 100_000):
+        raise InputError("Give at least one take, a duration of 0.05 to 60 s and 0.1 to 100,000 fps.")
+    if threshold is not None and not 0.02 <= threshold <= 2:
+        raise InputError(f"A threshold of {threshold} is no real sensor's. Give one from 0.02 to 2.")
+    footage = find_footage(Path(source), Path(masks) if masks else None)
+    folders = {folder for part in footage for folder in (part.path, min(part.masks.values()).parent)}
+    if any(
+        folder.resolve().is_relative_to(Path(out, split).resolve()) for folder in folders for split in SPLITS
+    ):
+        raise InputError(f"{out} holds the footage itself. Choose another output.")
+    labels = Labels.survey([mask for part in footage for mask in part.masks.values()], classes, void)
+    duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
+    rig = _Rig(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
+    shots: dict[str, list[Footage]] = defaultdict(list)
+    for part in footage:
+        pieces, description = _divide(part, kind, rig)
+        shots[part.split] += pieces * (takes if part.split == "train" else 1)
+        if progress:
+            print(f"{part.path}: {description}", file=sys.stderr)
+    counts = {split: len(planned) for split, planned in shots.items()}
+    write = partial(_record, rig, shots)
+    return write_scenes(
+        out, write, counts, seed=seed, workers=workers, overwrite=overwrite, progress=progress
+    )
+
+
+def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
+    if (size := Hints.parse(size, None, None, None).size) is None:
+        height, width = next(first.pictures()).shape
+        scale = min(1, _LONGEST_DEFAULT_SIDE / max(width, height))
+        size = round(width * scale), round(height * scale)
+    if not 32 <= min(size) <= max(size) <= 4096:
+        raise InputError(
+            f"A simulated sensor is 32 to 4096 pixels a side, not {size[0]}×{size[1]}. Give --size."
+        )
+    return size
+
+
+def _divide(footage: Footage, kind: str, rig: _Rig) -> tuple[list[Footage], str]:
+    """A video stays whole. Stills become footage of one image each."""
+    images = footage.images
+    if not images or (len(images) > 1 and (kind == "video" or (kind == "auto" and _is_video(images, rig)))):
+        return [footage], f"a video at {rig.fps_of(footage):g} fps, with {len(footage.masks)} masks"
+    stills = [replace(footage, images=(images[at],), masks={0: mask}) for at, mask in footage.masks.items()]
+    return stills, f"{len(stills)} stills"
+
+
+def _is_video(images: Sequence[Path], rig: _Rig) -> bool:
+    """Whether most of a sample of the images follow from the one before."""
+    sample = np.unique(np.linspace(1, len(images) - 1, 9).astype(int))
+    pairs = ([rig.intensity(read_grey(image)) for image in images[at - 1 : at + 1]] for at in sample)
+    return bool(np.mean([follows(*pair) for pair in pairs]) > 0.7)
+
+
+def _record(rig: _Rig, shots: dict[str, list[Footage]], slot: Slot) -> None:
+    footage, rng = shots[slot.split][slot.index], slot.rng()
+    settings = SensorSettings.random(rng) if slot.split == "train" else SensorSettings()
+    if rig.threshold is not None:
+        settings = SensorSettings(threshold=rig.threshold)
+    sensor = Sensor(settings, rig.width, rig.height, rng)
+    if len(footage.images) == 1:
+        name, exposures = footage.images[0].stem, _film_still(rig, footage, CameraPath.random(rng))
+    else:
+        name, exposures = footage.name or "video", _film_video(rig, footage)
+    path = slot.path.with_name(f"{slot.path.name}-{name}.h5")
+    with RecordingWriter(path, rig.width, rig.height, rig.labels.classes) as writer:
+        for exposure, is_masked in exposures:
+            writer.add_events(sensor.observe(exposure))
+            if is_masked:
+                writer.add_mask(exposure.t, exposure.label)
+
+
+def _film_still(rig: _Rig, footage: Footage, path: CameraPath) -> Iterator[tuple[Exposure, bool]]:
+    """Exposures, each with whether its labels are to be kept as a mask."""
+    still = rig.expose(0, next(footage.pictures()), footage.masks[0])
+    first_mask = min(_HISTORY_US, rig.duration_us)
+    for exposure in film_still(still.intensity, still.label, path, rig.duration_us):
+        yield exposure, exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
+
+
+def _film_video(rig: _Rig, footage: Footage) -> Iterator[tuple[Exposure, bool]]:
+    """Likewise. The first frame's mask is not kept, since no event comes before it."""
+    frame_us, previous, position = 1e6 / rig.fps_of(footage), None, 0
+    for position, picture in enumerate(footage.pictures()):
+        frame = rig.expose(round(position * frame_us), picture, footage.masks.get(position))
+        if previous is not None:
+            yield from ((exposure, False) for exposure in exposures_between(previous, frame))
+        yield frame, position > 0 and position in footage.masks
+        previous = frame
+    if (last := max(footage.masks)) > position:
+        raise InputError(f"{footage.masks[last]}: the video ends at frame {position}. Number masks from 0.")
