@@ -1,0 +1,82 @@
+"""The RGB-D frames of a capture as an ideal pinhole camera would have seen them."""
+
+import cv2
+import numpy as np
+
+from evseg.core.cameras import Camera
+from evseg.core.capture import Capture
+from evseg.core.events import UNKNOWN
+
+WIDEST_RAY = 2.0
+"""The tangent of the largest angle from the optical axis that is labelled: 63° each way."""
+
+
+class Frames:
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self.t, self.annotated = capture.t, np.array(sorted(capture.annotated))
+        self.camera, self._map = capture.camera, None
+        if any(capture.camera.distortion) or capture.camera.lens != "radtan":
+            self.camera = pinhole_around(usable_rays(capture.camera), capture.camera.fx)
+            self._map = _undistortion_map(capture.camera, self.camera)
+
+    def grey(self, frame: int) -> np.ndarray:
+        grey = cv2.cvtColor(self._capture.colour[frame], cv2.COLOR_RGB2GRAY)
+        return self._straighten(grey, cv2.INTER_LINEAR, 0)
+
+    def nearness(self, frame: int) -> np.ndarray:
+        """Inverse depth, or 0 where unknown. Unlike depth, it is linear in the pixels of a plane."""
+        depth = self._straighten(self._capture.depth[frame], cv2.INTER_NEAREST, 0)
+        return (depth > 0) / np.maximum(depth, np.float32(1e-3))
+
+    def mask(self, frame: int) -> np.ndarray:
+        return self._straighten(self._capture.masks[frame], cv2.INTER_NEAREST, UNKNOWN)
+
+    def nearest_annotated(self, t: int) -> int:
+        return int(self.annotated[np.abs(self.t[self.annotated] - t).argmin()])
+
+    def _straighten(self, image: np.ndarray, interpolation: int, outside: int) -> np.ndarray:
+        if self._map is None:
+            return image
+        return cv2.remap(image, self._map, None, interpolation, borderValue=outside)
+
+
+def usable_rays(camera: Camera) -> np.ndarray:
+    """The camera's rays [H, W, 2], with NaN for those too oblique for a pinhole image."""
+    rays = camera.rays().astype(np.float32)
+    rays[~(np.abs(rays).max(axis=-1) <= WIDEST_RAY)] = np.nan
+    return rays
+
+
+def pinhole_around(rays: np.ndarray, focal: float, border: int = 0) -> Camera:
+    """The smallest undistorted camera that sees all of `rays` [..., 2]."""
+    pixels = focal * rays.reshape(-1, 2).clip(-WIDEST_RAY, WIDEST_RAY)
+    low, high = np.floor(np.nanmin(pixels, axis=0)) - border, np.ceil(np.nanmax(pixels, axis=0)) + border
+    width, height = (high - low + 1).astype(int).tolist()
+    return Camera(width, height, focal, focal, -float(low[0]), -float(low[1]))
+
+
+def intrinsics(camera: Camera) -> tuple[float, float, float, float]:
+    """fx, fy, cx and cy, as the kernels take them."""
+    return float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
+
+
+def project(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """The pixels [..., 2] of `points` [..., 3] in a pinhole camera. Those behind it land far outside."""
+    rays = points[..., :2] / np.maximum(points[..., 2:], 1e-9)
+    return rays * (camera.fx, camera.fy) + (camera.cx, camera.cy)
+
+
+def inside(camera: Camera, pixels: np.ndarray) -> np.ndarray:
+    x, y = pixels[..., 0], pixels[..., 1]
+    return (x >= 0) & (x <= camera.width - 1) & (y >= 0) & (y <= camera.height - 1)
+
+
+def _undistortion_map(raw: Camera, pinhole: Camera) -> np.ndarray:
+    model = cv2.fisheye if raw.lens == "equidistant" else cv2
+    size = (pinhole.width, pinhole.height)
+    return np.dstack(
+        model.initUndistortRectifyMap(
+            raw.matrix, np.array(raw.distortion), np.eye(3), pinhole.matrix, size, cv2.CV_32FC1
+        )
+    )

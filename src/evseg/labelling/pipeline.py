@@ -1,0 +1,96 @@
+"""`evseg label`: from a capture to labelled recordings and a report."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from evseg.core.capture import Capture
+from evseg.core.errors import InputError, unknown_name
+from evseg.core.output import new_folder
+from evseg.core.progress import progress_bar
+from evseg.formats.capture import open_capture
+from evseg.formats.stored import RecordingWriter
+from evseg.labelling.checks import require_in_view, scene_points
+from evseg.labelling.geometric import GeometricMethod
+from evseg.labelling.icp import IcpMethod
+from evseg.labelling.report import render_report
+from evseg.labelling.review import CameraReview
+from evseg.labelling.steps import Method
+from evseg.labelling.streaming import label_steps
+
+METHODS = ("3d", "icp")
+_WORKERS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`seconds` is how long labelling took, and `recorded` how long the capture is."""
+
+    out: Path
+    cameras: list[CameraReview]
+    seconds: float
+    recorded: float
+
+
+def label(
+    capture: str | Path | Capture,
+    out: str | Path,
+    *,
+    method: str = "3d",
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Summary:
+    """Writes `out`/cam1.h5 and so on, with a label and a depth for every event, and `out`/report.html."""
+    began, out, method = perf_counter(), Path(out), method.lower()
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    capture = capture if isinstance(capture, Capture) else open_capture(capture)
+    points = scene_points(capture)
+    for rig in capture.event_cameras:
+        require_in_view(capture, rig, points)
+        if out.resolve() == rig.recording.path.parent.resolve():
+            raise InputError(f"{out} holds the capture's own events. Choose another output folder.")
+    with (
+        new_folder(out, ("cam[0-9].h5", "cam[0-9][0-9].h5", "report.html"), overwrite) as folder,
+        progress_bar("Following the camera", len(capture.t), progress) as update,
+        ThreadPoolExecutor(_WORKERS) as pool,
+    ):
+        labeller: Method
+        if method == "icp":
+            labeller = IcpMethod(capture)
+        else:
+            distance = float(np.median(points[:, 2]))
+            labeller = GeometricMethod(capture, distance, pool, lambda frame: update(completed=frame))
+        cameras = _write_events(capture, labeller, folder, pool, update)
+        (folder / "report.html").write_text(render_report(capture, cameras, method, labeller.notes), "utf-8")
+    return Summary(out, cameras, perf_counter() - began, int(capture.t[-1] - capture.t[0]) / 1e6)
+
+
+def _write_events(
+    capture: Capture, method: Method, folder: Path, pool: Executor, update: Callable[..., None]
+) -> list[CameraReview]:
+    rigs = capture.event_cameras
+    reviews = [CameraReview(rig, offset) for rig, offset in zip(rigs, method.offsets, strict=True)]
+    with ExitStack() as files:
+        writers = [
+            files.enter_context(
+                RecordingWriter(
+                    folder / f"{rig.name}.h5", rig.camera.width, rig.camera.height, capture.classes,
+                    rig.recording.conditions, rig.camera,
+                )
+            )
+            for rig in rigs
+        ]  # fmt: skip
+        for step, results in label_steps(capture, method, pool, ahead=_WORKERS + 1):
+            for number, labelled in results.items():
+                writers[number].add_events(labelled.events)
+                reviews[number].add(step, labelled, step.frame / len(capture.t) if step else 0)
+            if step:
+                update(completed=step.frame, description="Labelling events")
+    return reviews

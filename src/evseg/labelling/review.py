@@ -1,0 +1,103 @@
+"""The review step (ESD's Fig. 4): how each step went, and which frames deserve attention next."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evseg.core.capture import Capture, EventCamera
+from evseg.core.events import UNKNOWN, Events
+from evseg.labelling.steps import Labelled, Step
+
+_PICTURES = 8
+_PICTURE_EVENTS = 0.12  # for each pixel: more would smear the edges
+_SUGGESTIONS = 5
+
+
+@dataclass(frozen=True)
+class Row:
+    """One step of one camera. `residual` is in pixels, and NaN where too few events lay near an edge."""
+
+    step: Step
+    events: int
+    unknown: int
+    residual: float
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    frame: int
+    unknown_share: float
+    residual: float
+
+
+@dataclass(eq=False)
+class CameraReview:
+    """`offset_us` is how far the camera's clock was ahead of the frames', or None if not estimated."""
+
+    rig: EventCamera
+    offset_us: int | None
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(UNKNOWN + 1, np.int64))
+    rows: list[Row] = field(default_factory=list)
+    samples: dict[int, tuple[Step, Events]] = field(default_factory=dict)
+
+    def add(self, step: Step | None, labelled: Labelled, position: float) -> None:
+        """`position` runs from 0 to 1 over the capture. Events that no frame is near have no `step`."""
+        events = labelled.events
+        assert events.label is not None
+        counts = np.bincount(events.label, minlength=UNKNOWN + 1)
+        self.counts += counts
+        if step is None or not len(events):
+            return
+        self.rows.append(Row(step, len(events), int(counts[UNKNOWN]), labelled.residual))
+        slot, camera = int(position * _PICTURES), self.rig.camera
+        most = int(_PICTURE_EVENTS * camera.width * camera.height)
+        if slot not in self.samples or len(self.samples[slot][1]) < min(most, len(events) / 2):
+            self.samples[slot] = step, events[np.arange(min(most, len(events)))]
+
+    @property
+    def events(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def unknown_share(self) -> float:
+        return int(self.counts[UNKNOWN]) / max(self.events, 1)
+
+    @property
+    def residual(self) -> float:
+        return _median([row.residual for row in self.rows])
+
+
+def suggest(capture: Capture, cameras: list[CameraReview]) -> tuple[list[Suggestion], list[Suggestion]]:
+    """The frames most worth annotating, and the annotated ones most worth correcting."""
+    by_frame: dict[int, list[Row]] = {}
+    for row in (row for camera in cameras for row in camera.rows):
+        by_frame.setdefault(row.step.frame, []).append(row)
+    frames = [
+        Suggestion(
+            frame,
+            sum(row.unknown for row in rows) / sum(row.events for row in rows),
+            _median([row.residual for row in rows]),
+        )
+        for frame, rows in by_frame.items()
+    ]
+    annotated = set(capture.annotated)
+    bare = [frame for frame in frames if frame.frame not in annotated]
+    drawn = [frame for frame in frames if frame.frame in annotated and np.isfinite(frame.residual)]
+    # A pixel of misalignment costs about as many labels as a tenth left unknown.
+    bare.sort(key=lambda frame: -frame.unknown_share - 0.1 * np.nan_to_num(frame.residual))
+    drawn.sort(key=lambda frame: -frame.residual)
+    return _spaced(bare, len(capture.t) // (4 * _SUGGESTIONS) + 2), _spaced(drawn, 0)
+
+
+def _spaced(ranked: list[Suggestion], gap: int) -> list[Suggestion]:
+    """The first few that are more than `gap` frames apart, as one annotation also serves its neighbours."""
+    chosen: list[Suggestion] = []
+    for candidate in ranked:
+        if len(chosen) < _SUGGESTIONS and all(abs(candidate.frame - other.frame) > gap for other in chosen):
+            chosen.append(candidate)
+    return chosen
+
+
+def _median(values: list[float]) -> float:
+    finite = [value for value in values if np.isfinite(value)]
+    return float(np.median(finite)) if finite else np.nan

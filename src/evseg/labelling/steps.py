@@ -1,0 +1,66 @@
+"""A capture is labelled in steps: short spans of time that do not depend on each other."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+
+from evseg.core.events import Events
+
+_LONE_FRAME_US = 60_000  # The interval of a capture that has one frame.
+
+
+@dataclass(frozen=True)
+class Step:
+    """The span [start, end) of the frame clock, and the frame that stands for it."""
+
+    start: int
+    end: int
+    frame: int
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """One camera's events of one step. `residual` is their typical distance from the edges, in pixels."""
+
+    events: Events
+    residual: float = np.nan
+
+
+class Method(Protocol):
+    """`offsets` say how many µs each event clock is ahead, where estimated. `notes` go into the report."""
+
+    steps: list[Step]
+    offsets: list[int | None]
+    notes: list[str]
+
+    def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
+        """The step's events of each camera, labelled. Steps may run at once, in several threads."""
+        ...
+
+
+def frame_interval(t: np.ndarray) -> int:
+    return int(np.median(np.diff(t))) if len(t) > 1 else _LONE_FRAME_US
+
+
+def frame_steps(t: np.ndarray) -> list[Step]:
+    """From each frame to the next."""
+    ends = [*t[1:].tolist(), int(t[-1]) + frame_interval(t)]
+    return [Step(int(start), end, frame) for frame, (start, end) in enumerate(zip(t, ends, strict=True))]
+
+
+def centred_steps(t: np.ndarray, length: int, reach: int) -> list[Step]:
+    """Steps of about `length` µs around the frames, over all time within `reach` of one."""
+    centres = [0]
+    for frame in range(1, len(t)):
+        if t[frame] - t[centres[-1]] >= 0.75 * length or frame == len(t) - 1:
+            centres.append(frame)
+    middles = (t[centres][1:] + t[centres][:-1]) // 2
+    starts = np.maximum(np.append(t[0] - reach, middles), t[centres] - reach - length)
+    ends = np.minimum(np.append(middles, t[-1] + reach), t[centres] + reach + length)
+    steps = []
+    for frame, start, end in zip(centres, starts.tolist(), ends.tolist(), strict=True):
+        cuts = np.linspace(0, end - start, 1 + max(1, round((end - start) / length / 1.2))).astype(int)
+        steps += [Step(start + int(a), start + int(b), frame) for a, b in pairwise(cuts)]
+    return steps

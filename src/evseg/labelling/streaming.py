@@ -1,0 +1,76 @@
+"""Playing every event camera through a method, step by step, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from dataclasses import replace
+
+import numpy as np
+
+from evseg.core.capture import Capture
+from evseg.core.events import UNKNOWN, Events
+from evseg.core.recording import Recording
+from evseg.labelling.steps import Labelled, Method, Step
+
+Result = tuple[Step | None, dict[int, Labelled]]
+"""Labelled events by camera number. Events that no frame is near belong to no step."""
+
+
+def label_steps(capture: Capture, method: Method, pool: Executor, ahead: int) -> Iterator[Result]:
+    """Every event exactly once, with up to `ahead` steps in work at a time."""
+    feeds = [
+        _Feed(rig.recording, offset or 0)
+        for rig, offset in zip(capture.event_cameras, method.offsets, strict=True)
+    ]
+    working: deque[Future[Result]] = deque()
+    for step, batches in _batches(method.steps, feeds):
+        working.append(pool.submit(_label, method, step, batches))
+        if len(working) > ahead:
+            yield working.popleft().result()
+    while working:
+        yield working.popleft().result()
+
+
+class _Feed:
+    """A recording, handed out up to times of the frame clock."""
+
+    def __init__(self, recording: Recording, offset: int) -> None:
+        self._chunks, self._offset, self._rest = iter(recording), offset, Events.empty()
+
+    def until(self, end: int | None) -> Iterator[Events]:
+        while len(self._rest) or len(self._refill()):
+            part = self._rest.between(None, None if end is None else end + self._offset)
+            if not len(part):
+                return
+            self._rest = self._rest[len(part) :]
+            yield part
+
+    def _refill(self) -> Events:
+        chunk = next(self._chunks, self._rest)
+        self._rest = Events(chunk.x, chunk.y, chunk.t, chunk.p)
+        return self._rest
+
+
+def _batches(steps: list[Step], feeds: list[_Feed]) -> Iterator[tuple[Step | None, dict[int, Events]]]:
+    for step in [*steps, None]:
+        for number, feed in enumerate(feeds):
+            for stray in feed.until(step.start if step else None):
+                yield None, {number: stray}
+        if step:
+            batches = {
+                number: Events.concatenate(list(feed.until(step.end))) for number, feed in enumerate(feeds)
+            }
+            if any(map(len, batches.values())):
+                yield step, batches
+
+
+def _label(method: Method, step: Step | None, batches: dict[int, Events]) -> Result:
+    if step:
+        return step, dict(enumerate(method.label(step, list(batches.values()))))
+    return None, {number: Labelled(_unknown(events)) for number, events in batches.items()}
+
+
+def _unknown(events: Events) -> Events:
+    return replace(
+        events, label=np.full(len(events), UNKNOWN, np.uint8), depth=np.zeros(len(events), np.float32)
+    )
