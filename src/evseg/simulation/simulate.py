@@ -13,7 +13,7 @@ _SIMULATORS = {
 }
 
 
-def simulate(kind: str, out: str | Path, **options: Any) -> Path:
+def simulate(kind: str, /, out: str | Path, **options: Any) -> Path:
     """Writes labelled recordings to `out`. The options are the flags of `evseg simulate KIND`."""
     if kind not in _SIMULATORS:
         raise unknown_name("simulator", kind, _SIMULATORS)
