@@ -147,7 +147,8 @@ class SqliteFile:
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
         query = (
-            "SELECT name, timestamp, CAST(data AS BLOB) FROM messages CROSS JOIN topics ON topic_id = topics.id "
+            "SELECT name, timestamp, CAST(data AS BLOB) FROM messages "
+            "CROSS JOIN topics ON topic_id = topics.id "
             f"WHERE data NOT NULL AND name IN ({', '.join('?' * len(topics))}) ORDER BY messages.id"
         )
         return map(Message._make, self._query(query, *topics))

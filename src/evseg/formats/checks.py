@@ -1,7 +1,7 @@
 """The one stage between every decoder and its users: events leave it in time order and inside the sensor."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +15,7 @@ MAX_DISORDER_US = 10_000
 """An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
 MAX_PAUSE_US = 3 * 3600 * 10**6
 MAX_JUMPS = 10_000
-_MOST_HELD_CHUNKS = 64
+_MOST_HELD_EVENTS = 1 << 22
 
 
 def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, Events]]:
@@ -32,7 +32,7 @@ def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, 
             jumps, latest, chunk = jumps + 1, None, chunk[steady:]
             if jumps > MAX_JUMPS:
                 raise InputError(
-                    f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or not in time "
+                    f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or out of "
                     "order. Sort its events by time, or check --columns and --time-unit."
                 )
 
@@ -48,21 +48,25 @@ class Checks:
     height: int
 
     def __call__(self, chunks: Iterable[Events], position: int = 0) -> Iterator[Events]:
-        """Sorted chunks, up to the first fault. The newest are held back, as later events may go before them."""
+        """Sorted chunks, up to the first fault. The newest wait, as later events may go before them."""
         held: list[Events] = []
+        latest = released = None
         for chunk in filter(len, chunks):
-            latest = int(held[-1].t[-1] if held else chunk.t[0])
+            latest = int(chunk.t[0]) if latest is None else latest
             sound = self._events_inside(chunk)
             if sound == len(chunk) and _continues(chunk.t, latest):
                 held.append(chunk)
-            else:
-                sound = min(sound, _steady_events(chunk.t, latest))
-                held = _merge(held, chunk[:sound])
+            elif sound := min(sound, _steady_events(chunk.t, latest)):
+                held = _merge(held, chunk[:sound], released)
+            latest = int(held[-1].t[-1]) if held else latest
             if sound < len(chunk):
                 yield from held
-                raise self._fault(position + sound, chunk[sound:], int(held[-1].t[-1]) if held else latest)
+                raise self._fault(position + sound, chunk[sound:], latest)
             position += len(chunk)
-            while held[0].t[-1] <= int(held[-1].t[-1]) - MAX_DISORDER_US or len(held) > _MOST_HELD_CHUNKS:
+            while held and (
+                held[0].t[-1] <= latest - MAX_DISORDER_US or sum(map(len, held)) > _MOST_HELD_EVENTS
+            ):
+                released = int(held[0].t[-1])
                 yield held.pop(0)
         yield from held
 
@@ -77,13 +81,14 @@ class Checks:
         if x >= self.width or y >= self.height:
             return InputError(
                 f"{self.path}: event {position + 1:,} (x={x}, y={y}, t={t} µs) is outside the "
-                f"{self.width}×{self.height} sensor. If the file states no size, give the true one with --size. "
-                "Otherwise it is damaged, and `evseg convert --end SECONDS` keeps what comes before."
+                f"{self.width}×{self.height} sensor. If the file states no size, give the true one with "
+                "--size. Otherwise it is damaged, and `evseg convert --end SECONDS` keeps what comes before."
             )
+        jump = "goes back" if t < latest else "leaps ahead"
         return InputError(
-            f"{self.path}: at event {position + 1:,} the clock {'goes back' if t < latest else 'leaps ahead'}, "
-            f"from {latest} to {t} µs: a reset or a stray timestamp. `evseg info` lists the parts between such "
-            "jumps, and `evseg convert --part N` keeps one."
+            f"{self.path}: at event {position + 1:,} the clock {jump}, from {latest} to {t} µs: a reset or a "
+            "stray timestamp. `evseg info` lists the parts between such jumps, and `evseg convert --part N` "
+            "keeps one."
         )
 
 
@@ -92,7 +97,7 @@ def _continues(t: np.ndarray, latest: int) -> bool:
 
 
 def _steady_events(t: np.ndarray, latest: int) -> int:
-    """How many events come before the clock jumps. It looks ahead in growing steps, as jumps come in crowds."""
+    """How many events come before the clock jumps. Growing steps keep a crowd of jumps cheap."""
     start = 0
     while start < len(t):
         times = t[start : 4 * start + 1024]
@@ -108,9 +113,10 @@ def _steady_events(t: np.ndarray, latest: int) -> int:
     return start
 
 
-def _merge(held: list[Events], chunk: Events) -> list[Events]:
-    if not len(chunk):
-        return held
+def _merge(held: list[Events], chunk: Events, released: int | None) -> list[Events]:
+    if released is not None and chunk.t.min() < released:
+        # Later than millions of events, which memory could not hold back.
+        chunk = replace(chunk, t=np.maximum(chunk.t, released))
     earliest = int(chunk.t.min())
     settled = [part.between(None, earliest) for part in held]
     mixed = Events.concatenate([*(part.between(earliest, None) for part in held), chunk])
@@ -156,6 +162,11 @@ class CheckedStream(EventStream):
 
     def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
         return SequentialStream(self._all).chunks(start, end)
+
+    def between(self, start: int | None = None, end: int | None = None) -> Events:
+        if start is None and end is None and len(events := self.unchecked.between()):
+            return Events.concatenate(list(self.checks([events])))
+        return super().between(start, end)
 
     def _all(self) -> Iterator[Events]:
         chunks = self.checks(self.unchecked.chunks())

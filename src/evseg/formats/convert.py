@@ -93,7 +93,7 @@ def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[
     chunks = recording.events.chunks(*span)
     if (first := next(chunks, None)) is None:
         raise InputError(
-            f"{recording.path} has no events in that range. --start and --end are seconds after its first event."
+            f"{recording.path} has no events then. --start and --end are seconds after its first event."
         )
     timelines = (recording.masks, recording.instance_masks, recording.frames)
     masks, instance_masks, frames = (timeline and _within(timeline, *span) for timeline in timelines)
@@ -138,7 +138,7 @@ def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) ->
 
 
 def _write_raw(path: Path, recording: Recording, chunks: Iterator[Events]) -> list[str]:
-    from evseg.formats.prophesee import write_raw
+    from evseg.formats.raw_writer import write_raw
 
     first = next(chunks)
     lost = [f"each event's {name}" for name in first.columns() if name in _EVENT_EXTRAS] + _extras(recording)

@@ -26,7 +26,7 @@ _OTHERS = {
     rb"Event Stream": "is an Event Stream (.es) file. Convert it to CSV or AEDAT 4 with faery",
     rb"#ROSBAG|#ROSRECORD": "is a ROS bag older than version 2.0. Update it with `rosbag fix`",
     rb"PAR1|ARROW1": "is a Parquet or Arrow table. Save its x, y, t and p columns as CSV or .npz",
-    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ|7z\xbc|.{257}ustar": "is compressed or an archive. Unpack it first",
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ|7z\xbc|.{257}ustar": "is an archive. Unpack it first",
     rb"\xff\xfe|\xfe\xff": "is UTF-16 text. Save it as UTF-8",
     rb"\x80[\x02-\x05]": "is a pickle, which evseg never loads. Save its x, y, t and p columns as .npz",
     rb"\x89PNG|\xff\xd8\xff|RIFF|....ftyp|\x1a\x45\xdf\xa3": (
@@ -56,6 +56,6 @@ def _reader_name(path: Path) -> str:
     if not _BINARY.search(start[:1024]):
         return "text.read"
     raise InputError(
-        f"{path} is in no format that evseg knows: Prophesee RAW and DAT, AEDAT 2 and 4, ROS bags, HDF5, MAT, "
-        "NumPy and text. Export its events as CSV, with the headings x, y, t_us and p."
+        f"{path} is in no format that evseg knows: Prophesee RAW and DAT, AEDAT 2 and 4, ROS bags, HDF5, "
+        "MAT, NumPy and text. Export its events as CSV, with the headings x, y, t_us and p."
     )

@@ -1,10 +1,10 @@
 """Prophesee's EVT 2.0, 2.1 and 3.0 encodings (docs.prophesee.ai, "Data Encoding Formats").
 
-Each decoder takes a stream's words in blocks of any size. A first pass counts a block's events, so the second
-cannot write past its output. Both avoid branching on the kind of a word, which a processor cannot predict:
-every word is written as if it were an event, and the position advances only if it was one.
-Like the vendor's decoders, they skip triggers, and events before the first TIME_HIGH.
+Like the vendor's decoders, these skip triggers, and events before the first TIME_HIGH.
 """
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import numpy as np
 from numba import njit, uint64
@@ -22,53 +22,82 @@ _NOT_YET = -1
 _JITTER = 2  # TIME_HIGH steps that a sensor may go back by, even across a roll-over.
 
 
-def allocate(count: int) -> Columns:
-    """x, y, t and p, with a spare row for the words that are not events."""
-    return tuple(np.empty(count + 1, COLUMN_TYPES[name]) for name in "xytp")
+class Decoder(ABC):
+    """Takes a stream's words in blocks of any size.
 
+    It bounds a block's events first, so no input makes a compiled loop write past its output.
+    """
 
-def filled(columns: Columns, count: int) -> Events:
-    return Events(*(column[:count] for column in columns))
+    word: np.dtype
 
+    @abstractmethod
+    def most_events(self, words: np.ndarray) -> int: ...
 
-class Evt2Decoder:
-    word = np.dtype("<u4")
-
-    def __init__(self) -> None:
-        self._high = _NOT_YET
+    @abstractmethod
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
+        """Returns how many rows it filled. It may scribble on one more."""
 
     def __call__(self, words: np.ndarray) -> Events:
-        columns = allocate(len(words))
-        count, self._high = _decode_evt2(words, self._high, *columns)
-        return filled(columns, count)
+        columns = _allocate(self.most_events(words) + 1)
+        count = self.decode_into(words, columns)
+        return Events(*(column[:count] for column in columns))
+
+    def decode_all(self, blocks: Iterable[np.ndarray], expected_events: int) -> Events:
+        """Straight into one set of columns, since joining chunks would take as long as decoding them."""
+        columns, count = _allocate(expected_events + 1), 0
+        for words in blocks:
+            if (needed := count + self.most_events(words) + 1) > len(columns[0]):
+                smaller, columns = columns, _allocate(2 * needed)
+                for old, new in zip(smaller, columns, strict=True):
+                    new[:count] = old[:count]
+            count += self.decode_into(words, tuple(column[count:] for column in columns))
+        return Events(*(column[:count] for column in columns))
 
 
-class Evt21Decoder:
+def _allocate(rows: int) -> Columns:
+    return tuple(np.empty(rows, COLUMN_TYPES[name]) for name in "xytp")
+
+
+class Evt2Decoder(Decoder):
+    word = np.dtype("<u4")
+    _high = _NOT_YET
+
+    def most_events(self, words: np.ndarray) -> int:
+        return len(words)
+
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
+        others = np.flatnonzero(words >= (CD_ON + 1) << 28)
+        count, self._high = _decode_evt2(words, others, self._high, *columns)
+        return count
+
+
+class Evt21Decoder(Decoder):
     """Words have two halves: one as in EVT 2.0, and a mask of 32 pixels. `legacy` puts the mask second."""
 
     word = np.dtype("<2u4")
+    _high = _NOT_YET
 
     def __init__(self, legacy: bool) -> None:
-        self._legacy = legacy
-        self._high = _NOT_YET
+        self._head, self._mask = (0, 1) if legacy else (1, 0)
 
-    def __call__(self, words: np.ndarray) -> Events:
-        masks, heads = words.T[::-1] if self._legacy else words.T
-        columns = allocate(int(np.bitwise_count(masks).sum()))
-        count, self._high = _decode_evt21(heads, masks, self._high, *columns)
-        return filled(columns, count)
+    def most_events(self, words: np.ndarray) -> int:
+        return int(np.bitwise_count(words[:, self._mask]).sum())
+
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
+        count, self._high = _decode_evt21(words[:, self._head], words[:, self._mask], self._high, *columns)
+        return count
 
 
-class Evt3Decoder:
+class Evt3Decoder(Decoder):
     word = np.dtype("<u2")
+    _state: tuple[int, ...] = (_NOT_YET, 0, 0, 0, 0)
 
-    def __init__(self) -> None:
-        self._state = (_NOT_YET, 0, 0, 0, 0)
+    def most_events(self, words: np.ndarray) -> int:
+        return _most_evt3_events(words)
 
-    def __call__(self, words: np.ndarray) -> Events:
-        columns = allocate(_most_evt3_events(words))
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
         count, self._state = _decode_evt3(words, self._state, *columns)
-        return filled(columns, count)
+        return count
 
 
 @njit(cache=True, nogil=True)
@@ -86,16 +115,27 @@ def _extend_high(previous: int, value: int, period: int) -> int:
 
 @njit(cache=True, nogil=True)
 def _decode_evt2(
-    words: np.ndarray, high: int, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
+    words: np.ndarray,
+    others: np.ndarray,
+    high: int,
+    x: np.ndarray,
+    y: np.ndarray,
+    t: np.ndarray,
+    p: np.ndarray,
 ) -> tuple[int, int]:
-    count = uint64(0)
-    for word in words:
-        kind = word >> 28
-        if kind == EVT2_TIME_HIGH:
-            high = _extend_high(high, np.int64(word) & 0xFFFFFFF, 1 << 28)
-        x[count], y[count], p[count] = word >> 11 & 0x7FF, word & 0x7FF, kind
-        t[count] = high << 6 | np.int64(word) >> 22 & 0x3F
-        count += uint64((kind <= CD_ON) & (high != _NOT_YET))
+    """Between the `others`, every word is an event, so those runs compile to vector instructions."""
+    count = start = uint64(0)
+    for run in range(len(others) + 1):
+        stop = uint64(others[run] if run < len(others) else len(words))
+        if high != _NOT_YET:
+            for i in range(stop - start):
+                word, row = words[start + i], count + i
+                x[row], y[row], p[row] = word >> 11 & 0x7FF, word & 0x7FF, word >> 28
+                t[row] = high << 6 | np.int64(word >> 22 & 0x3F)
+            count += stop - start
+        if run < len(others) and words[stop] >> 28 == EVT2_TIME_HIGH:
+            high = _extend_high(high, np.int64(words[stop]) & 0xFFFFFFF, 1 << 28)
+        start = stop + uint64(1)
     return count, high
 
 
@@ -137,6 +177,8 @@ def _most_evt3_events(words: np.ndarray) -> int:
 def _decode_evt3(
     words: np.ndarray, state: tuple[int, ...], x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
 ) -> tuple[int, tuple[int, ...]]:
+    """The common kinds of word come in no predictable order, so they are handled without branches:
+    every word is written as if it were an event, and the count advances only if it was one."""
     high, low, row, vector_x, vector_p = state
     count = uint64(0)
     for word in words:
@@ -162,38 +204,3 @@ def _decode_evt3(
                 mask &= mask - 1
             vector_x = min(vector_x + length, 0x8000)  # Never wraps back inside the sensor.
     return count, (high, low, row, vector_x, vector_p)
-
-
-class Evt3Encoder:
-    """Takes events in time order, from time 0 on, with coordinates below 2048."""
-
-    def __init__(self) -> None:
-        self._state = (_NOT_YET, _NOT_YET, _NOT_YET)
-
-    def __call__(self, events: Events) -> np.ndarray:
-        periods = ((int(events.t[-1]) >> 12) - self._state[0] >> 12) + 2
-        words = np.empty(4 * len(events) + 8 * periods, Evt3Decoder.word)
-        count, self._state = _encode_evt3(events.x, events.y, events.t, events.p, self._state, words)
-        return words[:count]
-
-
-@njit(cache=True, nogil=True)
-def _encode_evt3(
-    x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray, state: tuple[int, ...], words: np.ndarray
-) -> tuple[int, tuple[int, ...]]:
-    high, time, row = state
-    count = 0
-    for i in range(len(t)):
-        while high < t[i] >> 12:
-            # A pause stops on both sides of every quarter turn, so any decoder sees each roll-over.
-            high = min(t[i] >> 12, high | 0x3FF if (high + 1) & 0x3FF else high + 1)
-            words[count] = TIME_HIGH << 12 | high & 0xFFF
-            count += 1
-        words[count] = TIME_LOW << 12 | t[i] & 0xFFF
-        count += t[i] != time
-        words[count] = ADDR_Y << 12 | y[i]
-        count += y[i] != row
-        words[count] = ADDR_X << 12 | (p[i] > 0) << 11 | x[i]
-        count += 1
-        time, row = t[i], np.int64(y[i])
-    return count, (high, time, row)

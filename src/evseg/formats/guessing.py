@@ -132,7 +132,7 @@ def _fitness(values: np.ndarray) -> dict[str, float]:
 
 
 def _guess_unit(t: np.ndarray, meaning: Meaning) -> str:
-    """By convention fractions are seconds and whole numbers µs. That holds if the rate it gives is credible."""
+    """By convention fractions are seconds and whole numbers µs, provided that gives a credible rate."""
     t = t[np.isfinite(t)]
     steps = np.diff(np.sort(t)).astype(float)
     span = np.minimum(steps, 100 * np.percentile(steps, 99) or np.inf).sum() if len(steps) else 0.0

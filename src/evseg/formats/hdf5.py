@@ -25,8 +25,8 @@ def read(path: Path, hints: Hints) -> Source:
             return _read_stored(path, file, hints)
         if "CD/events" in file and _PROPHESEE_FILTER in Hdf5Array.of(file["CD/events"]).filters:
             raise InputError(
-                f"{path} is Prophesee's compressed HDF5, which needs their ECF codec. Use the RAW file that it "
-                "was made from, or convert it with Metavision's `metavision_file_to_dat -i FILE`."
+                f"{path} is Prophesee's compressed HDF5, which needs their ECF codec. Use the RAW file "
+                "that it was made from, or convert it with Metavision's `metavision_file_to_dat -i FILE`."
             )
         return read_arrays(path, "HDF5", *list_arrays(file), hints)
 
@@ -43,7 +43,7 @@ def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
 
 
 def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray]]:
-    """Every dataset, and the facts stated by small datasets or by attributes of the events and their groups."""
+    """Every dataset, and the facts stated by small datasets or by attributes around the events."""
     arrays, facts = {}, {}
 
     def note(name: str, node: h5py.Dataset | h5py.Group) -> None:

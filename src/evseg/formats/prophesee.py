@@ -1,8 +1,8 @@
 """Prophesee's RAW and DAT files: lines of "% key value", then binary words."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,8 +11,15 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording
-from evseg.core.streams import SequentialStream
-from evseg.formats.evt import EVT2_TIME_HIGH, Evt2Decoder, Evt3Decoder, Evt3Encoder, Evt21Decoder
+from evseg.core.streams import EventStream, SequentialStream
+from evseg.formats.evt import (
+    EVT2_TIME_HIGH,
+    Columns,
+    Decoder,
+    Evt2Decoder,
+    Evt3Decoder,
+    Evt21Decoder,
+)
 from evseg.formats.source import Hints, RollingClock, Source, damaged, read_header, read_words
 
 _HEADER_LINE = rb"% [ -~][^\x00-\x08\n-\x1f]*\r?\n"
@@ -24,27 +31,54 @@ _SENSORS = {
     "gen1": (304, 240),
 }
 _DAT_EVENT_KINDS = (0x00, 0x0C)
-_EVT3_SIDE = 2048
-_EVT3_PERIOD_US = 1 << 24
-_LONGEST_LEAD_IN_US = 24 * 3600 * 10**6
 
 
-class DatDecoder:
+class DatDecoder(Decoder):
     word = np.dtype("<2u4")
 
     def __init__(self, version: int) -> None:
         self._x_bits, self._y_bits = (14, 14) if version >= 2 else (9, 8)
         self._clock = RollingClock(32)
 
-    def __call__(self, words: np.ndarray) -> Events:
-        t, address = words.T
-        x = address & (1 << self._x_bits) - 1
-        y = address >> self._x_bits & (1 << self._y_bits) - 1
-        p = address >> self._x_bits + self._y_bits & 1
-        return Events(x.astype(np.uint16), y.astype(np.uint16), self._clock.extend(t), p)
+    def most_events(self, words: np.ndarray) -> int:
+        return len(words)
+
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
+        times, addresses = np.ascontiguousarray(words.T)
+        x, y, t, p = (column[: len(words)] for column in columns)
+        x[:] = addresses & (1 << self._x_bits) - 1
+        y[:] = addresses >> self._x_bits & (1 << self._y_bits) - 1
+        p[:] = addresses >> self._x_bits + self._y_bits & 1
+        t[:] = self._clock.extend(times)
+        return len(words)
 
 
-NewDecoder = Callable[[], Evt2Decoder | Evt21Decoder | Evt3Decoder | DatDecoder]
+NewDecoder = Callable[[], Decoder]
+
+
+@dataclass(frozen=True)
+class _Words(EventStream):
+    path: Path
+    offset: int
+    new_decoder: NewDecoder
+    t_offset: int
+
+    def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
+        return SequentialStream(self._decode).chunks(start, end)
+
+    def between(self, start: int | None = None, end: int | None = None) -> Events:
+        if start is not None or end is not None:
+            return super().between(start, end)
+        decoder = self.new_decoder()
+        words = self.path.stat().st_size // decoder.word.itemsize
+        return self._shifted(decoder.decode_all(read_words(self.path, self.offset, decoder.word), words))
+
+    def _decode(self) -> Iterator[Events]:
+        decoder = self.new_decoder()
+        return (self._shifted(decoder(words)) for words in read_words(self.path, self.offset, decoder.word))
+
+    def _shifted(self, events: Events) -> Events:
+        return replace(events, t=events.t + self.t_offset) if self.t_offset else events
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -53,18 +87,11 @@ def read(path: Path, hints: Hints) -> Source:
         name, new_decoder = encoding, _raw_decoder(path, encoding, fields, offset)
     else:
         name, new_decoder, offset = "DAT", _dat_decoder(path, fields, offset), offset + 2
-    events = SequentialStream(partial(_decode, path, offset, new_decoder, _number(path, fields, "t_offset")))
+    events = _Words(path, offset, new_decoder, _number(path, fields, "t_offset"))
     size, inferred = _sensor_size(path, fields)
     if inferred and hints.size:
         size, inferred = hints.size, ()
     return Source(Recording(path, *size, events, format=f"Prophesee {name}", inferred=inferred))
-
-
-def _decode(path: Path, offset: int, new_decoder: NewDecoder, t_offset: int) -> Iterator[Events]:
-    decode = new_decoder()
-    for words in read_words(path, offset, decode.word, 1 << 18):
-        events = decode(words)
-        yield replace(events, t=events.t + t_offset) if t_offset else events
 
 
 def _read_fields(path: Path) -> tuple[dict[str, str], int]:
@@ -135,24 +162,3 @@ def _number(path: Path, fields: dict[str, str], key: str) -> int:
     if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text := fields.get(key, "0")):
         raise damaged(path, f"its header gives {text[:40]!r} as the {key}")
     return int(text)
-
-
-def write_raw(path: Path, width: int, height: int, chunks: Iterable[Events]) -> int:
-    """Writes EVT3. Returns the part of the times, such as a date, that only a header line could hold."""
-    if max(width, height) > _EVT3_SIDE:
-        raise InputError(f"EVT3 holds sensors of up to {_EVT3_SIDE} pixels a side. Convert to .h5 instead.")
-    encode, t_offset = Evt3Encoder(), 0
-    with path.open("wb") as file:
-        for chunk in chunks:
-            if not file.tell():
-                start = int(chunk.t[0])
-                t_offset = 0 if 0 <= start < _LONGEST_LEAD_IN_US else start - start % _EVT3_PERIOD_US
-                lines = [
-                    "evt 3.0",
-                    f"format EVT3;height={height};width={width}",
-                    f"geometry {width}x{height}",
-                ]
-                lines += [f"t_offset {t_offset}", "end"] if t_offset else ["end"]
-                file.write("".join(f"% {line}\n" for line in lines).encode())
-            file.write(encode(replace(chunk, t=chunk.t - t_offset)).data)
-    return t_offset

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
-from evseg.formats.evt import Evt3Decoder, allocate, filled
+from evseg.formats.evt import Columns, Decoder, Evt3Decoder
 from evseg.formats.source import RollingClock
 
 _PACKET_TYPES = {"event_camera_msgs/msg/EventPacket", "event_array_msgs/msg/EventArray"}
@@ -95,7 +95,7 @@ class EventDecoder:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._evt3 = Evt3Decoder()
-        self._column = 0
+        self._libcaer_cmp = LibcaerCmpDecoder()
 
     def __call__(self, message: EventMessage) -> Events:
         payload, base_ns = message.payload, message.time_base_ns + _HALF_US_IN_NS
@@ -114,21 +114,32 @@ class EventDecoder:
                 t = RollingClock(31).extend(t) + base_ns // 1000
                 return Events(address >> 17, address >> 2 & 0x7FFF, t, address >> 1 & 1)
             case "libcaer_cmp":
-                words = payload.view("<u2").copy()
-                columns = allocate(8 * len(words))
-                count, self._column = _decode_libcaer_cmp(words, base_ns // 1000, self._column, *columns)
-                return filled(columns, count)
+                events = self._libcaer_cmp(payload.view(LibcaerCmpDecoder.word).copy())
+                return replace(events, t=events.t + base_ns // 1000)
         raise InputError(
-            f"{self._path} has events encoded as {message.encoding!r}; evseg reads evt3, libcaer, libcaer_cmp "
-            "and mono. Choose another --topic, or re-encode it with event_camera_tools."
+            f"{self._path} has events encoded as {message.encoding!r}; evseg reads evt3, libcaer, "
+            "libcaer_cmp and mono. Choose another --topic, or re-encode it with event_camera_tools."
         )
+
+
+class LibcaerCmpDecoder(Decoder):
+    """EVT3's scheme with rows and columns exchanged. It takes whole packets, whose times count from 0."""
+
+    word = np.dtype("<u2")
+    _column = 0
+
+    def most_events(self, words: np.ndarray) -> int:
+        return len(words) + 7 * int(np.count_nonzero(words >> 12 == _VECT_8))
+
+    def decode_into(self, words: np.ndarray, columns: Columns) -> int:
+        count, self._column = _decode_libcaer_cmp(words, self._column, *columns)
+        return count
 
 
 @njit(cache=True, nogil=True)
 def _decode_libcaer_cmp(
-    words: np.ndarray, base: int, column: int, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
+    words: np.ndarray, column: int, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
 ) -> tuple[int, int]:
-    """EVT3's scheme with rows and columns exchanged, and times that count from each packet's base."""
     count = high = low = vector_y = vector_p = 0
     for word in words:
         kind, value = np.int64(word) >> 12, np.int64(word) & 0xFFF
@@ -146,7 +157,7 @@ def _decode_libcaer_cmp(
             vector_y = min(vector_y + 8, 0x8000)
         while mask:
             x[count], y[count] = column, row + trailing_zeros(mask)
-            t[count], p[count] = base + (high << 12 | low), polarity
+            t[count], p[count] = high << 12 | low, polarity
             count += 1
             mask &= mask - 1
     return count, column

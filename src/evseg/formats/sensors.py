@@ -32,8 +32,8 @@ def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, b
         if max(extent) > MAX_SIDE:
             stray = int(np.maximum(chunk.x, chunk.y).argmax())
             raise InputError(
-                f"{path}: event {seen - len(chunk) + stray + 1:,} (x={chunk.x[stray]}, y={chunk.y[stray]}) is "
-                f"outside any sensor; a side has at most {MAX_SIDE} pixels. Correct it, or check --columns."
+                f"{path}: event {seen - len(chunk) + stray + 1:,} (x={chunk.x[stray]}, y={chunk.y[stray]}) "
+                f"is outside any sensor; a side has at most {MAX_SIDE} pixels. Correct it, or check --columns."
             )
     if not seen:
         raise no_events(path)
@@ -46,7 +46,7 @@ def size_around(extent: tuple[int, int]) -> tuple[tuple[int, int], str, bool]:
         if 0.97 * width <= extent[0] <= width and 0.97 * height <= extent[1] <= height:
             return (width, height), f"The sensor size is not stated; the events fill a {sensor}.", True
     reason = (
-        f"The sensor size is not stated, so it is taken as {extent[0]}×{extent[1]}, as far as the events reach. "
-        "Give the true size with --size."
+        f"The sensor size is not stated, so it is taken as {extent[0]}×{extent[1]}, as far as the events "
+        "reach. Give the true size with --size."
     )
     return extent, reason, False

@@ -78,7 +78,7 @@ def _read_preamble(path: Path) -> tuple[list[str], _Dialect, int]:
             dialect = _Dialect.of(line)
             if len(numbers := _numbers(dialect.clean(line[:1000])) or []) >= 4:
                 return preamble, dialect, len(numbers)
-            if numbers and len(preamble) and names_events(_cells(preamble[-1])):
+            if numbers and preamble and names_events(_cells(preamble[-1])):
                 raise _bad_line(path, len(preamble) + 1, line, 4)
             preamble.append(line[:1000])
     raise InputError(
