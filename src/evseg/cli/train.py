@@ -1,2 +1,58 @@
-def train() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from evseg.cli.options import Device, Overwrite
+
+
+def train(
+    data: Annotated[Path, Argument(help="A dataset, a folder of labelled recordings, or one recording.")],
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Such as dsec, ddd17 or a TOML file.")
+    ] = None,
+    arch: Annotated[str | None, Option(help="Such as kwyaf or segformer. By default kwyaf-lite.")] = None,
+    steps: Annotated[int | None, Option(help="Train for this many steps. By default 500.")] = None,
+    epochs: Annotated[float | None, Option(help="Or for this many passes over the data.")] = None,
+    minutes: Annotated[float | None, Option(help="Or for this long.")] = None,
+    batch_size: Annotated[int | None, Option(help="Clips for each step, over all processes.")] = None,
+    learning_rate: Annotated[float | None, Option("--learning-rate", "--lr", help="At its peak.")] = None,
+    init: Annotated[str | None, Option(metavar="NAME|FILE", help="Fine-tune this evseg model.")] = None,
+    pretrained: Annotated[str | None, Option(help="Encoder weights: a timm or Hugging Face name.")] = None,
+    freeze: Annotated[list[str] | None, Option(help="A part to leave as it is, such as encoder.")] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same result.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key. May be repeated.")
+    ] = None,
+    out: Annotated[Path, Option("--out", "-o", help="The run's folder.")] = Path("run"),
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model. Repeat an interrupted command to resume it."""
+    from evseg.training.recipe import load_recipe, parse_setting
+
+    flags: dict[str, Any] = {
+        "arch": arch,
+        "steps": steps,
+        "epochs": epochs,
+        "minutes": minutes,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "init": init,
+        "pretrained": pretrained,
+        "freeze": freeze or None,
+        "seed": seed,
+    }
+    overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
+    load_recipe(recipe, **overrides)  # A typo is refused before torch loads.
+
+    from evseg.training.train import train
+
+    result = train(data, out, recipe=recipe, device=device, overwrite=overwrite, progress=True, **overrides)
+    print(
+        f"{result.steps:,} steps in {result.seconds:.1f} s ({result.segments_per_second:,.0f} segments/s, "
+        f"{result.seconds_waiting:.1f} s waiting for data). Last loss {result.loss:.3f}."
+    )
+    if result.validation_miou is not None:
+        print(f"Kept step {result.best_step:,}, with a validation mIoU of {result.validation_miou:.3f}.")
+    print(f"Model: {result.model}")

@@ -1,0 +1,121 @@
+"""One random change of view for a clip, applied alike to its events, masks and frames.
+
+Scaling copies each event to the pixels that show its own. That equals resizing the grids and counts
+to the nearest pixel, but happens before any grid exists.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numba import njit
+
+from evseg.core.events import Events
+from evseg.core.windows import Window
+from evseg.models.inputs import Geometry
+from evseg.training.recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Output position i shows `source[i]`, or nothing if that is -1.
+
+    Source position j is shown `count[j]` times, from `first[j]` on.
+    """
+
+    source: np.ndarray
+    first: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def draw(cls, length: int, size: int, scale: float, flip: bool, rng: np.random.Generator) -> Axis:
+        """A random stretch of `size` out of `length` scaled. If that is too short, it is placed at random."""
+        spare = round(length * scale) - size
+        offset = rng.integers(min(spare, 0), max(spare, 0) + 1)
+        source = np.floor((np.arange(size) + offset + 0.5) / scale).astype(np.int64)
+        edges = np.searchsorted(source, np.arange(length + 1)).astype(np.int32)
+        source[(source < 0) | (source >= length)] = -1
+        if flip:
+            return cls(source[::-1], size - edges[1:], np.diff(edges))
+        return cls(source, edges[:-1], np.diff(edges))
+
+
+@dataclass(frozen=True, eq=False)
+class Augmentation:
+    columns: Axis
+    rows: Axis
+    swap_polarity: bool
+    stretch: float
+    """The factor on the length of a window."""
+    dropped: float
+    """The share of events that are left out."""
+    noise_hz: float
+    """Added events for each pixel and second."""
+
+    @classmethod
+    def draw(cls, recipe: Recipe, geometry: Geometry, rng: np.random.Generator) -> Augmentation:
+        scale = rng.uniform(*sorted(recipe.scale))
+        flips = (rng.random(3) < 0.5) & (recipe.horizontal_flip, recipe.vertical_flip, recipe.polarity_flip)
+        return cls(
+            columns=Axis.draw(geometry.width, recipe.crop[0], scale, flips[0], rng),
+            rows=Axis.draw(geometry.height, recipe.crop[1], scale, flips[1], rng),
+            swap_polarity=bool(flips[2]),
+            stretch=np.exp(rng.uniform(*np.log(sorted(recipe.time_stretch)))),
+            dropped=recipe.drop_events * rng.random(),
+            noise_hz=recipe.noise_hz * rng.random() ** 2,  # mostly quiet, now and then loud
+        )
+
+    def window(self, window: Window, geometry: Geometry, rng: np.random.Generator) -> Window:
+        events, columns, rows = window.events, self.columns, self.rows
+        x, y, kept = geometry.locate(events)
+        if self.dropped:
+            kept &= rng.random(len(events), np.float32) >= self.dropped
+        x, y, source = _copy_events(x, y, kept, columns.first, columns.count, rows.first, rows.count)
+        others = {
+            name: _take(values, source) for name, values in events.columns().items() if name not in "xy"
+        }
+        others["p"] ^= self.swap_polarity
+        return replace(window, events=Events(x, y, **others))
+
+    def image(self, image: np.ndarray) -> np.ndarray:
+        """Black where the view shows nothing."""
+        shown = image.take(self.rows.source, axis=0).take(self.columns.source, axis=1)
+        shown[self.rows.source < 0] = 0
+        shown[:, self.columns.source < 0] = 0
+        return shown
+
+
+@njit(cache=True, nogil=True)
+def _copy_events(
+    x: np.ndarray,
+    y: np.ndarray,
+    kept: np.ndarray,
+    first_x: np.ndarray,
+    count_x: np.ndarray,
+    first_y: np.ndarray,
+    count_y: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The x and y of every copy, and the position of its original.
+
+    Each possible copy is written, and overwritten unless it is real, so no branch is mispredicted.
+    """
+    most_x, most_y = count_x.max(), count_y.max()
+    room, size = len(x) * most_x * most_y + 1, np.uint64(0)
+    new_x, new_y, source = np.empty(room, np.uint16), np.empty(room, np.uint16), np.empty(room, np.uint32)
+    for i in range(len(x)):
+        column, row = np.uint16(x[i] * kept[i]), np.uint16(y[i] * kept[i])
+        left, top, across, down = first_x[column], first_y[row], count_x[column] * kept[i], count_y[row]
+        for dy in range(most_y):
+            for dx in range(most_x):
+                new_x[size], new_y[size], source[size] = left + dx, top + dy, i
+                size += np.uint64((dx < across) & (dy < down))
+    return new_x[:size], new_y[:size], source[:size]
+
+
+@njit(cache=True, nogil=True)
+def _take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    taken = np.empty(len(positions), values.dtype)
+    for i, position in enumerate(positions):
+        taken[i] = values[position]
+    return taken

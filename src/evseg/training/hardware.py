@@ -1,0 +1,115 @@
+"""Making the most of the machine: processes, precision, the size of a pass, and CUDA graphs."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+import torch
+from lightning_fabric import Fabric
+from lightning_fabric.strategies import DDPStrategy
+from torch import Tensor
+
+from evseg.core.errors import InputError
+from evseg.inference.backend import pick_device, pick_dtype
+from evseg.models.base import Inputs
+from evseg.training.losses import Objective
+from evseg.training.recipe import Recipe
+
+_CPU_PASS_BYTES = 4 << 30  # Larger passes are no faster on a CPU.
+_MOST_WORKERS = 12
+_EAGER_PASSES = 2
+
+Pass = Callable[[Inputs, Tensor], Tensor]
+
+
+def start_fabric(device_name: str | None, recipe: Recipe) -> Fabric:
+    """One process on one device, or this process's part in a job that torchrun started."""
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    device = pick_device(device_name)
+    bfloat16 = recipe.precision == "bfloat16" if recipe.precision else pick_dtype(device) == torch.bfloat16
+    placement: dict[str, Any] = {"devices": [device.index] if device.type == "cuda" and device.index else 1}
+    if (world := int(os.environ.get("WORLD_SIZE", 1))) > 1:
+        if recipe.batch_size % world:
+            raise InputError(
+                f"batch_size is {recipe.batch_size}. Make it a multiple of the {world} processes."
+            )
+        local = int(os.environ.get("LOCAL_WORLD_SIZE", world))
+        strategy = DDPStrategy(find_unused_parameters=True)
+        placement = {"devices": local, "num_nodes": world // local, "strategy": strategy}
+    fabric = Fabric(accelerator=device.type, precision="bf16-mixed" if bfloat16 else "32-true", **placement)
+    fabric.launch()
+    return fabric
+
+
+def spare_cores() -> int:
+    """Cores for this process's loader."""
+    cores = len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
+    return min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, _MOST_WORKERS)
+
+
+def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Tensor, batch: int) -> int:
+    """The largest divisor of `batch` that fits in memory, judged by what one clip keeps for backward."""
+    weights = {parameter.untyped_storage().data_ptr() for parameter in objective.parameters()}
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> None:
+        if (address := tensor.untyped_storage().data_ptr()) not in weights:
+            kept[address] = tensor.detach()
+
+    objective.eval()  # One clip is too few for batch statistics.
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: points), fabric.autocast():
+        objective(clip, points)
+    objective.train()
+    clip_bytes = sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
+    if fabric.device.type == "cuda":
+        room = torch.cuda.mem_get_info(fabric.device)[0] // 2
+    else:
+        room = min(psutil.virtual_memory().available // (2 * fabric.world_size), _CPU_PASS_BYTES)
+    return max(
+        size for size in range(1, batch + 1) if batch % size == 0 and size <= max(room // clip_bytes, 2)
+    )
+
+
+class GraphedPass:
+    """Replays a forward and backward pass as one CUDA graph, which spares the launch of each small kernel.
+
+    The gradients must stay allocated between calls. A model that waits for the GPU is left to run eagerly.
+    """
+
+    def __init__(self, eager: Pass, device: torch.device) -> None:
+        self._eager, self._stream = eager, torch.cuda.Stream(device)
+        self._passes, self._waits = 0, False
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, clip: Inputs, points: Tensor) -> Tensor:
+        self._passes += 1
+        if self._passes <= _EAGER_PASSES:
+            return self._warm_up(clip, points)
+        if self._waits:
+            return self._eager(clip, points)
+        if self._graph is None:
+            self._graph, self._clip, self._points = torch.cuda.CUDAGraph(), clip, points
+            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._loss = self._eager(clip, points)
+        for fixed, fresh in zip((*self._clip, self._points), (*clip, points), strict=True):
+            if fixed is not None and fresh is not None:
+                fixed.copy_(fresh)
+        self._graph.replay()
+        return self._loss
+
+    def _warm_up(self, clip: Inputs, points: Tensor) -> Tensor:
+        """A real pass on the capturing stream, watched for anything that a graph cannot hold."""
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._stream), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                loss = self._eager(clip, points)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        self._waits = any("called a synchronizing" in str(warning.message) for warning in caught)
+        torch.cuda.synchronize()
+        return loss

@@ -1,0 +1,129 @@
+"""Fitting a recipe to a dataset: the model to start from, and the keys that the recipe left open."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.recording import Recording
+from evseg.datasets.dataset import Dataset
+from evseg.models.base import Model
+from evseg.models.checkpoint import load_model
+from evseg.models.registry import architecture, build_model
+from evseg.models.spec import InputSettings, ModelSpec
+from evseg.training.recipe import Recipe
+from evseg.training.settings import validated
+from evseg.training.sources import Source
+
+DEFAULT_ARCHITECTURE = "kwyaf-lite"
+_INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
+
+
+def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
+    """A model for the dataset's classes and geometry, with random, pretrained or `init`'s weights."""
+    _check_dataset(dataset, recipe)
+    earlier = load_model(recipe.init) if recipe.init else None
+    arch = recipe.arch or (earlier.spec.arch if earlier else DEFAULT_ARCHITECTURE)
+    inputs, options = architecture(arch).default_inputs, {}
+    if earlier and earlier.spec.arch == arch:
+        inputs, options = earlier.spec.inputs, earlier.spec.options
+    options = options | validated(architecture(arch).Options, recipe.options, f"{arch} option")
+    inputs = _input_settings(inputs, recipe, dataset.splits["train"][0])
+    torch.manual_seed(recipe.seed)
+    model = build_model(ModelSpec(arch, dataset.classes, dataset.colours, inputs, options))
+    if earlier:
+        _inherit(model, earlier, str(recipe.init))
+    elif recipe.pretrained:
+        from evseg.models.encoders import load_pretrained
+
+        load_pretrained(model, recipe.pretrained)
+    return model
+
+
+def freeze(model: Model, names: Sequence[str]) -> None:
+    """Stops these modules from learning, and their batch statistics from moving."""
+    modules: dict[str, nn.Module] = dict(model.named_modules())
+    for name in names:
+        if name not in modules:
+            raise unknown_name("part to freeze", name, dict(model.named_children()))
+        modules[name].requires_grad_(False).eval()
+    if not any(parameter.requires_grad for parameter in model.parameters()):
+        raise InputError(f"Freezing {', '.join(names)} leaves nothing to train. Freeze less.")
+
+
+def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
+    """The recipe with what the model and the data decide filled in."""
+    masks = any(source.recording.masks for source in sources)
+    events = any(source.labels_events for source in sources)
+    # One slice cannot fit both: its events spread over the window, and its mask shows the last instant.
+    targets = recipe.targets or (
+        "events" if not masks else "both" if events and model.slices > 1 else "masks"
+    )
+    # Longer clips share encoder passes between targets, but masks may be too far apart to give more.
+    segments = recipe.clip_segments or model.segments + (
+        2 if model.segments > 1 and targets != "masks" else 0
+    )
+    if segments < model.segments:
+        raise InputError(
+            f"clip_segments is {segments}, but {model.spec.arch} needs at least {model.segments}."
+        )
+    width = min(recipe.crop[0], max(source.geometry.width for source in sources))
+    height = min(recipe.crop[1], max(source.geometry.height for source in sources))
+    return replace(
+        recipe,
+        arch=model.spec.arch,
+        options=model.spec.options,
+        targets=targets,
+        clip_segments=segments,
+        crop=(width, height),
+        mask_points=min(recipe.mask_points, width * height),
+        **{key: getattr(model.spec.inputs, key) for key in _INPUT_KEYS},
+    )
+
+
+def _check_dataset(dataset: Dataset, recipe: Recipe) -> None:
+    if not dataset.splits.get("train"):
+        raise InputError(f"{dataset.path} has no training split. Put recordings in its train/ folder.")
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"{dataset.path} has {'only one class' if dataset.classes else 'no labels'}. Training needs "
+            "masks or labelled events of two classes or more; `evseg label` and `evseg simulate` make them."
+        )
+    if recipe.class_weights and len(recipe.class_weights) != len(dataset.classes):
+        raise InputError(
+            f"class_weights has {len(recipe.class_weights)} values, but {dataset.path} has "
+            f"{len(dataset.classes)} classes. Give one for each class."
+        )
+    if recipe.validate_on == "test" and "test" not in dataset.splits:
+        raise InputError(f"{dataset.path} has no test split. Leave validate_on out.")
+
+
+def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> InputSettings:
+    chosen = {key: value for key in _INPUT_KEYS if (value := getattr(recipe, key)) is not None}
+    if recipe.window_us is not None:
+        chosen["window_events"] = recipe.window_events
+    rows = len(example.masks[0]) if example.masks else example.height
+    return replace(
+        base, **chosen, rectify=example.rectified, crop_height=rows if rows < example.height else None
+    )
+
+
+def _inherit(model: Model, earlier: Model, origin: str) -> None:
+    """Takes every weight that fits. With another number of classes, the classifier starts afresh."""
+    own = model.state_dict()
+    fitting = {
+        name: weight
+        for name, weight in earlier.state_dict().items()
+        if name in own and own[name].shape == weight.shape
+    }
+    if not fitting:
+        raise InputError(
+            f"No weight of {origin} ({earlier.spec.arch}) fits {model.spec.arch}. Leave arch out."
+        )
+    model.load_state_dict(own | fitting)
+    if fresh := list(dict.fromkeys(name.rpartition(".")[0] for name in own if name not in fitting)):
+        listed = ", ".join(fresh[:3]) + (f" and {len(fresh) - 3} more" if len(fresh) > 3 else "")
+        warnings.warn(f"{origin} has no fitting weights for {listed}; they start at random.", InputWarning, 2)

@@ -1,0 +1,100 @@
+"""What a segment is trained on: labelled points, taken from its events and from a mask.
+
+The loss reads the logits at these points only, so nothing is upsampled and every batch has one shape.
+Points are rows of int16 with the columns below. Rows that are not filled have the label UNKNOWN.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+from evseg.core.recording import Recording
+from evseg.core.windows import Window
+from evseg.training.augmentation import Augmentation
+
+X, Y, SLICE, LABEL, INSTANCE = range(5)
+
+
+def no_points(*shape: int) -> np.ndarray:
+    points = np.zeros((*shape, 5), np.int16)
+    points[..., LABEL] = UNKNOWN
+    return points
+
+
+def fill_from_events(points: np.ndarray, window: Window, slices: int, rng: np.random.Generator) -> None:
+    """Events of an augmented window, each in the slice of its own time."""
+    events = window.events[_pick(len(window.events), len(points), rng)]
+    assert events.label is not None
+    time_slice = Window(events, window.start, window.end).slice_of_events(slices)
+    instance = events.label if events.instance is None else events.instance
+    _fill(points, events.x, events.y, time_slice, events.label, instance)
+
+
+def fill_from_mask(
+    points: np.ndarray,
+    label: np.ndarray,
+    instance: np.ndarray,
+    time_slice: int,
+    view: Augmentation,
+    rng: np.random.Generator,
+) -> None:
+    """Pixels of the augmented view, with the ids that the masks have there."""
+    rows, columns = view.rows.source, view.columns.source
+    shown_y, shown_x = np.flatnonzero((rows >= 0) & (rows < len(label))), np.flatnonzero(columns >= 0)
+    picks = _pick(len(shown_y) * len(shown_x), len(points), rng)
+    down = picks // max(len(shown_x), 1)
+    x, y = shown_x[picks - down * len(shown_x)], shown_y[down]
+    pixels = rows[y] * label.shape[1] + columns[x]
+    _fill(points, x, y, time_slice, label.take(pixels), instance.take(pixels))
+
+
+def masks_within(times: np.ndarray, start: int, end: int, slices: int) -> list[tuple[int, int]]:
+    """The position and the slice of each mask that was taken near the end of one of a window's slices."""
+    length = max(end - start, 1) / slices
+    tolerance = min(length / 2, (end - start) / 10)
+    first, last = np.searchsorted(times, (start, end + int(tolerance)), side="right")
+    ages = {index: (int(times[index]) - start) / length for index in range(first, last)}
+    return [
+        (index, round(age) - 1)
+        for index, age in ages.items()
+        if 1 <= round(age) <= slices and abs(age - round(age)) * length <= tolerance
+    ]
+
+
+def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Class ids and instance ids. Where there are no instance ids, each class is one object."""
+    assert recording.masks is not None
+    label = recording.masks[index]
+    if label.ndim != 2 or label.shape[1] != recording.width or len(label) > recording.height:
+        raise InputError(
+            f"{recording.path}: mask {index} is {'×'.join(map(str, label.shape[::-1]))}, but the sensor is "
+            f"{recording.width}×{recording.height}. Give masks of class ids in the sensor's size."
+        )
+    check_labels(label, classes, recording.path, f"mask {index}")
+    return label, label if recording.instance_masks is None else recording.instance_masks[index]
+
+
+def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
+    if (stray := (labels >= classes) & (labels != UNKNOWN)).any():
+        raise InputError(
+            f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
+            f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."
+        )
+
+
+def _pick(available: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
+    """All positions if there is room, or else one from each of `wanted` equal stretches."""
+    if available <= wanted:
+        return np.arange(available)
+    return (
+        ((np.arange(wanted) + rng.random(wanted)) * (available / wanted))
+        .astype(np.intp)
+        .clip(max=available - 1)
+    )
+
+
+def _fill(points: np.ndarray, x: np.ndarray, *others: np.ndarray | int) -> None:
+    for column, values in enumerate((x, *others)):
+        points[: len(x), column] = values

@@ -1,0 +1,180 @@
+"""The training loop."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from time import monotonic
+
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from evseg.core.errors import InputError
+from evseg.core.recording import Recording
+from evseg.models.base import Inputs, Model
+from evseg.models.checkpoint import save_model
+from evseg.training.clips import Batch, Clips
+from evseg.training.hardware import GraphedPass, Pass
+from evseg.training.losses import Objective
+from evseg.training.pictures import sample_picture
+from evseg.training.preparation import freeze
+from evseg.training.recipe import Recipe
+from evseg.training.run_folder import Progress, RunFolder
+from evseg.training.workers import in_workers
+
+_GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
+
+
+def make_optimiser(model: Model, recipe: Recipe) -> torch.optim.AdamW:
+    """AdamW that decays matrices and kernels, but no bias or norm."""
+    learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    groups = [
+        {"params": [p for p in learning if p.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in learning if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
+
+
+def learning_rate(recipe: Recipe, done: float, done_after: float) -> float:
+    """Linear warm-up and poly decay, for a step from one share of the budget to another."""
+    warmed = min(1.0, done_after / recipe.warmup) if recipe.warmup else 1.0
+    return recipe.learning_rate * warmed * (1 - done) ** recipe.poly_power
+
+
+class Trainer:
+    """Every process of a job runs one, in step with the others. Only the first writes."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        objective: Objective,
+        optimiser: torch.optim.Optimizer,
+        clips: Clips,
+        recipe: Recipe,
+        progress: Progress,
+        folder: RunFolder,
+        validation: Sequence[Recording],
+    ) -> None:
+        self._fabric, self._model, self._optimiser, self._clips = fabric, objective.model, optimiser, clips
+        self._recipe, self._progress, self._folder, self._validation = recipe, progress, folder, validation
+        self._objective = fabric.setup_module(objective)
+        self._passes = recipe.batch_size // (fabric.world_size * progress.micro_batch)
+        self._steps = recipe.steps or math.ceil((recipe.epochs or 0) * clips.per_epoch / recipe.batch_size)
+        self._on_gpu = fabric.device.type == "cuda"
+        self._pass: Pass = self._eager_pass
+        if self._on_gpu and recipe.cuda_graphs and fabric.world_size == 1:
+            self._pass = GraphedPass(self._eager_pass, fabric.device)
+        self._losses: list[Tensor] = []
+        self.seconds_waiting = 0.0
+        """For the loader, in this sitting."""
+
+    def run(self, workers: int, show: Callable[..., None]) -> None:
+        progress, recipe = self._progress, self._recipe
+        batches = in_workers(self._clips.batch, self._clip_numbers(), workers, pin=self._on_gpu)
+        self._log = SummaryWriter(self._folder.logs, purge_step=progress.step + 1) if self._writes else None
+        started, saved_at = monotonic() - progress.seconds, progress.seconds
+        try:
+            while self._done(progress.step) < 1:
+                clip, points = self._step(batches)
+                progress.seconds = self._fabric.broadcast(monotonic() - started)
+                done = self._done(progress.step)
+                review = int(done * max(recipe.validations, 1)) > progress.reviews
+                save = progress.seconds - saved_at >= recipe.checkpoint_seconds
+                if review or save or len(self._losses) >= (_GPU_STEPS_UNWATCHED if self._on_gpu else 1):
+                    self._watch_loss(check_weights=review or save)
+                    show(completed=done, description=f"Step {progress.step}, loss {progress.loss:.3f}")
+                if review:
+                    progress.reviews = int(done * max(recipe.validations, 1))
+                    self._review(clip, points)
+                if save and self._writes:
+                    self._folder.checkpoint(self._model, self._optimiser, progress)
+                saved_at = progress.seconds if save else saved_at
+        finally:
+            if self._log:
+                self._log.close()
+
+    @property
+    def _writes(self) -> bool:
+        return self._fabric.is_global_zero
+
+    def _done(self, step: int) -> float:
+        """The share of the budget that is spent after `step` steps."""
+        minutes = self._recipe.minutes
+        return min(1.0, self._progress.seconds / (60 * minutes) if minutes else step / self._steps)
+
+    def _clip_numbers(self) -> Iterator[range]:
+        """This process's passes. Together, the processes see the clips that one alone would."""
+        size, batch = self._progress.micro_batch, self._recipe.batch_size
+        first = self._progress.step * batch + self._fabric.global_rank * size
+        for start in count(first, size * self._fabric.world_size):
+            if self._steps and start >= self._steps * batch:
+                return
+            yield range(start, start + size)
+
+    def _step(self, batches: Iterator[Batch]) -> tuple[Inputs, Tensor]:
+        fabric, step = self._fabric, self._progress.step
+        # Dropout follows the step, so a resumed run repeats it with no generator to restore.
+        seed = hash((self._recipe.seed, step, fabric.global_rank))
+        (torch.cuda if self._on_gpu else torch.default_generator).manual_seed(seed)
+        loss = torch.zeros((), device=fabric.device)
+        for remaining in reversed(range(self._passes)):
+            asked = monotonic()
+            batch = next(batches)
+            self.seconds_waiting += monotonic() - asked
+            clip, points = self._clips.on_device(batch, fabric.device)
+            with fabric.no_backward_sync(self._objective, enabled=remaining > 0):
+                loss += self._pass(clip, points)
+        if self._recipe.gradient_clip:
+            torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.gradient_clip)
+        for group in self._optimiser.param_groups:
+            group["lr"] = learning_rate(self._recipe, self._done(step), self._done(step + 1))
+        self._optimiser.step()
+        self._optimiser.zero_grad(set_to_none=False)
+        self._losses.append(loss)
+        self._progress.step += 1
+        return clip, points
+
+    def _eager_pass(self, clip: Inputs, points: Tensor) -> Tensor:
+        loss = self._objective(clip, points) / self._passes
+        self._fabric.backward(loss)
+        return loss.detach()
+
+    def _watch_loss(self, check_weights: bool) -> None:
+        """Logs the losses since the last look, and stops if they or the weights are no longer numbers."""
+        losses = torch.as_tensor(self._fabric.all_reduce(torch.stack(self._losses))).tolist()
+        self._losses, step, rate = [], self._progress.step, self._optimiser.param_groups[0]["lr"]
+        weights = self._model.state_dict().values() if check_weights else ()
+        if not math.isfinite(sum(losses)) or not all(weight.isfinite().all() for weight in weights):
+            kept = f" {self._folder.last} is the last good checkpoint." if self._folder.last.exists() else ""
+            raise InputError(
+                f"Training diverged: the loss or a weight is NaN or infinite by step {step}, at a learning "
+                f'rate of {rate:.2g}. Lower learning_rate, or set precision = "float32".{kept}'
+            )
+        self._progress.loss = sum(losses) / len(losses)
+        if self._log:
+            self._log.add_scalar("train/loss", self._progress.loss, step)
+            self._log.add_scalar("train/learning_rate", rate, step)
+
+    def _review(self, clip: Inputs, points: Tensor) -> None:
+        """Draws a sample, scores the validation split, and keeps the model if it is the best so far."""
+        model, progress = self._model.eval(), self._progress
+        model.spec = replace(model.spec, notes=model.spec.notes | {"steps": progress.step})
+        if self._log:
+            with self._fabric.autocast():
+                picture = sample_picture(model, clip, points)
+            self._log.add_image("train/sample", picture, progress.step, dataformats="HWC")
+        if self._validation:
+            from evseg.evaluation.score import score
+
+            limit, device = self._recipe.validation_samples, self._fabric.device
+            scores = score(model, self._validation, limit=limit, device=device)
+            value = scores.miou if scores.matched_iou is None else scores.matched_iou
+            if self._log:
+                self._log.add_scalar("validation/miou", value, progress.step)
+            if progress.best_score is None or value >= progress.best_score:
+                progress.best_score, progress.best_step = value, progress.step
+                if self._writes:
+                    save_model(model, self._folder.best)
+        freeze(model.train(), self._recipe.freeze)

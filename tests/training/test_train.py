@@ -1,0 +1,202 @@
+import errno
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from labelled_scenes import TINY, write_scene
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from evseg import InputError, evaluate, load_model, train
+from evseg.core.errors import InputWarning
+from evseg.training.recipe import load_recipe
+from evseg.training.trainer import Trainer, learning_rate
+
+QUICK = {**TINY, "device": "cpu", "batch_size": 2, "validations": 0}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    for seed, name in enumerate(["train/a", "train/b", "train/c", "val/d", "test/e"]):
+        write_scene(folder / f"{name}.h5", seed, top=(2, 10, 18, 6, 14)[seed])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(data, tmp_path_factory):
+    keys = QUICK | {"steps": 50, "learning_rate": 1e-2, "validations": 2}
+    return train(data, tmp_path_factory.mktemp("run"), **keys)
+
+
+def fail_at(monkeypatch, step, failure):
+    original = Trainer._step
+
+    def failing(self, batches):
+        if self._progress.step == step:
+            failure(self)
+        return original(self, batches)
+
+    monkeypatch.setattr(Trainer, "_step", failing)
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+def test_it_learns_and_keeps_the_best_model_of_the_validation_split(data, trained):
+    assert evaluate(data, trained.model).miou > 0.8
+    assert evaluate(data, trained.model, split="val").miou == pytest.approx(trained.validation_miou)
+
+
+def test_a_finished_run_has_its_model_recipe_and_logs(trained):
+    run = trained.model.parent
+    assert {path.name for path in run.iterdir()} == {"model.safetensors", "recipe.toml", "tensorboard"}
+    assert load_recipe(run / "recipe.toml").options["slices"] == 2
+    log = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert (len(log.Scalars("train/loss")), len(log.Images("train/sample"))) == (50, 2)
+
+
+def test_the_test_split_chooses_nothing(tmp_path):
+    write_scene(tmp_path / "train/a.h5")
+    write_scene(tmp_path / "test/b.h5")
+    assert train(tmp_path, tmp_path / "run", steps=1, **QUICK | {"validations": 1}).validation_miou is None
+
+
+@pytest.mark.parametrize("arch", ["kwyaf-lite", "segformer"])  # SegFormer has dropout.
+def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(arch, data, tmp_path, monkeypatch):
+    keys = QUICK | {"arch": arch, "steps": 4, "micro_batch": 1, "checkpoint_seconds": 0}
+    keys |= {"options": {}} if arch == "segformer" else {}
+    unbroken = load_file(train(data, tmp_path / "unbroken", **keys).model)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_at(patch, 2, interrupt)
+        train(data, tmp_path / "run", **keys)
+    assert not (tmp_path / "run/model.safetensors").exists()
+    with pytest.raises(InputError, match="another recipe"):
+        train(data, tmp_path / "run", **keys | {"steps": 5})
+    fail_at(monkeypatch, 0, interrupt)
+    torch.testing.assert_close(
+        load_file(train(data, tmp_path / "run", **keys).model), unbroken, rtol=0, atol=0
+    )
+
+
+def test_two_processes_end_where_accumulation_in_one_does(data, tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text(load_recipe(**TINY, steps=3, batch_size=4, micro_batch=1, validations=1).to_toml())
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    job = ["-m", "evseg", "train", data, "--recipe", recipe, "--device", "cpu", "-o", tmp_path / "two"]
+    subprocess.run([*launcher, "--nproc-per-node=2", *job], check=True, timeout=300)
+    two = dict(load_model(tmp_path / "two/model.safetensors").named_parameters())
+    one = dict(
+        load_model(train(data, tmp_path / "one", recipe=recipe, device="cpu").model).named_parameters()
+    )
+    differences = torch.cat([(one[name] - two[name]).abs().flatten() for name in one])
+    assert differences.quantile(0.99) < 1e-5  # A step moves a weight by about 1e-3.
+
+
+def test_divergence_stops_the_run_and_keeps_the_last_good_weights(data, tmp_path, monkeypatch):
+    fail_at(monkeypatch, 2, lambda trainer: trainer._model.head.bias.data.fill_(torch.nan))
+    with pytest.raises(InputError, match=r"NaN or infinite by step 3.*last\.safetensors"):
+        train(data, tmp_path, steps=5, checkpoint_seconds=0, **QUICK)
+    assert load_model(tmp_path / "last.safetensors").head.bias.isfinite().all()
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_a_full_disk_leaves_no_model(data, tmp_path, monkeypatch):
+    def write_half(path, content):
+        with path.open("wb") as file:
+            file.write(content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    fail_at(monkeypatch, 0, lambda _: monkeypatch.setattr(Path, "write_bytes", write_half))
+    with pytest.raises(OSError, match="No space"):
+        train(data, tmp_path, steps=1, **QUICK)
+    assert {path.name for path in tmp_path.iterdir()} == {"resume.safetensors", "recipe.toml", "tensorboard"}
+
+
+@pytest.mark.parametrize(("targets", "holder"), [("masks", "mask"), ("events", "an event")])
+def test_a_label_outside_the_classes_is_named_even_from_a_worker(targets, holder, tmp_path):
+    write_scene(tmp_path / "data/a.h5")
+    write_scene(tmp_path / "data/b.h5", box_id=7)
+    with pytest.raises(InputError, match=rf"^\S+b\.h5: {holder}.* label 7, but there are 2 classes"):
+        train(tmp_path / "data", tmp_path / "run", epochs=1, targets=targets, workers=1, **QUICK)
+
+
+def test_fine_tuning_to_new_classes_leaves_frozen_parts_alone(trained, tmp_path):
+    scene = write_scene(tmp_path / "new.h5", classes=("field", "ball", "box"), box_id=2)
+    with pytest.warns(InputWarning, match="head"):
+        result = train(scene, tmp_path / "run", init=trained.model, freeze=["encoder"], steps=2, device="cpu")
+    before, after = load_model(trained.model), load_model(result.model)
+    assert after.spec.classes == ("field", "ball", "box") and after.options == before.options
+    torch.testing.assert_close(after.encoder.state_dict(), before.encoder.state_dict(), rtol=0, atol=0)
+    assert not torch.equal(after.recall.weight, before.recall.weight)
+
+
+def test_the_rate_warms_up_then_decays_polynomially():
+    recipe = load_recipe(learning_rate=2, warmup=0.1, poly_power=2)
+    assert [learning_rate(recipe, *step) for step in ((0, 0.05), (0.5, 0.55))] == pytest.approx([1, 0.5])
+
+
+def test_a_budget_in_minutes_ends_by_the_clock(data, tmp_path, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("evseg.training.trainer.monotonic", lambda: clock[0])
+    fail_at(monkeypatch, 2, lambda _: clock.insert(0, 61.0))
+    assert train(data, tmp_path, minutes=1, **QUICK).steps == 3
+
+
+@pytest.mark.parametrize("arch", ["kwyaf", "unet", "kwyaf-lite"])
+def test_the_command_trains_on_one_recording_and_keeps_its_result(arch, cli, tmp_path):
+    scene = write_scene(tmp_path / "one.h5", masks=arch == "unet", classes=())
+    command = "train", scene, "--arch", arch, "--steps", 1, "--set", "batch_size=2", "-o", tmp_path / "run"
+    assert cli(*command).status == 0
+    assert load_model(tmp_path / "run/model.safetensors").spec.classes == ("0", "1")
+    again = cli(*command)
+    assert again.status == 2 and "--overwrite" in again.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "stpes=3"], "Did you mean 'steps'"),
+        (["--set", "options.slice=3"], "Did you mean 'slices'"),
+        (["--set", "targets=masks"], "has no masks"),
+        (["--set", "class_weights=1,2,3"], "2 classes"),
+        (["--set", "clip_segments=2"], "at least 4"),
+        (["--freeze", "encodr"], "Did you mean 'encoder'"),
+        (["--arch", "unet"], "has no frames"),
+        (["--init", "absent.safetensors"], "absent.safetensors"),
+    ],
+)
+def test_bad_input_gives_one_message_and_writes_nothing(arguments, message, cli, tmp_path):
+    result = cli("train", write_scene(tmp_path / "one.h5", masks=False), "-o", tmp_path / "run", *arguments)
+    assert result.status == 2 and message in result.err
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("instances", [False, True])
+def test_cuda_graphs_train_as_eager_passes_do(instances, data, tmp_path, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    keys = QUICK | {"device": "cuda", "steps": 8, "batch_size": 4, "micro_batch": 2, "workers": 1}
+    keys |= {"options.instances": instances}
+    graphed, eager = (train(data, tmp_path / str(on), cuda_graphs=on, **keys) for on in (True, False))
+    assert len(replays) == 14
+    assert graphed.loss == pytest.approx(eager.loss, rel=0.02)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_training_learns_across_a_validation_and_a_resume(data, tmp_path, monkeypatch):
+    keys = {
+        "options": TINY["options"],
+        "steps": 80,
+        "learning_rate": 1e-2,
+        "checkpoint_seconds": 0,
+        "workers": 1,
+    }
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_at(patch, 30, interrupt)
+        train(data, tmp_path, **keys)
+    assert evaluate(data, train(data, tmp_path, **keys).model).miou > 0.8
