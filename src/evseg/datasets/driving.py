@@ -32,7 +32,9 @@ def open_dsec(path: Path, class_count: int | None) -> Dataset | None:
         )
     count = class_count or min((n for s in sequences.values() for n in s.class_counts), default=11)
     if count not in dsec.CLASSES:
-        raise InputError(f"{path} is DSEC-Semantic, which has 11 or 19 classes, not {count}.")
+        raise InputError(
+            f"{path} is DSEC-Semantic, which has 11 or 19 classes, not {count}. Use a model with either."
+        )
 
     folders: dict[str, list[Path]] = {}
     for folder, sequence in sequences.items():

@@ -28,10 +28,10 @@ Opener = Callable[[Path], Recording]
 def open_folder(path: Path, opener: Opener, class_count: int | None = None) -> Dataset:
     folders = split_folders(path)
     files = {split: found for split, folder in folders.items() if (found := find_recordings(folder))}
-    if not folders:
-        files = {"train": (find_recordings(path) if path.is_dir() else []) or [path]}
+    if not folders and (found := find_recordings(path) if path.is_dir() else [path]):
+        files = {"train": found}
     if not files:
-        raise InputError(f"{path} has no recordings in {', '.join(f'{f.name}/' for f in folders.values())}.")
+        raise InputError(f"{path} has no recordings. Put labelled ones in it, or in its train/ and test/.")
 
     splits = {split: LazyRecordings(paths, opener) for split, paths in files.items()}
     known = [split for split in splits if split != "unknown"] or ["unknown"]

@@ -1,0 +1,97 @@
+"""The `evaluate` job: open the data, score it, and write the report."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.output import new_file
+from evseg.datasets.dataset import Dataset
+from evseg.datasets.open import open_dataset
+from evseg.evaluation.ranks import is_first_rank, torchrun_group
+from evseg.evaluation.report import SHOWN, evaluation_page
+from evseg.evaluation.score import score, score_predictions
+from evseg.evaluation.scores import Evaluation
+from evseg.models.base import Model
+from evseg.models.checkpoint import load_model
+
+
+def evaluate(
+    data: str | Path | Dataset,
+    model: str | Path | Model | None = None,
+    *,
+    predictions: str | Path | None = None,
+    split: str | None = None,
+    over: str | None = None,
+    matched: bool = False,
+    class_count: int | None = None,
+    report: str | Path | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    progress: bool = False,
+    **reading: Any,
+) -> Evaluation:
+    """Score a `model`, or a folder of `predictions`, on a `split` of `data`: by default test, else val.
+
+    `over` is "pixels" or "events". `matched` adds the IoU of objects matched one to one, which instance
+    models and datasets with unknown objects always get. `report` names an HTML file to write.
+    `class_count` and `reading` go to `open_dataset`.
+    """
+    source = _source(model, predictions)
+    if not isinstance(data, Dataset):
+        count = len(source.spec.classes) if isinstance(source, Model) else None
+        data = open_dataset(data, class_count=class_count or count, **reading)
+    split = choose_split(data, split, _trained_on(source, data))
+    recordings = data.splits[split]
+    options: dict[str, Any] = {
+        "over": over,
+        "matched": matched or "unknown" in data.splits,
+        "keep": SHOWN if report else 0,
+        "progress": progress and is_first_rank(),
+    }
+
+    output = new_file(Path(report), overwrite) if report and is_first_rank() else nullcontext()
+    with output as page, torchrun_group(device) as own_device:
+        if isinstance(source, Model):
+            result = score(source, recordings, unknown=split == "unknown", device=own_device, **options)
+            name = model.spec.arch if isinstance(model, Model) else model
+        else:
+            result, name = score_predictions(source, recordings, data.classes, **options), source
+        result = replace(result, split=split if data.divided else None)
+        if page is not None:
+            page.write_text(evaluation_page(result, f"{name} on {data.name}", data.colours), "utf-8")
+    return result
+
+
+def choose_split(data: Dataset, requested: str | None, trained_on: Sequence[str]) -> str:
+    if requested is not None:
+        if not data.divided:
+            raise InputError(f"{data.path} has no splits. Leave out --split to score all of it.")
+        if requested.lower() not in data.splits:
+            raise InputError(f"{data.path}: {unknown_name('split', requested, data.splits)}")
+        return requested.lower()
+    present = [split for split in ("test", "val", "unknown", "train") if split in data.splits]
+    if not present:
+        raise InputError(f"{data.path} has no recordings to score. Add them in test/.")
+    split = min(present, key=lambda split: split in trained_on)
+    if data.divided and split in trained_on:
+        warnings.warn(f"{data.path} has nothing held out, so its {split} split is scored.", InputWarning, 2)
+    return split
+
+
+def _trained_on(source: Model | Path, data: Dataset) -> Sequence[str]:
+    """The splits that say nothing about how well `source` generalises."""
+    notes = source.spec.notes if isinstance(source, Model) else {}
+    recipe = notes.get("recipe") if notes.get("dataset") == data.name else None
+    return ("train", *(recipe.get("train_on", ()) if isinstance(recipe, dict) else ()))
+
+
+def _source(model: str | Path | Model | None, predictions: str | Path | None) -> Model | Path:
+    if model is not None and predictions is None:
+        return model if isinstance(model, Model) else load_model(model)
+    if predictions is not None and model is None:
+        return Path(predictions)
+    raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")

@@ -1,0 +1,100 @@
+"""The rules of one evaluation: what is scored, against which classes, and how."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os.path import commonpath
+from pathlib import Path
+
+from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.recording import Recording
+from evseg.core.streams import EventTable
+from evseg.evaluation.samples import Over
+
+MATCHING = (
+    "For matched IoU, predicted ids are paired one to one with true objects, once for a whole recording. "
+    "It is the mean over true objects, without background; an unpaired one scores 0."
+)
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """`source` says where predictions come from. With `class_agnostic`, all true objects form class 1."""
+
+    classes: tuple[str, ...]
+    over: Over
+    source: str
+    matched: bool = False
+    class_agnostic: bool = False
+
+    def describe(self) -> list[str]:
+        sample = "a mask" if self.over == "pixels" else "a window"
+        rules = [
+            f"Scored over {self.over}; a sample is {sample}. {self.source}",
+            f"Accuracy and IoU come from one confusion matrix of all {self.over}, less those labelled 255.",
+            "mIoU is the mean over classes, background included. An absent class (neither labelled nor "
+            "predicted) is left out; the mIoU of all classes counts it as 0, as ESS and ESD do.",
+        ]
+        if self.class_agnostic:
+            rules.append("This model names no objects, so all of them count as one class.")
+        if self.matched:
+            rules.append(MATCHING)
+        return rules
+
+
+def choose_over(requested: str | None, recordings: Sequence[Recording], prefer_events: bool) -> Over:
+    """Pixels where there are masks, unless events are preferred and have labels."""
+    if requested is not None:
+        if requested.lower() not in ("pixels", "events"):
+            raise unknown_name("choice for --over", requested, ("pixels", "events"))
+        return "pixels" if requested.lower() == "pixels" else "events"
+    if any(one.masks is None and one.instance_masks is None for one in recordings):
+        return "events"
+    return "events" if prefer_events and has_event_labels(recordings[0]) else "pixels"
+
+
+def has_event_labels(recording: Recording) -> bool:
+    events = recording.events
+    first = events.rows(0, 0) if isinstance(events, EventTable) else next(iter(recording), None)
+    return first is not None and (first.label is not None or first.instance is not None)
+
+
+def common_classes(own: tuple[str, ...], recordings: Sequence[Recording]) -> tuple[str, ...]:
+    """The classes to score a model with its `own` by, provided that an id means the same on both sides."""
+    recording = max(recordings, key=lambda one: len(one.classes))
+    theirs = recording.classes
+    if _unnamed(own) or _unnamed(theirs):
+        return by_id(theirs, own) if _unnamed(own) else by_id(own, theirs)
+    ours_folded, theirs_folded = ([name.casefold() for name in names] for names in (own, theirs))
+    same = [a == b for a, b in zip(ours_folded, theirs_folded, strict=False)]
+    if all(same):
+        return by_id(own, theirs)
+    disagreement = f"{recording.path} has the classes {_listed(theirs)}, but the model has {_listed(own)}."
+    only_renamed = len(own) == len(theirs) and 0 < sum(same) == len(set(ours_folded) & set(theirs_folded))
+    if not only_renamed:
+        raise InputError(f"{disagreement} Choose a model for these classes, or train one with `evseg train`.")
+    warnings.warn(f"{disagreement} They are compared by id.", InputWarning, stacklevel=2)
+    return own
+
+
+def by_id(names: tuple[str, ...], further: tuple[str, ...]) -> tuple[str, ...]:
+    """`names`, and then those of the `further` ids that they lack."""
+    rest = list(enumerate(further))[len(names) :]
+    return names + tuple(f"{name} ({i})" if name in names else name for i, name in rest)
+
+
+def recording_names(recordings: Sequence[Recording]) -> list[str]:
+    """Each one's path from their common folder, without the suffix unless that tells them apart."""
+    paths = [one.path.absolute() for one in recordings]
+    root = commonpath([path.parent for path in paths])
+    names = [path.relative_to(root) for path in paths]
+    stems = [name if path.is_dir() else name.with_suffix("") for name, path in zip(names, paths, strict=True)]
+    return list(map(Path.as_posix, stems if len(set(stems)) == len(stems) else names))
+
+
+def _unnamed(classes: Sequence[str]) -> bool:
+    return all(name == str(i) for i, name in enumerate(classes))
+
+
+def _listed(classes: Sequence[str]) -> str:
+    return ", ".join(f"{i} {name}" for i, name in enumerate(classes))

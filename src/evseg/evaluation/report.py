@@ -1,0 +1,94 @@
+"""The HTML report of one evaluation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evseg.core.events import UNKNOWN
+from evseg.core.palette import Colour, default_colours
+from evseg.evaluation.samples import Sample
+from evseg.evaluation.scores import Evaluation, Scores
+from evseg.rendering.pictures import INSTANCE_COLOURS, draw_events, instance_shades, overlay
+from evseg.rendering.plots import plot_conditions
+from evseg.rendering.report import render_page
+
+SHOWN = 4
+"""Of the best samples, and of the worst."""
+LISTED_RECORDINGS = 100
+_RIGHT_AND_WRONG = ((0, 0, 0), (255, 60, 60))
+
+
+@dataclass(frozen=True)
+class _Example:
+    name: str
+    time: int
+    score: float
+    pictures: dict[str, np.ndarray]
+
+
+def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -> str:
+    colours = (*colours, *default_colours(len(result.classes))[len(colours) :])
+    examples = [_example(result, sample, score, colours) for score, sample in result.extremes]
+    ranked = sorted(
+        (one for one in result.recordings if one.scores.samples), key=lambda one: _rank(one.scores)
+    )
+    counts = result.confusion.counts
+    present = np.flatnonzero(~np.isnan(result.confusion.iou)).tolist()
+    return render_page(
+        "evaluation.html",
+        title,
+        result=result,
+        colours=colours,
+        rows=present,
+        columns=present + [len(counts)] * bool(counts[:, -1].any()),
+        shares=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
+        conditions=plot_conditions(_by_condition(result), "%") if result.by_condition() else None,
+        recordings=ranked[:LISTED_RECORDINGS],
+        unlisted=len(ranked[LISTED_RECORDINGS:]),
+        examples={"Worst": examples[: len(examples) // 2], "Best": examples[len(examples) // 2 :][::-1]},
+    )
+
+
+def _rank(scores: Scores) -> float:
+    return scores.miou if scores.matched_iou is None else scores.matched_iou
+
+
+def _by_condition(result: Evaluation) -> dict[str, dict[str, dict[str, float | None]]]:
+    return {
+        condition: {value: scores.headline() for value, scores in values.items()}
+        for condition, values in result.by_condition().items()
+    }
+
+
+def _example(result: Evaluation, sample: Sample, score: float, colours: Sequence[Colour]) -> _Example:
+    scored = result.recordings[sample.recording]
+    truth, predicted, known = sample.truth.label, sample.predicted.label, sample.truth.label != UNKNOWN
+    if sample.predicted.instance is not None and scored.scores.matches is not None:
+        # A predicted object takes the colour of its match. Those left over get colours of their own.
+        partner = np.arange(2**16) + int(sample.truth.objects.max())
+        partner[[match.predicted for match in scored.scores.matches]] = [
+            m.true for m in scored.scores.matches
+        ]
+        partner[0] = 0
+        truth, predicted = (
+            instance_shades(sample.truth.objects),
+            instance_shades(partner[sample.predicted.instance]),
+        )
+        colours = INSTANCE_COLOURS
+    wrong = (known & (truth != predicted)).view(np.uint8)
+
+    width, height = scored.recording.width, scored.recording.height
+    plain = draw_events(sample.events, width, height)
+
+    def draw(ids: np.ndarray, palette: Sequence[Colour]) -> np.ndarray:
+        if result.protocol.over == "events":
+            return draw_events(replace(sample.events, label=ids), width, height, palette)
+        return overlay(plain[: len(ids)] // 2, ids, palette)
+
+    pictures = {
+        "truth": draw(truth, colours),
+        "prediction": draw(predicted, colours),
+        "errors, in red": draw(wrong, _RIGHT_AND_WRONG),
+    }
+    return _Example(scored.name, sample.time, score, {"events": plain[: len(pictures["truth"])], **pictures})

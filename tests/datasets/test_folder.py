@@ -1,0 +1,72 @@
+import pickle
+
+import numpy as np
+import pytest
+from labelled_data import CLASSES, write_recording
+
+from evseg import InputError, open_dataset
+from evseg.core.events import Events
+from evseg.datasets.summary import summarise
+from evseg.formats.stored import RecordingWriter
+
+
+def test_splits_are_found_however_they_are_spelt(tmp_path):
+    for name in ("Train/a", "Train/day 2/b", "validation/c", "TEST/d"):
+        write_recording(tmp_path / f"{name}.h5")
+    dataset = pickle.loads(pickle.dumps(open_dataset(tmp_path)))
+
+    found = {split: [one.path.stem for one in recordings] for split, recordings in dataset.splits.items()}
+    assert found == {"train": ["a", "b"], "val": ["c"], "test": ["d"]}
+    assert dataset.classes == CLASSES
+
+
+def test_one_recording_takes_its_classes_from_its_labels(tmp_path):
+    dataset = open_dataset(write_recording(tmp_path / "a.h5", classes=(), labels=(0, 3, 255)))
+    assert (dataset.classes, list(dataset.splits), dataset.divided) == (
+        ("0", "1", "2", "3"),
+        ["train"],
+        False,
+    )
+
+
+def test_recordings_must_agree_on_class_names(tmp_path):
+    write_recording(tmp_path / "a.h5")
+    write_recording(tmp_path / "b.h5", classes=CLASSES[:2])
+    write_recording(tmp_path / "c.h5", classes=("background", "other"))
+    recordings = open_dataset(tmp_path).splits["train"]
+
+    assert recordings[1].classes == CLASSES[:2]
+    with pytest.raises(InputError, match=r"c\.h5 has the classes background, other"):
+        recordings[2]
+
+
+def test_a_large_folder_opens_its_recordings_only_when_they_are_used(tmp_path):
+    content = write_recording(tmp_path / "000.h5").read_bytes()
+    for index in range(1, 100):
+        (tmp_path / f"{index:03d}.h5").write_bytes(b"broken" if index == 1 else content)
+    recordings = open_dataset(tmp_path).splits["train"]
+
+    assert len(recordings) == 100
+    with pytest.raises(InputError, match=r"001\.h5"):
+        recordings[1]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing", "does not exist"), ("", "no recordings")])
+def test_an_empty_dataset_is_refused(tmp_path, name, cause):
+    with pytest.raises(InputError, match=cause):
+        open_dataset(tmp_path / name)
+
+
+def test_the_summary_counts_by_condition_and_compares_frames(tmp_path):
+    for name, speed, shades in [("a", 1.0, (0, 30, 10)), ("b", 0.15, (200, 150)), ("c", 1.0, ())]:
+        with RecordingWriter(tmp_path / f"{name}.h5", 4, 2, CLASSES, {"speed": speed}) as writer:
+            writer.add_events(Events([0, 1], [0, 1], [5, 6], [1, 0]))
+            for t, shade in enumerate(shades):
+                writer.add_frame(t, np.full((2, 4, 3), shade, np.uint8))
+    summary = summarise(open_dataset(tmp_path))["splits"]["all"]
+
+    assert summary["frame_rmse"] == pytest.approx(np.sqrt((30**2 + 20**2 + 50**2) / 3))
+    assert summary["by"]["speed"] == {
+        "0.15": {"sequences": 1, "frames": 2, "masks": 0, "events": 2},
+        "1.0": {"sequences": 2, "frames": 3, "masks": 0, "events": 4},
+    }

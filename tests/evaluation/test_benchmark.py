@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from labelled_data import EventDetector, write_recording
+from small_models import small_model
+
+from evseg import evaluate
+from evseg.models.checkpoint import save_model
+from evseg.training.benchmark import benchmark
+
+QUICK = ("--steps", 1, "--set", "batch_size=1", "--device", "cpu")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("benchmark")
+    write_recording(folder / "train/0.h5", classes=())
+    for seed, light in enumerate(["low", "good"]):
+        write_recording(folder / f"test/{seed}.h5", 1 + seed, (), conditions={"light": light})
+    write_recording(folder / "unknown/0.h5", 3, ("table", "cup", "can", "box"), labels=(0, 1, 3))
+    return folder
+
+
+def test_models_are_trained_scored_and_tabled_though_one_fails(data, tmp_path, cli):
+    needs_frames = ("fcn", "--set", "fcn:options.encoder=resnet10t")
+    run = cli("benchmark", data, *needs_frames, "kwyaf-lite", *QUICK, "-o", tmp_path)
+    models = json.loads((tmp_path / "results.json").read_text())["models"]
+
+    assert run.status == 1
+    assert "no frames" in models["fcn"]["failure"]
+    for over in ("pixels", "events"):
+        alone = evaluate(
+            data, tmp_path / "kwyaf-lite/model.safetensors", split="unknown", over=over, device="cpu"
+        )
+        assert models["kwyaf-lite"]["scores"][over]["unknown"] == alone.to_dict()
+        assert f"{100 * alone.matched_iou:.2f} |" in run.out
+    assert "matched IoU of known objects, over events" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_a_repeated_call_adds_models_but_keeps_the_budget(data, tmp_path, cli):
+    files = [str(tmp_path / f"{name}.safetensors") for name in "ab"]
+    for file in files:
+        save_model(small_model("kwyaf-lite"), file)
+        comparison = benchmark(data, tmp_path / "out", [file], steps=1)
+
+    assert list(comparison.models) == files
+    assert "other results" in cli("benchmark", data, files[0], "--steps", 2, "-o", tmp_path / "out").err
+
+
+def test_known_objects_are_not_scored_after_training_on_all_of_them(data, tmp_path):
+    comparison = benchmark(data, tmp_path, ["kwyaf-lite"], recipe="esd2", steps=1, batch_size=1)
+    assert list(comparison.models["kwyaf-lite"].scores["events"]) == ["unknown"]
+    assert evaluate(data, tmp_path / "kwyaf-lite/model.safetensors").split == "unknown"
+
+
+def test_unknown_objects_are_compared_by_id_alone(data):
+    result = evaluate(data, EventDetector(), split="unknown")
+    assert (result.classes, len(result.matches)) == (("table", "cup", "can", "box"), 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("cmx", "unit"), "Did you mean 'unet'"),
+        (("cmx", "--set", "cmx:steps=9"), "another budget"),
+        (("cmx", "--set", "cmz:seed=9"), "Did you mean 'cmx'"),
+        (("cmx", "--set", "cmx:sed=9"), "Did you mean 'seed'"),
+    ],
+)
+def test_mistakes_are_refused_before_any_training(data, tmp_path, cli, arguments, cause):
+    run = cli("benchmark", data, *arguments, "-o", tmp_path / "out")
+    assert (run.status, cause in run.err, (tmp_path / "out").exists()) == (2, True, False)
