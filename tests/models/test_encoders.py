@@ -86,5 +86,5 @@ def test_unusable_weights_are_refused(tmp_path, mit_folder):
 
 @pytest.mark.parametrize("name", ["mit-b0", "hf-hub:timm/resnet18"])
 def test_an_unknown_encoder_is_refused(name):
-    with pytest.raises(InputError, match="Unknown encoder.*mit_b0"):
+    with pytest.raises(InputError, match=r"Unknown encoder.*mit_b0"):
         small_model("segformer", encoder=name)

@@ -6,7 +6,7 @@ from small_models import random_clip, small_model
 from torch.nn.functional import conv2d, interpolate
 
 from evseg.models.base import Inputs
-from evseg.models.cfm import HEADS, SOURCES, CoarseToFineMining, WindowAttention, WindowPooling
+from evseg.models.cfm import HEADS, SOURCES, WindowAttention, WindowPooling
 
 
 def test_parameter_counts():
@@ -87,14 +87,3 @@ def test_window_attention_equals_one_query_at_a_time():
 
 def around(centre, span):
     return range(centre - span // 2, centre + span // 2 + 1)
-
-
-@torch.no_grad()
-def test_the_folded_head_equals_the_trained_one():
-    decoder, features = CoarseToFineMining(16, 3), torch.randn(5, 1, 8, 9, 16)
-    decoder.dropout.p = 0
-    for weight in decoder.parameters():
-        weight.normal_(std=0.3)
-    torch.testing.assert_close(
-        decoder.train()(features[:4], features[4]), decoder.eval()(features[:4], features[4])
-    )

@@ -1,14 +1,17 @@
 """Runs a model over a stream, as fast as the device allows."""
 
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.models.base import Inputs, Model
+from evseg.inference.cpu.layers import faster, kernels_can_run
+from evseg.inference.folding import folded, replace_modules
+from evseg.inference.masks import best_classes
+from evseg.inference.runners import GraphRunner, ParallelRunner, Runner
+from evseg.models.base import ClipModel, Inputs, Model
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -32,12 +35,29 @@ def pick_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and _cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 
+def _cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
+    """A copy for inference only, which takes its inputs in `dtype`."""
+    model = folded(model)
+    if (device.type, dtype) == ("cpu", torch.bfloat16) and kernels_can_run():
+        replace_modules(model, faster)
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    statistics = [norm.state_dict() for norm in norms]
+    model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    for norm, exact in zip(norms, statistics, strict=True):  # bfloat16 would shift whole channels
+        norm.float().load_state_dict(exact)
+    return model
+
+
 class Backend:
-    """One stream's model and state."""
+    """One stream's model and state. By default it picks the device and the precision."""
 
     def __init__(
         self,
@@ -49,28 +69,33 @@ class Backend:
     ) -> None:
         self.width, self.height = width, height
         self.device = pick_device(device)
-        self.dtype = dtype or pick_dtype(self.device)
-        self._model = deepcopy(model).eval().requires_grad_(False).to(self.device, self.dtype)
-        self.reset()
+        # Rounding errors would build up in a truly recurrent state.
+        self.dtype = dtype or (pick_dtype(self.device) if isinstance(model, ClipModel) else torch.float32)
+        self._model = optimised(model, self.device, self.dtype)
+        runner = Runner
+        if self.device.type == "cuda":
+            runner = GraphRunner
+        elif self.device.type == "cpu" and isinstance(model, ClipModel):
+            runner = ParallelRunner
+        like = torch.empty(0, device=self.device, dtype=self.dtype)
+        self._runner = runner(self._model, model.empty_inputs(1, height, width).to(like))
 
-    @torch.inference_mode()
     def reset(self) -> None:
         """Forgets the past, for a new stream."""
-        self._state = self._model.initial_state(1, self.height, self.width)
+        self._runner.reset()
 
-    @torch.inference_mode()
     def step(self, inputs: Inputs) -> Tensor:
-        """Logits [1, slices, channels, h, w] of the next segment, given as [1, C, H, W]."""
-        inputs = Inputs(*(None if part is None else part.to(self.device, self.dtype) for part in inputs))
-        logits, self._state = self._model.step(inputs, self._state)
-        return logits.float()
+        """float32 logits [1, slices, channels, h, w] of the next segment, given as [1, C, H, W]."""
+        return self._runner.step(inputs)
 
     def stream(self, segments: Iterable[Inputs]) -> Iterator[Tensor]:
-        """What `step` gives for each segment, but faster: it may read a few segments ahead."""
-        return map(self.step, segments)
+        """Exactly what `step` gives for each segment, but faster: it may read a few segments ahead."""
+        return self._runner.stream(segments)
 
-    @torch.inference_mode()
     def class_masks(self, logits: Tensor) -> np.ndarray:
-        """uint8 [slices, H, W]: the best class at each pixel."""
-        scores = self._model.upsample(logits[0, :, : len(self._model.spec.classes)], self.height, self.width)
-        return scores.max(1).indices.to(torch.uint8).cpu().numpy()
+        """uint8 [slices, H, W]: the best class at each pixel. Any thread may call it."""
+        scores = logits[0, :, : len(self._model.spec.classes)]
+        if self.device.type == "cpu":
+            return best_classes(np.ascontiguousarray(scores), self._model.stride, self.height, self.width)
+        scores = self._model.upsample(scores.contiguous(), self.height, self.width)
+        return scores.argmax(1).to(torch.uint8).cpu().numpy()

@@ -27,6 +27,10 @@ class Inputs(NamedTuple):
     def segment(self, index: int) -> "Inputs":
         return Inputs(*(None if clip is None else clip[:, index] for clip in self))
 
+    def to(self, like: Tensor) -> "Inputs":
+        """With the device and the precision of `like`."""
+        return Inputs(*(None if part is None else part.to(like) for part in self))
+
 
 class Model(nn.Module):
     """A network that turns each segment, and what it remembers of earlier ones, into logits.
@@ -52,6 +56,10 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, options: Any) -> None:
         super().__init__()
         self.spec, self.options = spec, options
+
+    def encoders(self) -> tuple[nn.Module, ...]:
+        """What pretrained weights fill."""
+        return (self.encoder,)
 
     def empty_inputs(self, batch: int, height: int, width: int) -> Inputs:
         channels = {"grid": self.spec.inputs.channels, "counts": 1, "frame": 3}

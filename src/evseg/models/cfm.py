@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, linear, scaled_dot_product_attention
+from torch.nn.functional import interpolate, scaled_dot_product_attention
 
 from evseg.models.attention import tiles, untile
 from evseg.models.mit import convolve, initialise
@@ -70,6 +70,19 @@ def _split_heads(windows: Tensor) -> Tensor:
     return windows.unflatten(4, (HEADS, -1)).transpose(3, 4).flatten(1, 3)
 
 
+class Head(nn.Module):
+    """The second half of the block's MLP, then the classifier. Without dropout it is all one linear map."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(4 * width, width)
+        self.dropout = nn.Dropout2d(0.1)
+        self.classify = nn.Linear(2 * width, classes)
+
+    def forward(self, skip: Tensor, target: Tensor, hidden: Tensor) -> Tensor:
+        return self.classify(convolve(self.dropout, torch.cat([skip, target + self.project(hidden)], -1)))
+
+
 class CoarseToFineMining(nn.Module):
     """One transformer block, in which only the target is updated, and the classifier."""
 
@@ -81,9 +94,7 @@ class CoarseToFineMining(nn.Module):
         self.attend = WindowAttention()
         self.output = nn.Linear(width, width)
         self.expand = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU())
-        self.project = nn.Linear(4 * width, width)
-        self.dropout = nn.Dropout2d(0.1)
-        self.classify = nn.Linear(2 * width, classes)
+        self.head = Head(width, classes)
         self.apply(initialise)
 
     def forward(self, refined: Sequence[Tensor], skip: Tensor) -> Tensor:
@@ -93,16 +104,3 @@ class CoarseToFineMining(nn.Module):
         sources = [self.key_value(source) for source in (*pooled, normed[-1])]
         target = refined[-1] + self.output(self.attend(self.query(normed[-1]), sources))
         return self.head(skip, target, self.expand(self.norm2(target)))
-
-    def head(self, skip: Tensor, target: Tensor, hidden: Tensor) -> Tensor:
-        """The rest of the MLP, then the classifier. Without dropout, all of it is one linear map."""
-        if self.training:
-            both = torch.cat([skip, target + self.project(hidden)], -1)
-            return self.classify(convolve(self.dropout, both))
-        of_skip, of_target = self.classify.weight.chunk(2, 1)
-        bias = linear(self.project.bias, of_target, self.classify.bias)
-        return (
-            linear(skip, of_skip)
-            + linear(target, of_target)
-            + linear(hidden, of_target @ self.project.weight, bias)
-        )

@@ -46,14 +46,15 @@ def padded(grid: Tensor) -> Tensor:
 
 
 def load_pretrained(model: Model, name: str) -> None:
-    """Starts `model.encoder` from a timm model's name, a Hugging Face name, a folder or a file."""
-    stem = next(module for module in model.encoder.modules() if isinstance(module, nn.Conv2d))
+    """Starts the encoders from a timm model's name, a Hugging Face name, a folder or a file."""
     try:
-        if isinstance(model.encoder, mit.MixTransformer):
-            weights = _mit_weights(_weights_file(name), stem.in_channels)
-        else:
-            weights = _timm_weights(name, model.spec.options.get("encoder", ""), stem.in_channels)
-        load_weights(model.encoder, weights)
+        for encoder in model.encoders():
+            stem = next(module for module in encoder.modules() if isinstance(module, nn.Conv2d))
+            if isinstance(encoder, mit.MixTransformer):
+                weights = _mit_weights(_weights_file(name), stem.in_channels)
+            else:
+                weights = _timm_weights(name, model.spec.options.get("encoder", ""), stem.in_channels)
+            load_weights(encoder, weights)
     except (InputError, SafetensorError) as error:
         raise InputError(f"Cannot start the encoder from {name}. {error}") from error
 
@@ -79,6 +80,10 @@ def _timm_weights(name: str, architecture: str, channels: int) -> dict[str, Tens
             nearest = get_close_matches(name, timm.list_pretrained(), cutoff=0)
             raise unknown_name("pretrained timm model", name, nearest)
         architecture, name = name, timm.get_pretrained_cfg(name).hf_hub_id or name
+    if not architecture:
+        raise InputError(
+            "This architecture's encoder is not one of timm's. Leave the pretrained weights out."
+        )
     # timm knows each architecture's old key names, and how to adapt a first layer to other channels.
     source = {"file": str(_weights_file(name)), "custom_load": False}
     return _timm_encoder(architecture, channels, pretrained=True, pretrained_cfg_overlay=source).state_dict()

@@ -106,7 +106,7 @@ class MixTransformer(nn.Module):
     def __init__(self, name: str, channels: int) -> None:
         super().__init__()
         self.widths, depths = SIZES[name]
-        drop_rates = iter(torch.linspace(0, DROP_PATH, sum(depths)).tolist())
+        drop_rates = (DROP_PATH * index / (sum(depths) - 1) for index in range(sum(depths)))
         self.stages = nn.ModuleList()
         for width, depth, heads, reduction in zip(self.widths, depths, HEADS, REDUCTIONS, strict=True):
             blocks = [Block(width, heads, reduction, next(drop_rates)) for _ in range(depth)]

@@ -1,0 +1,153 @@
+"""A vector of 32 floats for Numba, which lives in two AVX-512 registers.
+
+Numba has no bfloat16 and cannot reach the CPU's bfloat16 dot product, so these few operations are written in
+LLVM's own terms. Arrays are contiguous and indexed as if flat, without bounds checks. bfloat16 values travel
+as uint16 arrays.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import get_or_insert_function
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 32
+
+_INT = ir.IntType(32)
+_FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))
+
+
+class _Lanes(types.Type):
+    pass
+
+
+_LANES = _Lanes("Lanes")
+register_model(_Lanes)(lambda manager, lanes: models.PrimitiveModel(manager, lanes, _FLOATS))
+
+
+def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes `emit(builder, *values)` callable from Numba. Arrays arrive as pointers, and floats as lanes."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            values = []
+            for index, kind in enumerate(signature.args[0]):
+                value = builder.extract_value(packed[0], index)
+                if isinstance(kind, types.Array):
+                    value = context.make_array(kind)(context, builder, value).data
+                elif isinstance(kind, types.Float):
+                    value = _repeat(builder, context.cast(builder, value, kind, types.float32), LANES)
+                values.append(value)
+            return emit(builder, *values) or context.get_dummy_value()
+
+        return intrinsic(lambda _, *kinds: (returns(types.StarArgTuple.from_types(kinds)), generate))
+
+    return define
+
+
+@_operation(_LANES)
+def splat(builder: Any, value: Any) -> Any:
+    return value
+
+
+@_operation(_LANES)
+def load(builder: Any, array: Any, index: Any) -> Any:
+    if array.type.pointee == ir.FloatType():
+        return _read(builder, array, index, _FLOATS)
+    widened = builder.zext(_read(builder, array, index, _SHORTS), _INTS)
+    return builder.bitcast(builder.shl(widened, _INTS(16)), _FLOATS)
+
+
+@_operation(types.void)
+def store(builder: Any, array: Any, index: Any, values: Any) -> None:
+    if array.type.pointee != ir.FloatType():
+        low, high = _halves(builder, values)
+        values = _call(builder, "x86.avx512bf16.cvtne2ps2bf16.512", _SHORTS, high, low)
+    _write(builder, array, index, values)
+
+
+@_operation(types.void)
+def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
+    """As bfloat16, interleaved: the form in which `dot` takes its right side."""
+    low, high = (builder.add(builder.bitcast(part, _INTS), _INTS(0x8000)) for part in (first, second))
+    _write(
+        builder, array, index, builder.or_(builder.lshr(low, _INTS(16)), builder.and_(high, _INTS(-1 << 16)))
+    )
+
+
+@_operation(_LANES)
+def dot(builder: Any, sums: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
+    """`sums`, plus the product of one pair of bfloat16 at `left[i]` with each of 32 pairs at `right[j]`."""
+    pair = builder.bitcast(_repeat(builder, _read(builder, left, i, _INT), LANES // 2), _SHORTS)
+    halves = zip(_halves(builder, sums), _halves(builder, _read(builder, right, j, _INTS)), strict=True)
+    low, high = (
+        _call(builder, "x86.avx512bf16.dpbf16ps.512", half.type, half, builder.bitcast(pairs, _SHORTS), pair)
+        for half, pairs in halves
+    )
+    return builder.shuffle_vector(low, high, _INTS(list(range(LANES))))
+
+
+@_operation(_LANES)
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_operation(_LANES)
+def minimum(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_operation(_LANES)
+def nearest_whole(builder: Any, values: Any) -> Any:
+    return _call(builder, "rint.v32f32", _FLOATS, values)
+
+
+@_operation(_LANES)
+def power_of_two(builder: Any, whole: Any) -> Any:
+    """For whole exponents from -127, which gives 0."""
+    exponent = builder.add(builder.fptosi(whole, _INTS), _INTS(127))
+    return builder.bitcast(builder.shl(exponent, _INTS(23)), _FLOATS)
+
+
+@_operation(types.float32)
+def total(builder: Any, values: Any) -> Any:
+    return _call(builder, "vector.reduce.fadd.v32f32", ir.FloatType(), ir.FloatType()(-0.0), values)
+
+
+def _arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
+    apply = _operation(_LANES)(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.sub, "fsub")
+_arithmetic(operator.mul, "fmul")
+
+
+def _read(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(builder.gep(array, [index]), kind.as_pointer()), align=2)
+
+
+def _write(builder: Any, array: Any, index: Any, values: Any) -> None:
+    builder.store(values, builder.bitcast(builder.gep(array, [index]), values.type.as_pointer()), align=2)
+
+
+def _repeat(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
+
+
+def _halves(builder: Any, values: Any) -> list[Any]:
+    picks = (ir.VectorType(_INT, 16)(list(range(start, start + 16))) for start in (0, 16))
+    return [builder.shuffle_vector(values, values, pick) for pick in picks]
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    flags = ("reassoc",) if "reduce" in name else ()
+    return builder.call(
+        get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments, fastmath=flags
+    )
