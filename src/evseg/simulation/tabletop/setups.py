@@ -110,6 +110,6 @@ def varied_setup(rng: Generator) -> Setup:
         camera=(rig.LEFT, rig.RIGHT, *rig.OTHER_LENSES)[rng.integers(5)],
         brightness=min(1, log_uniform(rng, 0.15, 4)),
         blur=rng.choice([0, rng.uniform(0.3, 0.7)]),
-        step=rng.uniform(0.7, 1.8),
+        step=rng.uniform(0.9, 2.1),
         max_rate=log_uniform(rng, 1.5e4 * max(1, contrast / 0.08), 2e6),
     )
