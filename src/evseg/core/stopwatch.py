@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from time import perf_counter
 from typing import TypeVar
 
@@ -10,21 +11,27 @@ Item = TypeVar("Item")
 
 
 class Stopwatch:
-    """Seconds spent in each named stage. Stages in different threads overlap."""
+    """Seconds spent in each named stage, less the stages inside it. Stages in different threads overlap."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
+        self._counted: dict[int, float] = defaultdict(float)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        began = perf_counter()
+        thread = get_ident()
+        began = perf_counter() - self._counted[thread]
         yield
-        self.seconds[name] += perf_counter() - began
+        own = perf_counter() - self._counted[thread] - began
+        self.seconds[name] += own
+        self._counted[thread] += own
 
     def timed(self, name: str, items: Iterable[Item]) -> Iterator[Item]:
-        """`items`, with the time taken to produce them counted as a stage."""
-        began = perf_counter()
-        for item in items:
-            self.seconds[name] += perf_counter() - began
+        """`items`, which must not be None, with the time taken to produce them counted as a stage."""
+        source = iter(items)
+        while True:
+            with self.stage(name):
+                item = next(source, None)
+            if item is None:
+                return
             yield item
-            began = perf_counter()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
@@ -15,12 +14,12 @@ from evseg.core.threads import read_ahead
 from evseg.core.windows import Window
 from evseg.formats.open import open_recording
 from evseg.inference.backend import Backend, pick_device
-from evseg.inference.instances import Tracker
 from evseg.inference.live import LiveFeed
 from evseg.inference.segmentation import Segmentation
-from evseg.models.base import Inputs, Model
+from evseg.inference.stream import Stream
+from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import Geometry
 from evseg.models.spec import InputSettings
 
 
@@ -46,7 +45,7 @@ class Segmenter:
         self.classes, self.colours = self.model.spec.classes, self.model.spec.colours
         self.settings = _with_window(self.model.spec.inputs, window_us, window_events)
         self._feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
-        self._live: _Stream | None = None
+        self._live: Stream | None = None
         self._spare: list[Backend] = []
 
     def run(
@@ -58,8 +57,8 @@ class Segmenter:
         stream = self._open(recording, stopwatch)
         windows = recording.windows(self.settings.window_us, count=self.settings.window_events)
         try:
-            for window in read_ahead(stopwatch.timed("read", windows)):
-                yield stream.segment(window, recording)
+            early = read_ahead(stopwatch.timed("read", windows))
+            yield from stream.segment(stopwatch.timed("wait for reading", early), recording)
         finally:
             self._spare = [stream.backend]
 
@@ -86,64 +85,21 @@ class Segmenter:
     def _segment_live(self, windows: list[Window]) -> list[Segmentation]:
         camera = self._require_feed().recording
         self._live = self._live or self._open(camera, Stopwatch())
-        return [self._live.segment(window, camera) for window in windows]
+        return list(self._live.segment(windows, camera))
 
     def _require_feed(self) -> LiveFeed:
         if self._feed is None:
             raise InputError("A live stream needs its sensor's size: Segmenter(model, size=(width, height)).")
         return self._feed
 
-    def _open(self, recording: Recording, stopwatch: Stopwatch) -> "_Stream":
+    def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
         """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
         view = Geometry.of(recording, self.settings)
         backend = self._spare.pop() if self._spare else None
         if backend is None or (backend.width, backend.height) != (view.width, view.height):
             backend = Backend(self.model, view.width, view.height, self.device)
         backend.reset()
-        return _Stream(self.model, self.settings, view, backend, stopwatch)
-
-
-class _Stream:
-    """All that is remembered between the windows of one stream. Its size never grows."""
-
-    def __init__(
-        self, model: Model, settings: InputSettings, view: Geometry, backend: Backend, stopwatch: Stopwatch
-    ) -> None:
-        self.backend = backend
-        self._model, self._settings, self._view, self._stopwatch = model, settings, view, stopwatch
-        self._tracker = Tracker(view.width, view.height, model.stride) if model.instances else None
-        self._empty_windows = 0
-
-    def segment(self, window: Window, recording: Recording) -> Segmentation:
-        frame = self._view.frame(recording, window.end) if "frame" in self._model.needs else None
-        self._empty_windows = 0 if len(window.events) or frame is not None else self._empty_windows + 1
-        # Once the whole history is empty, more silence cannot change the answer.
-        if self._empty_windows <= self._model.segments:
-            self._masks, self._instances = self._predict(window, frame)
-            for masks in (self._masks, self._instances):
-                if masks is not None:
-                    masks.flags.writeable = False  # labels are read from them later, and silences share them
-        return Segmentation(window, self._view, self._model.spec.colours, self._masks, self._instances, frame)
-
-    def _predict(self, window: Window, frame: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-        with self._stopwatch.stage("voxelise"):
-            window = self._view.apply(window)
-            inputs = self._encode(window, frame)
-        with self._stopwatch.stage("network"):
-            logits = self.backend.step(inputs)
-            masks = self.backend.class_masks(logits)
-        if self._tracker is None:
-            return masks, None
-        with self._stopwatch.stage("track"):
-            return masks, self._tracker.update(window, logits[0].float().cpu().numpy())
-
-    def _encode(self, window: Window, frame: np.ndarray | None) -> Inputs:
-        inputs = encode([window], self._settings, self._view.width, self._view.height, self.backend.device)
-        if frame is None:
-            return inputs
-        return inputs._replace(
-            frame=torch.tensor(frame, device=self.backend.device).permute(2, 0, 1)[None] / 255
-        )
+        return Stream(self.model, self.settings, view, backend, stopwatch)
 
 
 def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:
