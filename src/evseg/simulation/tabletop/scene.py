@@ -84,6 +84,7 @@ def build_scene(
         corners[-1][..., 2] += still[..., 2].max(initial=0) - corners[-1][..., 2].min()
     light, heading = Light.random(rng), rng.uniform(0, 2 * np.pi)
     shadows = height_map(still - still[..., 2:] * (light.direction / light.direction[2]) * (1, 1, 0))
+    shadows *= rng.random() < 0.75  # some rooms are lit from all sides
     return Scene(
         corners=np.concatenate(corners),
         normals=np.concatenate(normals, dtype=np.float32),
