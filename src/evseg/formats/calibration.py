@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import yaml
 
 from evseg.core.cameras import Camera
 from evseg.core.errors import InputError
+from evseg.formats.capture_images import require_size
 
 _LENSES = {"radtan": "radtan", "plumb_bob": "radtan", "none": "radtan"} | dict.fromkeys(
     ("equidistant", "equi", "fisheye"), "equidistant"
@@ -34,6 +35,12 @@ class RigCamera:
     name: str
     camera: Camera
     from_colour: np.ndarray = field(default_factory=lambda: np.eye(4))
+    topic: str = ""
+
+    @property
+    def is_calibrated(self) -> bool:
+        """NaN marks values that the user has yet to fill in."""
+        return bool(np.isfinite(self.camera.fx) and np.isfinite(self.from_colour).all())
 
 
 def find_calibration(folder: Path) -> list[Path]:
@@ -56,11 +63,26 @@ def read_calibration(files: Sequence[Path]) -> list[RigCamera]:
         problem = f"it has no {error.args[0]}"
     except (ValueError, TypeError, yaml.YAMLError) as error:
         problem = " ".join(str(error).split())
+    except OSError as error:
+        problem = str(error.strerror)
     except (cv2.error, SystemError):
         problem = "OpenCV cannot parse it"
     raise InputError(
         f"{', '.join(map(str, files))}: cannot use this calibration: {problem}. Correct the file."
     )
+
+
+def with_size(member: RigCamera, source: object, width: int, height: int) -> RigCamera:
+    """Checks the calibration's size against the data's, or adopts the data's if it states none."""
+    camera = member.camera
+    if camera.width:
+        require_size(source, (width, height), (camera.width, camera.height))
+    if abs(camera.cx / width - 0.5) > 0.2 or abs(camera.cy / height - 0.5) > 0.2:
+        raise InputError(
+            f"{source} is {width}×{height}, but the calibration puts the centre of {member.name} at "
+            f"({camera.cx:.0f}, {camera.cy:.0f}). Use data and a calibration of the same size."
+        )
+    return replace(member, camera=replace(camera, width=width, height=height))
 
 
 def write_camchain(path: Path, rig: Sequence[RigCamera]) -> None:
@@ -88,8 +110,8 @@ def _read_camchain(path: Path) -> list[RigCamera]:
     rig = [RigCamera("cam0", _kalibr_camera(chain["cam0"]))]
     for index in range(1, max(2, sum(bool(re.fullmatch(r"cam\d+", str(key))) for key in chain))):
         entry = chain[f"cam{index}"]
-        from_previous = _rigid(entry["T_cn_cnm1"])
-        rig.append(RigCamera(f"cam{index}", _kalibr_camera(entry), from_previous @ rig[-1].from_colour))
+        from_colour = _rigid(entry["T_cn_cnm1"]) @ rig[-1].from_colour
+        rig.append(RigCamera(f"cam{index}", _kalibr_camera(entry), from_colour, str(entry.get("rostopic"))))
     return rig
 
 
@@ -124,6 +146,10 @@ def checked_camera(size: Any, intrinsics: Any, distortion: Any, lens_name: str) 
 
 def _rigid(rows: Any) -> np.ndarray:
     matrix = np.array(rows, float).reshape(-1, 4)
+    if np.isnan(matrix).any():
+        raise ValueError(
+            "the extrinsics (T_cn_cnm1) are still .nan; calibrate the rig, with Kalibr for instance"
+        )
     rotation = matrix[:3, :3]
     is_rotation = len(matrix) >= 3 and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01)
     if not is_rotation or np.linalg.det(rotation) < 0 or not np.allclose(matrix[3:], (0, 0, 0, 1)):

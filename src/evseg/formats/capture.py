@@ -1,6 +1,5 @@
 """The capture folder: calibration, RGB-D frames, masks, poses and each event camera's recording."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -10,10 +9,11 @@ from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
 from evseg.core.recording import Recording
 from evseg.formats.annotations import read_annotations
-from evseg.formats.calibration import RigCamera, find_calibration, read_calibration
-from evseg.formats.capture_images import ColourFrames, DepthFrames, image_files, read_image, require_size
+from evseg.formats.calibration import RigCamera, find_calibration, read_calibration, with_size
+from evseg.formats.capture_images import ColourFrames, DepthFrames, image_files, read_image
 from evseg.formats.capture_times import describe_span, read_poses, read_timestamps
-from evseg.formats.open import open_recording
+from evseg.formats.open import open_recording, open_source
+from evseg.formats.source import Hints
 
 _CLOCK_SLACK_US = 50_000
 
@@ -30,7 +30,7 @@ def open_capture(path: str | Path, *, need_masks: bool = True) -> Capture:
     colour_files, depth_files = (_frame_files(path / name, len(t)) for name in ("rgb", "depth"))
 
     height, width = read_image(colour_files[0], cv2.IMREAD_UNCHANGED).shape[:2]
-    camera = _with_size(colour_rig, colour_files[0], width, height).camera
+    camera = with_size(colour_rig, colour_files[0], width, height).camera
     depth = DepthFrames(depth_files, (width, height))
     depth.check_unit()
 
@@ -55,9 +55,13 @@ def open_capture(path: str | Path, *, need_masks: bool = True) -> Capture:
     )
 
 
-def require_overlap(recording: Recording, frame_times: np.ndarray) -> None:
+def events_overlap(recording: Recording, start: int, end: int) -> bool:
+    return next(recording.events.chunks(start - _CLOCK_SLACK_US, end + _CLOCK_SLACK_US), None) is not None
+
+
+def _require_overlap(recording: Recording, frame_times: np.ndarray) -> None:
     start, end = int(frame_times[0]), int(frame_times[-1])
-    if next(recording.events.chunks(start - _CLOCK_SLACK_US, end + _CLOCK_SLACK_US), None) is not None:
+    if events_overlap(recording, start, end):
         return
     first = next(iter(recording), None)
     if first is None:
@@ -92,19 +96,6 @@ def _frame_files(folder: Path, count: int) -> tuple[Path, ...]:
     return files
 
 
-def _with_size(member: RigCamera, source: Path, width: int, height: int) -> RigCamera:
-    """Checks the calibration's size against the data's, or adopts the data's if it states none."""
-    camera = member.camera
-    if camera.width:
-        require_size(source, (width, height), (camera.width, camera.height))
-    if abs(camera.cx / width - 0.5) > 0.2 or abs(camera.cy / height - 0.5) > 0.2:
-        raise InputError(
-            f"{source} is {width}×{height}, but the calibration puts the centre of {member.name} at "
-            f"({camera.cx:.0f}, {camera.cy:.0f}). Use data and a calibration of the same size."
-        )
-    return replace(member, camera=replace(camera, width=width, height=height))
-
-
 def _open_event_cameras(folder: Path, rig: list[RigCamera], t: np.ndarray) -> tuple[EventCamera, ...]:
     """Every camera that has a recording. The calibration may describe more."""
     members = {member.name: member for member in rig}
@@ -130,7 +121,13 @@ def _open_event_cameras(folder: Path, rig: list[RigCamera], t: np.ndarray) -> tu
 
 def _open_event_camera(file: Path, member: RigCamera, frame_times: np.ndarray) -> EventCamera:
     calibrated = (member.camera.width, member.camera.height)
-    recording = open_recording(file, size=calibrated if all(calibrated) else None)
-    member = _with_size(member, file, recording.width, recording.height)
-    require_overlap(recording, frame_times)
+    try:
+        recording = open_recording(file, size=calibrated if all(calibrated) else None)
+    except InputError:
+        stated = open_source(file, Hints()).recording
+        if stated.width:  # if the sizes are the cause, say that the calibration is involved
+            with_size(member, file, stated.width, stated.height)
+        raise
+    member = with_size(member, file, recording.width, recording.height)
+    _require_overlap(recording, frame_times)
     return EventCamera(member.name, member.camera, member.from_colour, recording)

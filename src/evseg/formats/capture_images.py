@@ -17,14 +17,18 @@ DEPTH_RANGE = (0.1, 6.0)
 
 @dataclass(frozen=True)
 class ColourFrames:
-    """uint8 RGB, of `size` (width, height)."""
+    """uint8 RGB. If a `size` (width, height) is given, every image must have it."""
 
     files: tuple[Path, ...]
-    size: tuple[int, int]
+    size: tuple[int, int] | None = None
+
+    def __len__(self) -> int:
+        return len(self.files)
 
     def __getitem__(self, index: int) -> np.ndarray:
         image = read_image(self.files[index], cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
-        require_size(self.files[index], image.shape[1::-1], self.size)
+        if self.size:
+            require_size(self.files[index], image.shape[1::-1], self.size)
         return cv2.cvtColor(image, cv2.COLOR_BGR2RGB, dst=image)
 
 

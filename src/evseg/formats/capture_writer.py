@@ -66,4 +66,6 @@ class CaptureWriter:
 
     def _recording(self, member: RigCamera) -> RecordingWriter:
         path, camera = self._folder / "events" / f"{member.name}.h5", member.camera
-        return RecordingWriter(path, camera.width, camera.height, camera=camera)
+        return RecordingWriter(
+            path, camera.width, camera.height, camera=camera if np.isfinite(camera.fx) else None
+        )

@@ -17,6 +17,7 @@ from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
 from evseg.formats.capture_images import require_size
 
 _ID_MODES = ("1", "L", "I", "I;16")
+_MOST_SLIVERS = 8  # a few objects may be all but hidden; more such ids are a smoothed edge
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,10 @@ def read_pngs(
     legend = read_labelmap(labelmap) if labelmap else None if hold_ids else _legend_of(pngs)
     masks = PngMasks(files, legend)
     frames = sorted(files)
-    if any(file.path.parent.name == "SegmentationClass" for file in pngs):
+    if labelmap or any("SegmentationClass" in file.path.parts for file in pngs):
         frames = [frame for frame in frames if masks[frame].any()]  # CVAT exports untouched frames as blanks
+    if frames:
+        _require_sharp(masks[frames[0]], files[frames[0]])
     if not labelmap and _are_binary(masks, frames):
         warnings.warn(f"{pngs[0].path.parent}: reading white as object 1.", InputWarning, stacklevel=2)
         masks = replace(masks, binary=True)
@@ -87,6 +90,15 @@ def _hold_ids(pngs: Sequence[ExportFile], size: tuple[int, int]) -> bool:
             else:
                 hold_ids &= image.mode in _ID_MODES
     return hold_ids
+
+
+def _require_sharp(ids: np.ndarray, file: ExportFile) -> None:
+    scattered = len(np.unique(_runs(ids)[0])) - len(_solid_values(ids))
+    if scattered > _MOST_SLIVERS:
+        raise InputError(
+            f"{file} has {scattered} values on scattered pixels only. Save masks without smoothing, "
+            "resizing or JPEG compression."
+        )
 
 
 def _are_binary(masks: PngMasks, frames: Sequence[int]) -> bool:

@@ -1,0 +1,123 @@
+"""A bag's geometry: intrinsics from camera_info, extrinsics from /tf_static, and the camera's poses."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from evseg.core.cameras import Camera
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.recording import Recording
+from evseg.formats.bag_topics import Topics, first_messages, namespace
+from evseg.formats.calibration import RigCamera, checked_camera
+from evseg.formats.rosbag import Bag
+
+
+def stamp_us(message: Any, recorded_ns: int) -> int:
+    """A message's own time or, if its driver left that at zero, when it was recorded."""
+    stamp = message.header.stamp
+    return ((stamp.sec * 10**9 + stamp.nanosec or recorded_ns) + 500) // 1000
+
+
+class BagGeometry:
+    def __init__(self, bag: Bag, topics: Topics) -> None:
+        self._bag, self._topics = bag, topics
+        infos = first_messages(bag, "sensor_msgs/msg/CameraInfo")
+        self._infos = {namespace(topic): info for topic, info in infos.items()}
+        self._colour_frame = next(bag.messages(topics.colour))[2].header.frame_id
+        static = (bag.messages(topic) for topic in bag.topics if topic.endswith("tf_static"))
+        links = (link for messages in static for _, _, message in messages for link in message.transforms)
+        self._parents = {link.child_frame_id.strip("/"): link for link in links}
+
+    def rig(self, recordings: Mapping[str, Recording]) -> list[RigCamera]:
+        """By topic. What the bag does not state of an event camera is NaN, for the user to fill in."""
+        colour = self._camera(self._topics.colour)
+        if colour is None:
+            raise InputError(
+                f"{self._bag.path} has no calibrated camera_info beside {self._topics.colour}. "
+                "Give a Kalibr or OpenCV file with --calibration."
+            )
+        rig = [RigCamera("cam0", colour)]
+        for number, (topic, recording) in enumerate(recordings.items(), 1):
+            camera = self._camera(topic) or Camera(
+                recording.width, recording.height, np.nan, np.nan, np.nan, np.nan
+            )
+            info = self._infos.get(namespace(topic))
+            has_own_frame = info and info.header.frame_id != self._colour_frame  # drivers default to "camera"
+            from_colour = self._from_colour(info.header.frame_id) if has_own_frame else None
+            rig.append(
+                RigCamera(
+                    f"cam{number}", camera, np.full((4, 4), np.nan) if from_colour is None else from_colour
+                )
+            )
+        return rig
+
+    def require_aligned_depth(self) -> None:
+        colour, depth = self._camera(self._topics.colour), self._camera(self._topics.depth)
+        if colour and depth and not np.allclose(colour.matrix, depth.matrix, rtol=0.02):
+            raise InputError(
+                f"{self._bag.path}: {self._topics.depth} has other intrinsics than {self._topics.colour}, so "
+                "it is not aligned to colour. Record the driver's aligned depth topic."
+            )
+
+    def poses(self, topic: str) -> Iterator[tuple[int, np.ndarray]]:
+        """Times, and the colour camera's poses. Poses of another body go through /tf_static."""
+        kind, to_body = self._bag.topics[topic].rpartition("/")[2], None
+        for _, recorded_ns, message in self._bag.messages(topic):
+            if to_body is None:
+                to_body = self._to_body(topic, "" if kind.startswith("Pose") else message.child_frame_id)
+            if kind == "TransformStamped":
+                pose = _matrix(message.transform.translation, message.transform.rotation)
+            else:
+                body = message.pose if kind == "PoseStamped" else message.pose.pose
+                pose = _matrix(body.position, body.orientation)
+            if np.isfinite(pose).all():  # trackers publish zeros or NaN while they are lost
+                yield stamp_us(message, recorded_ns), pose @ to_body
+
+    def _to_body(self, topic: str, frame: str) -> np.ndarray:
+        if frame and (from_colour := self._from_colour(frame)) is not None:
+            return from_colour
+        warnings.warn(
+            f"{self._bag.path}: taking {topic} as the pose of the colour camera's optical frame. "
+            "If it tracks anything else, delete poses.txt; labelling then estimates the poses.",
+            InputWarning,
+            stacklevel=2,
+        )
+        return np.eye(4)
+
+    def _camera(self, topic: str) -> Camera | None:
+        if (info := self._infos.get(namespace(topic))) is None:
+            return None
+        k, d, p = (info.K, info.D, info.P) if self._bag.is_ros1 else (info.k, info.d, info.p)
+        if not k[0]:
+            return None
+        try:
+            camera = checked_camera(
+                (info.width, info.height), k[[0, 4, 2, 5]], d, info.distortion_model or "none"
+            )
+        except ValueError as error:
+            raise InputError(f"{self._bag.path}: in the camera_info of {topic}, {error}.") from None
+        if "image_rect" in topic and p[0]:
+            return Camera(info.width, info.height, *p[[0, 5, 2, 6]].tolist())
+        return camera
+
+    def _from_colour(self, frame: str) -> np.ndarray | None:
+        (root, to_root), (colour_root, colour_to_root) = map(self._to_root, (frame, self._colour_frame))
+        return np.linalg.inv(to_root) @ colour_to_root if root and root == colour_root else None
+
+    def _to_root(self, frame: str) -> tuple[str, np.ndarray]:
+        frame, to_root, links = frame.strip("/"), np.eye(4), dict(self._parents)
+        while link := links.pop(frame, None):
+            to_root = _matrix(link.transform.translation, link.transform.rotation) @ to_root
+            frame = link.header.frame_id.strip("/")
+        return frame, to_root
+
+
+def _matrix(position: Any, rotation: Any) -> np.ndarray:
+    from scipy.spatial.transform import Rotation
+
+    quaternion, matrix = (rotation.x, rotation.y, rotation.z, rotation.w), np.eye(4)
+    matrix[:3, :3] = Rotation.from_quat(quaternion).as_matrix() if np.linalg.norm(quaternion) > 0 else np.nan
+    matrix[:3, 3] = position.x, position.y, position.z
+    return matrix

@@ -1,0 +1,147 @@
+"""One event camera of an ESD sequence: events/left.mat or right.mat, and the files beside it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import isal_zlib
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN, Events
+from evseg.core.recording import Recording, Timeline
+from evseg.core.streams import MemoryTable
+from evseg.formats.checks import checked
+from evseg.formats.columns import Conventions
+from evseg.formats.matlab import load_variables, variable_names
+
+SIDES = ("left", "right")
+EVENTS, FRAME_TIMES = "event_labeled", "intel_color_ts"
+SENSOR_SIZE = "sensor_size"
+"""Our own addition, for sensors other than the DAVIS346."""
+FRAMES_FILE, MASKS_FILE = "events_frame.mat", "mask_events_frame.mat"
+OBJECTS = 10
+
+_DAVIS346 = (346, 260)
+_NANOSECONDS = Conventions(time_unit="ns")
+
+
+@dataclass(frozen=True)
+class _PackedImages:
+    """A v5 file has no random access, so its images are held in memory, compressed."""
+
+    packed: tuple[bytes, ...]
+    shape: tuple[int, ...]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return np.frombuffer(bytearray(isal_zlib.decompress(self.packed[index])), np.uint8).reshape(
+            self.shape
+        )
+
+
+def is_esd_recording(path: Path) -> bool:
+    return path.suffix.lower() == ".mat" and EVENTS in variable_names(path)
+
+
+def open_esd_recording(path: Path) -> Recording:
+    variables = load_variables(path, (EVENTS, FRAME_TIMES, SENSOR_SIZE))
+    if EVENTS not in variables:
+        raise InputError(f"{path} has no variable {EVENTS}, as ESD's files do. Download it again.")
+    events = _events(path, variables[EVENTS])
+    width, height = map(int, np.ravel(variables.get(SENSOR_SIZE, _DAVIS346)))
+    times = _frame_times(path, variables, events)
+    assert events.label is not None
+    highest = int(events.label.max(where=events.label != UNKNOWN, initial=OBJECTS))
+    return Recording(
+        path,
+        width,
+        height,
+        checked(MemoryTable(events), path, width, height),
+        "ESD",
+        class_names(highest),
+        masks=_timeline(path, MASKS_FILE, times, (height, width)),
+        frames=_timeline(path, FRAMES_FILE, times, (height, width)),
+        conditions=parse_conditions(path.absolute().parent.parent.name),
+        inferred=("It has ESD's layout: times in nanoseconds and depth in millimetres.",),
+    )
+
+
+def class_names(objects: int = OBJECTS) -> tuple[str, ...]:
+    return ("background", *(f"object {number}" for number in range(1, objects + 1)))
+
+
+def parse_conditions(name: str) -> dict[str, Any]:
+    """What a name such as 10_obj_015speed_linear_goodlight_082height states."""
+    name, conditions = name.lower(), dict[str, Any]()
+    if "linear" in name or "rota" in name:
+        conditions["trajectory"] = (
+            "linear" if "rota" not in name else "general" if "linear" in name else "rotary"
+        )
+    for quantity in ("speed", "height"):
+        if match := re.search(rf"(\d+(?:\.\d+)?)_?{quantity}", name):
+            conditions[quantity] = float(re.sub(r"^0(?=\d+$)", "0.", match[1]))
+    if match := re.search(r"(good|normal|low)_?light", name):
+        conditions["light"] = "low" if match[1] == "low" else "normal"
+    if match := re.search(r"(\d+)_?obj", name):
+        conditions["objects"] = int(match[1])
+        conditions["occlusion"] = int(match[1]) > 2
+    return conditions
+
+
+def _events(path: Path, table: np.ndarray) -> Events:
+    """The columns are x, y, polarity, time, depth and label."""
+    table = table if table.size else np.empty((0, 6))
+    if table.ndim != 2 or 6 not in table.shape or table.dtype.kind not in "fiu":
+        raise InputError(f"{path}: {EVENTS} is {table.shape}, not N×6 numbers. Download it again.")
+    x, y, p, t, depth, label = table.T if table.shape[1] == 6 else table
+    depth = np.nan_to_num(depth, posinf=0).clip(0) / 1000
+    events = _NANOSECONDS.events(path, {"x": x, "y": y, "t": t, "p": p, "label": label, "depth": depth})
+    if len(events) > 1 and 0 < np.ptp(t) < 1000:
+        raise InputError(f"{path}: all its events lie within 1 µs. Give times in nanoseconds, as ESD does.")
+    return events[np.argsort(events.t, kind="stable")] if (np.diff(events.t) < 0).any() else events
+
+
+def _frame_times(path: Path, variables: dict[str, np.ndarray], events: Events) -> dict[int, int]:
+    """By frame number. Without the camera's stamps, a frame's time is that of the first of its events."""
+    if FRAME_TIMES in variables:
+        times = _NANOSECONDS.microseconds(path, variables[FRAME_TIMES].ravel())
+        if (
+            len(times)
+            and len(events)
+            and (times[-1] < events.t[0] - 10**6 or times[0] > events.t[-1] + 10**6)
+        ):
+            raise InputError(
+                f"{path}: {FRAME_TIMES} and the events do not overlap. Give both in nanoseconds."
+            )
+        return dict(enumerate(times.tolist()))
+    cells = load_variables(path, ["events_cell"]).get("events_cell", np.empty(0)).ravel()
+    return {frame: int(_events(path, cell).t[0]) for frame, cell in enumerate(cells) if cell.size}
+
+
+def _timeline(recording: Path, name: str, times: dict[int, int], shape: tuple[int, int]) -> Timeline | None:
+    """This side's images. The cells of frames that the authors cropped away are empty."""
+    path, side = recording.with_name(name), recording.stem.lower()
+    if not (times and side in SIDES and path.is_file()):
+        return None
+    names = [variable for variable in variable_names(path) if side in variable.lower()]
+    stack = max(load_variables(path, names).values(), key=lambda value: value.dtype == object, default=None)
+    if stack is None:
+        return None
+    cells = stack.ravel() if stack.dtype == object else np.moveaxis(np.atleast_3d(stack), -1, 0)
+    frames = [frame for frame, cell in enumerate(cells) if cell.size and frame in times]
+    if not frames:
+        return None
+    return Timeline(
+        np.array([times[frame] for frame in frames]), _packed(path, [cells[f] for f in frames], shape)
+    )
+
+
+def _packed(path: Path, images: Sequence[np.ndarray], shape: tuple[int, int]) -> _PackedImages:
+    packed = []
+    for image in images:
+        if image.shape[:2] != shape or image.shape != images[0].shape:
+            raise InputError(f"{path} holds an image of shape {image.shape}, not {shape}. Download it again.")
+        packed.append(isal_zlib.compress(np.nan_to_num(image).clip(0, 255).astype(np.uint8).tobytes(), 1))
+    return _PackedImages(tuple(packed), images[0].shape)
