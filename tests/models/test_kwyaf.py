@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from torch.nn.functional import conv2d, interpolate
 
 from evseg.models.base import Inputs
 from evseg.models.cfm import HEADS, SOURCES, WindowAttention, WindowPooling
+from evseg.models.registry import build_model
 
 
 def test_parameter_counts():
@@ -49,10 +51,12 @@ def test_any_sensor_size(height, width):
 
 
 @pytest.mark.parametrize("density", [0, 0.1])
-def test_every_weight_gets_a_finite_gradient(density):
-    model = small_model("kwyaf").train()
+@pytest.mark.parametrize("encoder", ["mit_b0", "pvt_v2_b0"])
+def test_a_new_model_has_tame_gradients_even_without_events(density, encoder):
+    torch.manual_seed(0)
+    model = build_model(replace(small_model("kwyaf").spec, options={"encoder": encoder}))
     model(random_clip(4, 32, 64, batch=2, density=density)).square().mean().backward()
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    assert all(weight.grad.norm() < 100 for weight in model.parameters())
 
 
 @pytest.mark.parametrize("tokens", [1, 2, 3])

@@ -35,6 +35,7 @@ def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
         transformer = mit.MixTransformer(name, channels)
         return transformer, [Scale(i, width, 4 << i) for i, width in enumerate(transformer.widths)]
     encoder = _timm_encoder(name, channels)
+    mit.bias_first_layer(encoder)
     outputs = zip(encoder.feature_info.channels(), encoder.feature_info.reduction(), strict=True)
     return encoder, [Scale(i, width, stride) for i, (width, stride) in enumerate(outputs) if stride >= 4]
 
@@ -49,11 +50,11 @@ def load_pretrained(model: Model, name: str) -> None:
     """Starts the encoders from a timm model's name, a Hugging Face name, a folder or a file."""
     try:
         for encoder in model.encoders():
-            stem = next(module for module in encoder.modules() if isinstance(module, nn.Conv2d))
+            channels = mit.first_layer(encoder).in_channels
             if isinstance(encoder, mit.MixTransformer):
-                weights = _mit_weights(_weights_file(name), stem.in_channels)
+                weights = _mit_weights(_weights_file(name), channels)
             else:
-                weights = _timm_weights(name, model.spec.options.get("encoder", ""), stem.in_channels)
+                weights = _timm_weights(name, model.spec.options.get("encoder", ""), channels)
             load_weights(encoder, weights)
     except (InputError, SafetensorError) as error:
         raise InputError(f"Cannot start the encoder from {name}. {error}") from error

@@ -113,6 +113,7 @@ class MixTransformer(nn.Module):
             self.stages.append(Stage(channels, width, 2 if self.stages else 4, blocks))
             channels = width
         self.apply(initialise)
+        bias_first_layer(self)
 
     def forward(self, grid: Tensor) -> list[Tensor]:
         features, scales = grid.permute(0, 2, 3, 1).contiguous(), []
@@ -132,6 +133,16 @@ def initialise(module: nn.Module) -> None:
         return
     if module.bias is not None:
         nn.init.zeros_(module.bias)
+
+
+def first_layer(encoder: nn.Module) -> nn.Conv2d:
+    return next(module for module in encoder.modules() if isinstance(module, nn.Conv2d))
+
+
+def bias_first_layer(encoder: nn.Module) -> None:
+    """Or else a place without events stays all zero, and each LayerNorm multiplies its gradient by 300."""
+    if (bias := first_layer(encoder).bias) is not None:
+        nn.init.normal_(bias, std=0.2)
 
 
 _HUGGING_FACE_NAMES = {
