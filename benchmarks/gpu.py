@@ -1,0 +1,67 @@
+"""KWYAF at 640×440 on a GPU: the time of a streamed mask, and the training rate beside the dense oracle's."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+
+import torch
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from small_models import random_clip, small_model
+from sme import CLASSES, HEIGHT, WIDTH, training_step
+
+from evseg.inference.backend import Backend
+
+BATCH = 8
+
+
+def seconds(run: Callable[[], object], repeats: int) -> float:
+    for _ in range(2):
+        run()
+    torch.cuda.synchronize()
+    started = perf_counter()
+    for _ in range(repeats):
+        run()
+    torch.cuda.synchronize()
+    return (perf_counter() - started) / repeats
+
+
+def graphed(run: Callable[[], None]) -> Callable[[], None]:
+    """As `evseg train` replays its passes."""
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        run()
+    with torch.cuda.graph(graph, stream=side):
+        run()
+    return lambda keep_alive=run: graph.replay()
+
+
+def streaming() -> None:
+    backend = Backend(small_model("kwyaf", CLASSES), WIDTH, HEIGHT, "cuda")
+    inputs = random_clip(1, HEIGHT, WIDTH, density=0.5).segment(0).to(torch.empty(0, device="cuda"))
+    print("| streaming | ms a mask |\n|---|---|")
+    print(f"| network | {1000 * seconds(lambda: backend.step(inputs), 200):.2f} |")
+    whole = seconds(lambda: backend.class_masks(backend.step(inputs)), 200)
+    print(f"| from a voxel grid to a mask on the host | {1000 * whole:.2f} |\n")
+
+
+def training() -> None:
+    print(f"| training, batches of {BATCH} | clips a second | peak GB |\n|---|---|---|")
+    for dense, mixed in ((False, True), (True, True), (True, False)):
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        step = training_step(dense, "cuda", BATCH, mixed)
+        rate = BATCH / seconds(graphed(step) if mixed else step, 5)
+        name = f"{'dense' if dense else 'tiled'}, {'bfloat16 and CUDA graph' if mixed else 'plain float32'}"
+        print(f"| {name} | {rate:.0f} | {torch.cuda.max_memory_allocated() / 1e9:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    if torch.cuda.is_available():
+        print(torch.cuda.get_device_name(), end="\n\n")
+        streaming()
+        training()
+    else:
+        print("This benchmark needs a CUDA GPU.")

@@ -1,0 +1,71 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from labelled_scenes import write_scene
+from small_models import small_model
+
+import evseg
+from evseg.inference import export
+from evseg.models.checkpoint import save_model
+
+GUIDE = Path(__file__).parents[2] / "docs/export.md"
+DRIVER = """
+import sys
+np.save("masks.npy", list(masks("model.onnx", **np.load("events.npz"))))
+assert "torch" not in sys.modules
+"""
+
+
+def test_the_documented_example_gives_the_segmenters_masks(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("evseg.inference.backend.pick_dtype", lambda _: torch.float32)
+    write_scene(tmp_path / "scene.h5")
+    recording, model = evseg.open_recording("scene.h5"), small_model("kwyaf")
+    model.decoder.head.classify.bias.data.zero_()
+    model.spec = replace(model.spec, notes={"sensor": [recording.width, recording.height]})
+    save_model(model, "model.safetensors")
+    assert cli("export", "model.safetensors").status == 0
+    assert "already exists" in cli("export", "model.safetensors").err
+    onnx.checker.check_model("model.onnx")
+    assert b"kwyaf.py" not in Path("model.onnx").read_bytes()
+
+    np.savez("events.npz", **{name: getattr(recording.read(), name) for name in "xytp"})
+    [example] = re.findall(r"```py\n(.*?)```", GUIDE.read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-c", example + DRIVER], check=True)
+    expected = np.stack([result.mask for result in evseg.Segmenter(model, device="cpu").run(recording)])
+    assert len(expected) > 4 and len(np.unique(expected)) > 1
+    assert (np.load("masks.npy") == expected).mean() > 0.9995
+
+
+def test_a_file_that_differs_from_torch_is_not_kept(tmp_path, monkeypatch):
+    model = small_model("segformer", encoder="test_resnet")
+    other = small_model("segformer", encoder="test_resnet")
+    other.classify[1].bias.data += 1
+    monkeypatch.setattr(export, "folded", lambda _: other)
+    with pytest.raises(evseg.InputError, match="differ from torch"):
+        evseg.export(model, tmp_path / "model.onnx", size=(32, 32))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent"], "no such model"),
+        (["m", "-o", "m.txt"], "ends in .onnx"),
+        (["m", "--size", "346"], "not a sensor size"),
+        (["m", "--size", "0x260"], "Cannot export"),
+        (["m", "--size", "9000x9000"], "Cannot export"),
+    ],
+)
+def test_bad_arguments(cli, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    save_model(small_model("kwyaf-lite"), "m")
+    result = cli("export", *arguments)
+    assert result.status == 2 and cause in result.err
