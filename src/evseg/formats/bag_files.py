@@ -5,6 +5,7 @@ They are walked from the start and need no closing index, so what a crashed reco
 
 import re
 import sqlite3
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from evseg.formats.packets import decompress, read_exactly, read_fields, until_cut
-from evseg.formats.source import MAX_PACKET_BYTES
+from evseg.formats.source import MAX_PACKET_BYTES, warn_cut_short
 
 ROS1_SIGNATURE, MCAP_SIGNATURE, SQLITE_SIGNATURE = b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n", b"SQLite format 3\0"
 
@@ -151,7 +152,26 @@ class SqliteFile:
             "CROSS JOIN topics ON topic_id = topics.id "
             f"WHERE data NOT NULL AND name IN ({', '.join('?' * len(topics))}) ORDER BY messages.id"
         )
-        return map(Message._make, self._query(query, *topics))
+        messages = map(Message._make, self._query(query, *topics))
+        with self.path.open("rb") as file:
+            (page_bytes,) = read_fields(file, ">16xH")
+        page_bytes = page_bytes if page_bytes > 1 else 1 << 16
+        return (
+            self._before_last_page(messages, page_bytes)
+            if self.path.stat().st_size % page_bytes
+            else messages
+        )
+
+    def _before_last_page(self, messages: Iterator[Message], page_bytes: int) -> Iterator[Message]:
+        """SQLite reads zeros for the missing part of a page, so a page's worth of last rows is left out."""
+        waiting, waiting_bytes = deque[Message](), 0
+        for message in messages:
+            waiting.append(message)
+            waiting_bytes += len(message.data)
+            while waiting_bytes - len(waiting[0].data) >= page_bytes:
+                waiting_bytes -= len(waiting[0].data)
+                yield waiting.popleft()
+        warn_cut_short(self.path, f"at byte {self.path.stat().st_size:,}")
 
     def _query(self, query: str, *values: str) -> Iterator[tuple]:
         # An immutable database leaves no lock files, but would hide a crashed recorder's write-ahead log.

@@ -30,8 +30,8 @@ _NAMES = {
     "instance": "instances?",
     "depth": "depth",
 }
-# Events a second. A sensor's noise alone gives about the first, and few scenes sustain the second.
-_SLOWEST_RATE, _FASTEST_RATE = 1e3, 5e7
+# Events a second. A sensor's noise alone gives about the slowest, and few scenes sustain the fastest.
+_SLOWEST_RATE, _FASTEST_RATE, _FASTEST_PIXEL_RATE = 1e3, 1.2e7, 150
 
 
 def column_name(heading: str) -> str | None:
@@ -82,7 +82,16 @@ def interpret(
             meaning.positions.setdefault(name, position)
     x, y, t = (sample[meaning.positions[name]] for name in "xyt")
     unit = hints.time_unit or unit or _heading_unit(headings[meaning.positions["t"]])
-    meaning.conventions = Conventions(unit or _guess_unit(t, meaning), origin=_guess_origin(x, y, meaning))
+    if unit is None:
+        unit, certain = _guess_unit(
+            t[np.isfinite(t)], pixels=float(x.max(initial=0)) * float(y.max(initial=0))
+        )
+        meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
+        if not certain:
+            meaning.doubts.append(
+                "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
+            )
+    meaning.conventions = Conventions(unit, origin=_guess_origin(x, y, meaning))
     return meaning
 
 
@@ -131,29 +140,31 @@ def _fitness(values: np.ndarray) -> dict[str, float]:
     return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
 
 
-def _guess_unit(t: np.ndarray, meaning: Meaning) -> str:
-    """By convention fractions are seconds and whole numbers µs, provided that gives a credible rate."""
-    t = t[np.isfinite(t)]
-    steps = np.diff(np.sort(t)).astype(float)
-    span = np.minimum(steps, 100 * np.percentile(steps, 99) or np.inf).sum() if len(steps) else 0.0
-    rates = {unit: len(t) * 1e9 / (tick * span) if span else np.inf for unit, tick in NANOSECONDS.items()}
-    unit = "us" if (t == np.floor(t)).all() else "s"
-    # Times on a grid 1000 times coarser than a sensor's 1 µs suggest the next finer unit.
-    grid = steps / (1000 if unit == "us" else 0.001)
-    coarse = bool((np.abs(grid - np.rint(grid)) < 0.0025).all() and np.rint(grid).any())
-    finer = "ns" if unit == "us" else "ms"
-    brief = len(t) < 10_000 and span * NANOSECONDS[unit] <= 5e9
-    if len(t) and np.median(t) > 1e17:  # Only in ns is that a date.
-        unit, certain = "ns", True
-    elif not brief and (coarse or rates[unit] < _SLOWEST_RATE):
-        certain = coarse and len(t) >= 1000 and rates[unit] < _SLOWEST_RATE <= rates[finer] / 10
-        unit = "us" if unit == "s" and rates[finer] < _SLOWEST_RATE else finer
-    else:
-        certain = brief or rates[unit] < _FASTEST_RATE
-    meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
-    if not certain:
-        meaning.doubts.append("The unit of its times is unclear. Give it with --time-unit s, ms, us or ns.")
-    return unit
+def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
+    """The likeliest unit, and whether it is certain.
+
+    By convention whole numbers are µs and fractions are seconds. That holds if the event rate is credible.
+    """
+    unit, finer, tick = ("us", "ns", 1000) if (t == np.floor(t)).all() else ("s", "ms", 0.001)
+    if len(t) and np.median(t.astype(float)) > 1e17:  # Only in ns is that a date.
+        return "ns", True
+    steps = np.diff(np.sort(t).astype(float))
+    if not steps.any():
+        return unit, True
+    # A jump of the clock must not count as time that passed.
+    seconds = np.minimum(steps, 100 * np.percentile(steps[steps > 0], 90)).sum() * NANOSECONDS[unit] / 1e9
+    rate = len(t) / seconds
+    if rate > max(_FASTEST_RATE, _FASTEST_PIXEL_RATE * pixels) and len(t) > 100 and unit == "us":
+        return "ms", False
+    if len(t) < 10_000 and seconds <= 5:  # Too short a recording to be in a finer unit.
+        return unit, True
+    # A sensor ticks once a µs, which in the finer unit is `tick`.
+    ticks = np.rint(steps / tick)
+    ticks_fit = bool((np.abs(steps / tick - ticks) < 0.0025).all() and (ticks == 1).any())
+    if rate >= _SLOWEST_RATE and not ticks_fit:
+        return unit, True
+    certain = ticks_fit and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE
+    return finer if ticks_fit or rate >= _SLOWEST_RATE / 100 else unit, certain
 
 
 def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:

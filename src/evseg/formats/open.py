@@ -8,7 +8,7 @@ import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
-from evseg.formats import ddd17, dsec, text
+from evseg.formats import ddd17, dsec, esd, text
 from evseg.formats.bag_files import is_bag
 from evseg.formats.checks import checked
 from evseg.formats.detect import reader_for
@@ -60,7 +60,8 @@ def open_source(path: Path, hints: Hints) -> Source:
         raise InputError(
             f"{path} is a pipe or a device, and recordings are read more than once. Name a file."
         )
-    source = reader_for(path)(path, hints)
+    read = reader_for(path)
+    source = Source(esd.open_esd_recording(path)) if esd.is_esd_recording(path) else read(path, hints)
     return replace(source, recording=_sized(_with_rectify_map(source.recording), hints))
 
 
@@ -82,7 +83,7 @@ def is_recording_folder(folder: Path) -> bool:
 
 
 def find_recordings(folder: Path) -> list[Path]:
-    """The recordings in and below a folder. Beside other recordings, text files are taken as notes."""
+    """The recordings in and below a folder. Text files count only if they hold events."""
     if is_recording_folder(folder):
         return [folder]
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
@@ -90,7 +91,7 @@ def find_recordings(folder: Path) -> list[Path]:
     found = [file for file in files if file.suffix.lower() in _SUFFIXES]
     found += [recording for entry in entries if entry.is_dir() for recording in find_recordings(entry)]
     texts = (file for file in files if file.suffix.lower() in _TEXT_SUFFIXES)
-    return sorted(found) or list(filter(text.holds_events, texts))
+    return sorted([*found, *filter(text.holds_events, texts)])
 
 
 def _open_folder(folder: Path, hints: Hints) -> Source:

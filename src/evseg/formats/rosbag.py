@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -42,9 +42,8 @@ class Bag:
     def messages(self, *topics: str) -> Iterator[tuple[str, int, Any]]:
         """The topic, the time of recording in ns, and the content, for topics of ROS's standard types."""
         from rosbags.serde import SerdeError
-        from rosbags.typesys import Stores, get_typestore
 
-        types = get_typestore(Stores.ROS1_NOETIC if self.is_ros1 else Stores.LATEST)
+        types = _standard_types(self.is_ros1)
         deserialize = types.deserialize_ros1 if self.is_ros1 else types.deserialize_cdr
         with parsing(self.path):
             for topic, time_ns, data in self.raw_messages(*topics):
@@ -57,6 +56,19 @@ class Bag:
         with parsing(self.path):
             for message in self.raw_messages(topic):
                 yield EventMessage.parse(message.data, self.topics[topic], self.is_ros1)
+
+
+@cache
+def _standard_types(is_ros1: bool) -> Any:
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    if not is_ros1:
+        return get_typestore(Stores.LATEST)
+    types = get_typestore(Stores.ROS1_NOETIC)
+    types.register(
+        get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage")
+    )
+    return types
 
 
 def open_bag(path: Path) -> Bag:

@@ -33,7 +33,7 @@ def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, b
             stray = int(np.maximum(chunk.x, chunk.y).argmax())
             raise InputError(
                 f"{path}: event {seen - len(chunk) + stray + 1:,} (x={chunk.x[stray]}, y={chunk.y[stray]}) "
-                f"is outside any sensor; a side has at most {MAX_SIDE} pixels. Correct it, or check --columns."
+                f"is outside any sensor; a side has at most {MAX_SIDE} pixels. Check it, and --columns."
             )
     if not seen:
         raise no_events(path)

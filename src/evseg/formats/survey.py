@@ -104,7 +104,7 @@ def hot_pixels(counts: np.ndarray) -> np.ndarray:
     if not counts.any():
         return np.empty((0, 2), int)
     y, x = np.nonzero(counts > _HOT_FACTOR * np.median(counts[counts > 0]))
-    padded = np.pad(counts, 1)
+    padded = np.pad(counts, 1, "reflect")
     around = np.sort([padded[y + i, x + j] for i in range(3) for j in range(3) if (i, j) != (1, 1)], axis=0)
     hot = counts[y, x] > _HOT_FACTOR * (around[-2] + 1)
     return np.column_stack([y, x])[hot][np.argsort(-counts[y, x][hot], kind="stable")]

@@ -1,9 +1,10 @@
 """Text and CSV: one event a line, below any titles, comments and headings."""
 
+import csv
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,76 +16,112 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
-from evseg.formats.guessing import Meaning, interpret, names_events
-from evseg.formats.source import MAX_HEADER_BYTES, Hints, Source, warn_cut_short
+from evseg.formats.guessing import Meaning, column_name, interpret, names_events
+from evseg.formats.source import Hints, Source, damaged, warn_cut_short
 
 _BLOCK_CHARACTERS = 1 << 21
+_LONGEST_LINE = 1 << 16
 _MOST_TITLE_LINES = 10_000
-_COMMENTS = "#%"
+_SPREADSHEET_ERROR = r"#(?=N/A|[A-Z/0]{3,5}[!?])"  # It only looks like a comment.
 _SIZE = re.compile(
-    r"(?:geometry|resolution|size)\W+(\d{1,9})\s*[x×, ]\s*(\d{1,9})|width\W+(\d{1,9})\W+height\W+(\d{1,9})"
-    r"|^\W*(\d{1,4})[ ,;x\t]+(\d{1,4})\W*$",
+    r"(?:geometry|resolution|size)\W{1,9}(\d{1,9}) ?[x×, ] ?(\d{1,9})"
+    r"|width\W{1,9}(\d{1,9})\W{1,9}height\W{1,9}(\d{1,9})"
+    r"|^[# ]{0,9}(\d{2,4})[ ,;x\t](\d{2,4})[\s,;]*$",
     re.IGNORECASE,
 )
 
 
 @dataclass(frozen=True)
-class _Dialect:
-    decimal_comma: bool
+class _Layout:
+    """`kept` picks the columns of events from among others, which may hold words."""
 
-    def clean(self, text: str) -> str:
+    preamble: tuple[str, ...] = ()
+    headings: tuple[str, ...] = ()
+    separator: str = " "
+    kept: tuple[int, ...] = ()
+    decimal_comma: bool = False
+    width: int = 0
+
+    def clean(self, text: str) -> list[str]:
         """The same lines, with spaces between the numbers and # before comments."""
+        if self.kept:
+            text = "\n".join(map(self._kept_cells, text.split("\n")))
+        if "#" in text:
+            text = re.sub(_SPREADSHEET_ERROR, "?", text)
         comma = "." if self.decimal_comma else " "
         text = text.translate(str.maketrans(",;|\"'%\0−", f"{comma}    # -"))
         if "e" in text or "E" in text:
             text = text.lower().replace("true", "1").replace("false", "0")
-        return text
+        return text.split("\n")
 
-    @classmethod
-    def of(cls, line: str) -> "_Dialect":
-        """Commas are decimal marks if something else already separates four columns."""
-        return cls(len(re.findall(r"[^,;|\s][;|\s]+(?=[^,;|\s])", line.partition("#")[0])) >= 3)
+    def _kept_cells(self, line: str) -> str:
+        cells = _cells(line, self.separator)
+        return line if _is_comment(line) else " ".join(cells[i] for i in self.kept if i < len(cells))
 
 
 def read(path: Path, hints: Hints) -> Source:
-    preamble, dialect, width = _read_preamble(path)
-    blocks = partial(_blocks, path, len(preamble), dialect, width)
-    sample = next((block for block in blocks() if len(block)), np.empty((0, width)))
-    meaning = interpret(path, list(sample.T), _headings(preamble, width), hints)
-    stated = next(filter(None, map(_SIZE.search, preamble)), None)
-    size = tuple(map(int, filter(None, stated.groups()))) if stated else (0, 0)
-    events = SequentialStream(partial(_decode, path, blocks, meaning))
-    recording = Recording(path, size[0], size[1], events, format="text", inferred=tuple(meaning.inferred))
+    layout = _read_layout(path, by_headings=not hints.columns)
+    meaning = interpret(path, list(next(_blocks(path, layout)).T), layout.headings, hints)
+    stated = next(filter(None, map(_SIZE.search, layout.preamble)), None)
+    width, height = map(int, filter(None, stated.groups())) if stated else (0, 0)
+    events = SequentialStream(partial(_decode, path, layout, meaning))
+    recording = Recording(path, width, height, events, format="text", inferred=tuple(meaning.inferred))
     return Source(recording, tuple(meaning.doubts))
 
 
 def holds_events(path: Path) -> bool:
     try:
-        preamble, _, width = _read_preamble(path)
+        layout = _read_layout(path, by_headings=True)
     except InputError:
         return False
-    return width == 4 or bool(_headings(preamble, width))
+    return layout.width == 4 or bool(layout.headings)
 
 
 def _open(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
-def _read_preamble(path: Path) -> tuple[list[str], _Dialect, int]:
-    """The lines above the first event, how numbers are written, and how many a line has."""
-    preamble: list[str] = []
+def _read_layout(path: Path, by_headings: bool) -> _Layout:
+    """Reads down to the first event."""
+    layout, preamble = _Layout(), list[str]()
     with _open(path) as file:
-        for line in islice(iter(partial(file.readline, MAX_HEADER_BYTES), ""), _MOST_TITLE_LINES):
-            dialect = _Dialect.of(line)
-            if len(numbers := _numbers(dialect.clean(line[:1000])) or []) >= 4:
-                return preamble, dialect, len(numbers)
-            if numbers and preamble and names_events(_cells(preamble[-1])):
-                raise _bad_line(path, len(preamble) + 1, line, 4)
-            preamble.append(line[:1000])
+        for line in islice(iter(partial(file.readline, _LONGEST_LINE), ""), _MOST_TITLE_LINES):
+            # Commas are decimal marks if something else already separates four columns.
+            gaps = re.findall(r"[^,;|\s][;|\s]++(?=[^,;|\s])", line.partition("#")[0])
+            layout = replace(layout, decimal_comma=len(gaps) >= 3 and layout.separator != ",")
+            cells = layout.clean(line)[0].partition("#")[0].split()
+            numbers = sum(_numbers(cell) is not None for cell in cells)
+            if numbers == len(cells) >= 4 and len(layout.headings) in (0, numbers):
+                return replace(layout, preamble=tuple(preamble), width=numbers)
+            # A broken first event must not pass for a title.
+            if numbers >= 3 and (layout.headings or (len(cells) <= 4 and not cells[0].isalpha())):
+                raise _bad_line(path, len(preamble) + 1, line, len(layout.headings) or 4)
+            layout = (by_headings and _headed_by(line)) or layout
+            preamble.append(line)
     raise InputError(
-        f"{path} is not a recording: it is text, and its first {len(preamble):,} lines hold no event. "
+        f"{path} is text, but no event is found in its first {len(preamble):,} lines. "
         "An event is a line of four numbers: x, y, t and p."
     )
+
+
+def _headed_by(line: str) -> _Layout | None:
+    separator = next((mark for mark in "\t;,|" if mark in line), " ")
+    cells = _cells(re.sub(r" (?=[(\[])", "", line.lstrip("#% ")).rstrip(f"\n {separator}"), separator)
+    if _is_comment(line):
+        cells[:1] = [cell.rpartition(":")[2] for cell in cells[:1] if not cell.endswith(":")]
+    known = tuple(position for position, cell in enumerate(cells) if column_name(cell))
+    if not names_events(cells) or (_is_comment(line) and len(known) < len(cells)):
+        return None
+    headings = tuple(cells[position] for position in known)
+    return _Layout((), headings, separator, known if len(known) < len(cells) else ())
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "%"))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:_LONGEST_LINE]], delimiter=separator, skipinitialspace=True), [])
 
 
 def _numbers(line: str) -> list[float] | None:
@@ -94,43 +131,40 @@ def _numbers(line: str) -> list[float] | None:
         return None
 
 
-def _cells(line: str) -> list[str]:
-    line = line.strip().lstrip(_COMMENTS)
-    cells = re.split(r"[,;|\t]", line) if re.search(r"[,;|\t]", line) else re.split(r"\s+(?![(\[])", line)
-    return [cell for cell in (cell.strip(" \"'") for cell in cells) if cell]
-
-
-def _headings(preamble: list[str], width: int) -> list[str]:
-    """A data frame's index is a first column with no heading."""
-    for line in reversed(preamble):
-        if names_events(cells := _cells(line)):
-            if len(cells) == width or (len(cells) == width - 1 and line.lstrip('"')[0] in ",;\t"):
-                return ["_"] * (width - len(cells)) + cells
-    return []
-
-
-def _blocks(path: Path, skipped: int, dialect: _Dialect, width: int) -> Iterator[np.ndarray]:
+def _blocks(path: Path, layout: _Layout, ends_in_time: bool = False) -> Iterator[np.ndarray]:
     """The numbers, as [rows, width]."""
     with _open(path) as file:
-        for _ in range(skipped):
-            file.readline(MAX_HEADER_BYTES)
-        line_number = skipped + 1
-        while text := file.read(_BLOCK_CHARACTERS) + file.readline(MAX_HEADER_BYTES):
-            *lines, unfinished = dialect.clean(text).split("\n")
-            if len(_numbers(unfinished) or []) == width:
-                lines.append(unfinished)
-            elif unfinished.partition("#")[0].strip():
+        for _ in layout.preamble:
+            file.readline(_LONGEST_LINE)
+        line_number = len(layout.preamble) + 1
+        while text := file.read(_BLOCK_CHARACTERS) + file.readline(_LONGEST_LINE):
+            *lines, last = layout.clean(text)
+            if len(text) >= _BLOCK_CHARACTERS + _LONGEST_LINE and last.strip():
+                raise damaged(
+                    path, f"line {line_number + len(lines):,} has over {_LONGEST_LINE:,} characters"
+                )
+            if _is_whole(last, lines[-1] if lines and ends_in_time else "", layout.width):
+                lines.append(last)
+            elif last.partition("#")[0].strip():
                 warn_cut_short(path, f"in line {line_number + len(lines):,}")
-            yield _parse(path, lines, line_number, width)
+            yield _parse(path, lines, line_number, layout.width)
             line_number += len(lines)
+
+
+def _is_whole(line: str, above: str, width: int) -> bool:
+    """For a last line with no line end. A time that lost digits is shorter and earlier than the one above."""
+    numbers, earlier = _numbers(line) or [], _numbers(above)
+    if len(numbers) != width:
+        return False
+    return not (earlier and numbers[-1] < earlier[-1] and len(line.split()[-1]) < len(above.split()[-1]))
 
 
 def _parse(path: Path, lines: list[str], line_number: int, width: int) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy warns about a block of blank lines.
             rows = np.loadtxt(lines, ndmin=2)
-        if rows.shape[1] == width or not rows.size:
-            return rows.reshape(-1, width)
+        if rows.shape[1] == width:
+            return rows
     except ValueError:
         pass
     parsed = [_numbers(line) for line in lines]
@@ -142,14 +176,14 @@ def _parse(path: Path, lines: list[str], line_number: int, width: int) -> np.nda
 
 def _bad_line(path: Path, number: int, line: str, width: int) -> InputError:
     return InputError(
-        f"{path}, line {number:,}: {' '.join(line.split())[:80]!r} is not an event of {width} numbers. "
+        f"{path}, line {number:,}: {' '.join(line.split())[:80]!r} is not an event of {width} plain numbers. "
         "Correct the line, or start it with # to skip it."
     )
 
 
-def _decode(path: Path, blocks: partial[Iterator[np.ndarray]], meaning: Meaning) -> Iterator[Events]:
+def _decode(path: Path, layout: _Layout, meaning: Meaning) -> Iterator[Events]:
     position = 0
-    for rows in blocks():
+    for rows in _blocks(path, layout, ends_in_time=meaning.positions["t"] == layout.width - 1):
         columns = {name: rows[:, column] for name, column in meaning.positions.items()}
         yield meaning.conventions.events(path, columns, position)
         position += len(rows)

@@ -1,0 +1,85 @@
+import pytest
+from event_files import assert_same, random_events, rows
+
+from evseg import InputError, open_recording
+from evseg.core.errors import InputWarning
+
+EVENTS = random_events()
+CLEAN = "".join(f"{t / 1e6:.6f} {x} {y} {p}\n" for x, y, t, p in rows(EVENTS))
+
+
+def lines(template):
+    return "".join(
+        template.format(x=x, y=y, t=t, p=p, sign=2 * p - 1, on=bool(p), s=t / 1e6, ms=t / 1e3, ns=t * 1000)
+        + "\n"
+        for x, y, t, p in rows(EVENTS)
+    )
+
+
+def read(tmp_path, text, **options):
+    (tmp_path / "events.txt").write_bytes(text.encode())
+    return open_recording(tmp_path / "events.txt", **options).read()
+
+
+FORMS = {
+    "clean": CLEAN,
+    "no last line end": CLEAN.strip(),
+    "crlf and bom": "\ufeffT X Y P\r\n" + CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(" ", "\t"),
+    "decimal commas": "t;x;y;p\n" + CLEAN.replace(" ", ";").replace(".", ","),
+    "titles and empty rows": "Run 3, 2 May 2024\n\n,,,\n"
+    + CLEAN.replace(" ", ",").replace("\n", "\n,,,\n", 5),
+    "comments": "# camera 2\n% timestamp x y polarity\n" + CLEAN.replace("\n", " # note\n", 3),
+    "size line": "346 260\n" + CLEAN,
+    "metavision": "%geometry:346,260\n" + lines("{x},{y},{p},{t}"),
+    "x y t p": lines("{x}, {y}, {t}, {sign}"),
+    "quoted": '"Polarity","Y","X","Time (ms)"\n' + lines('"{on}","{y}","{x}","{ms}"'),
+    "index and words": ",t_ns,x,y,p,note\n" + lines('7,{ns},{x},{y},{p},"a, b"'),
+    "nanoseconds": lines("{ns} {x} {y} {p}"),
+    "milliseconds": lines("{ms} {x} {y} {p}"),
+    "exponents": lines("{s:.18e} {x:.18e} {y:.18e} {p:.18e}"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_as_people_save_it(tmp_path, form):
+    assert_same(read(tmp_path, FORMS[form]), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "option"),
+    [
+        (lines("{t}{y:03} {x} {y} {p}"), "--time-unit", {"time_unit": "ns"}),
+        (lines("{p} {t} {x} {y} {p}"), "--columns", {"columns": "_,t,x,y,p"}),
+        (lines("{t} {y} {x} {p}"), "--columns", {"columns": "tyxp"}),
+    ],
+    ids=["fine times", "five columns", "y first"],
+)
+def test_what_is_unclear_is_asked_for(tmp_path, text, flag, option):
+    with pytest.raises(InputError, match=f"unclear.*{flag}"):
+        read(tmp_path, text)
+    assert_same(read(tmp_path, text, **option), EVENTS)
+
+
+@pytest.mark.parametrize("bad", ["0.1 5 5", "0.1 five 5 1", "#N/A 5 5 1"])
+@pytest.mark.parametrize("number", [2, 700])
+def test_a_bad_line_is_named(tmp_path, bad, number):
+    text = ["t x y p", *CLEAN.splitlines()]
+    text[number - 1] = bad
+    with pytest.raises(InputError, match=f"line {number}:"):
+        read(tmp_path, "\n".join(text))
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"), [("nan 5 5 1", "time"), ("0.3 -5 5 1", "x"), ("0.3 5 5 7", "polarity")]
+)
+def test_a_bad_value_is_named(tmp_path, bad, cause):
+    with pytest.raises(InputError, match=f"the {cause} of event 3,001"):
+        read(tmp_path, f"{CLEAN}{bad}\n")
+
+
+@pytest.mark.parametrize("text", [CLEAN[:-4], lines("{x},{y},{p},{t}")[:-3]], ids=["a column", "digits"])
+def test_a_last_line_that_lost(tmp_path, text):
+    with pytest.warns(InputWarning, match="cut short in line 3,000"):
+        assert_same(read(tmp_path, text), EVENTS[:-1])
