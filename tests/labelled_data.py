@@ -1,8 +1,8 @@
 """Small datasets with known answers, and a model whose output is known too."""
 
 import h5py
-import hdf5plugin
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -81,6 +81,7 @@ def write_dsec(root, split, sequence, layout="official", labels=11, class_counts
     The rectify map shifts by (3, 2). It takes an event of 1 µs before each label to that pixel, and one at
     the label's very time to x = 603.
     """
+    blosc = pytest.importorskip("hdf5plugin").Blosc(cname="zstd")
     places = [
         pattern.replace("{seq}", sequence).replace("{split}", split) for pattern in DSEC_LAYOUTS[layout]
     ]
@@ -92,11 +93,13 @@ def write_dsec(root, split, sequence, layout="official", labels=11, class_counts
     left.mkdir(parents=True)
     with h5py.File(left / "events.h5", "w") as file:
         for name, values, dtype in zip("xytp", (x, y, t, t % 2), ("u2", "u2", "u4", "u1"), strict=True):
-            file.create_dataset(f"events/{name}", data=values.astype(dtype), **hdf5plugin.Blosc(cname="zstd"))
+            file.create_dataset(f"events/{name}", data=values.astype(dtype), **blosc)
         file["t_offset"] = DSEC_OFFSET
         file["ms_to_idx"] = np.searchsorted(t, np.arange(0, t[-1] + 1, 1000)).astype("u8")
     with h5py.File(left / "rectify_map.h5", "w") as file:
-        file["rectify_map"] = (np.indices((480, 640))[::-1].transpose(1, 2, 0) + (3.4, 2.4)).astype("f4")
+        file["rectify_map"] = (np.indices((480, 640))[::-1].transpose(1, 2, 0) + np.array([3.4, 2.4])).astype(
+            "f4"
+        )
     for count in class_counts:
         for k in range(labels):
             mask = np.zeros((440, 640))

@@ -56,6 +56,11 @@ def _open_dsec_sequence(sequences: dict[Path, dsec.DsecSequence], count: int, fo
 
 def open_ddd17(path: Path) -> Dataset | None:
     """The dataset at `path`, if it is DDD17 or one of its sequences."""
+    if ddd17.is_evsegnet_release(path):
+        raise InputError(
+            f"{path} is Ev-SegNet's release of DDD17, which has pictures of events but not the events. "
+            f"Download ESS's {ddd17.ARCHIVE} instead."
+        )
     if single := ddd17.is_ddd17_sequence(path):
         folders = {"train": [path]}
     else:

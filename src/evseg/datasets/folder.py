@@ -31,7 +31,11 @@ def open_folder(path: Path, opener: Opener, class_count: int | None = None) -> D
     if not folders and (found := find_recordings(path) if path.is_dir() else [path]):
         files = {"train": found}
     if not files:
-        raise InputError(f"{path} has no recordings. Put labelled ones in it, or in its train/ and test/.")
+        archive = min([*path.glob("*.zip"), *path.glob("*.tar.gz")], default=None)
+        remedy = (
+            f"Unpack {archive.name}" if archive else "Put labelled ones in it, or in its train/ and test/"
+        )
+        raise InputError(f"{path} has no recordings. {remedy}.")
 
     splits = {split: LazyRecordings(paths, opener) for split, paths in files.items()}
     known = [split for split in splits if split != "unknown"] or ["unknown"]

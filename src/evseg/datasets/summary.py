@@ -1,57 +1,81 @@
 """A dataset in numbers, as in ESD's Figs. 10 and 11 and its Eq. 1."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from evseg.core.conditions import group_by_condition
-from evseg.core.recording import Recording, Timeline
+from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.datasets.dataset import Dataset
+from evseg.datasets.esd import colour_frames
 
-COUNTED = ("sequences", "frames", "masks", "events")
+
+@dataclass(frozen=True)
+class _Sequence:
+    conditions: dict[str, Any]
+    frames: int
+    masks: int
+    events: int
+    frame_errors: list[float]
+    """The mean squared difference of each frame from the one before."""
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:
-    """Ready for JSON. Each split has its counts, the same `by` condition, and the RMSE between frames."""
-    splits = {name if dataset.divided else "all": split for name, split in dataset.splits.items()}
-    summaries = {name: _summarise_split(list(recordings)) for name, recordings in splits.items()}
+    """Ready for JSON: counts and the RMSE between frames, for the whole, each split and each condition."""
+    splits = {name if dataset.divided else "all": _sequences(split) for name, split in dataset.splits.items()}
+    everything = [sequence for sequences in splits.values() for sequence in sequences]
     return {
         "name": dataset.name,
         "classes": list(dataset.classes),
-        **{kind: sum(summary[kind] for summary in summaries.values()) for kind in COUNTED},
-        "splits": summaries,
+        **_counts(everything),
+        "frame_rmse": _frame_rmse(everything),
+        "splits": {name: _summarise_split(sequences) for name, sequences in splits.items()},
     }
 
 
-def frame_rmse(timelines: Sequence[Timeline]) -> float | None:
-    """ESD Eq. 1, on the scale of 0 to 255: the root of the mean, over adjacent frames, of their MSE."""
-    errors = []
-    for frames in timelines:
-        images = (frames[index].astype(np.float32) for index in range(len(frames)))
-        errors += [np.square(after - before).mean(dtype=float) for before, after in pairwise(images)]
+def _frame_rmse(sequences: Sequence[_Sequence]) -> float | None:
+    """ESD Eq. 1, on the scale of 0 to 255."""
+    errors = [error for sequence in sequences for error in sequence.frame_errors]
     return float(np.sqrt(np.mean(errors))) if errors else None
 
 
-def _summarise_split(recordings: Sequence[Recording]) -> dict[str, Any]:
-    counts = np.array([_count(recording) for recording in recordings])
+def _summarise_split(sequences: Sequence[_Sequence]) -> dict[str, Any]:
+    by = {
+        name: {value: _counts([sequences[i] for i in group]) for value, group in values.items()}
+        for name, values in group_by_condition([sequence.conditions for sequence in sequences]).items()
+    }
+    return {**_counts(sequences), "frame_rmse": _frame_rmse(sequences), "by": by}
 
-    def total(positions: Sequence[int]) -> dict[str, int]:
-        return dict(zip(COUNTED, counts[positions].sum(axis=0).tolist(), strict=True))
 
-    groups = group_by_condition([recording.conditions for recording in recordings])
+def _counts(sequences: Sequence[_Sequence]) -> dict[str, int]:
     return {
-        **total(range(len(recordings))),
-        "frame_rmse": frame_rmse([one.frames for one in recordings if one.frames is not None]),
-        "by": {
-            name: {value: total(group) for value, group in values.items()} for name, values in groups.items()
-        },
+        "sequences": len(sequences),
+        "frames": sum(sequence.frames for sequence in sequences),
+        "masks": sum(sequence.masks for sequence in sequences),
+        "events": sum(sequence.events for sequence in sequences),
     }
 
 
-def _count(recording: Recording) -> tuple[int, int, int, int]:
-    events = recording.events
-    count = len(events) if isinstance(events, EventTable) else sum(map(len, recording))
-    return 1, len(recording.frames or ()), len(recording.masks or ()), count
+def _sequences(recordings: Sequence[Recording]) -> list[_Sequence]:
+    """An ESD sequence has two event cameras. Any other recording is a sequence of its own."""
+    cameras: dict[Path, list[Recording]] = {}
+    for one in recordings:
+        cameras.setdefault(one.path.parent if one.format == "ESD" else one.path, []).append(one)
+    return [_measure(group) for group in cameras.values()]
+
+
+def _measure(cameras: Sequence[Recording]) -> _Sequence:
+    first = cameras[0]
+    frames = (colour_frames(first) if first.format == "ESD" else None) or first.frames or ()
+    images = (frames[index] for index in range(len(frames)))
+    errors = [cv2.norm(before, after, cv2.NORM_L2SQR) / after.size for before, after in pairwise(images)]
+    events = (
+        len(one.events) if isinstance(one.events, EventTable) else sum(map(len, one)) for one in cameras
+    )
+    return _Sequence(first.conditions, len(frames), len(first.masks or ()), sum(events), errors)

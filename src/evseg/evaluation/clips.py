@@ -1,7 +1,6 @@
 """Predicting each mask from the clip that ends at its time, as the papers do. No later event is seen."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import groupby, islice
 
@@ -15,8 +14,9 @@ from evseg.core.recording import Recording
 from evseg.core.threads import read_ahead
 from evseg.core.windows import Window, clip_before
 from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
-from evseg.inference.backend import pick_dtype
-from evseg.models.base import Inputs, Model
+from evseg.inference.backend import optimised, pick_dtype
+from evseg.inference.masks import best_classes
+from evseg.models.base import ClipModel, Inputs, Model
 from evseg.models.inputs import Geometry, encode
 
 PIXELS_PER_CUDA_BATCH = 8 * 4 * 640 * 440
@@ -38,9 +38,10 @@ def predict_clips(
     model: Model, recordings: Sequence[Recording], masks: Iterable[tuple[int, int]], device: torch.device
 ) -> Iterator[Sample]:
     """A sample for each of `masks`, given as the positions of a recording and of a mask in it."""
-    model = deepcopy(model).eval().to(device)
+    dtype = pick_dtype(device) if isinstance(model, ClipModel) else torch.float32  # As `segment` does.
+    model, like = optimised(model, device, dtype), torch.empty(0, device=device, dtype=dtype)
     for batch in read_ahead(_batches(_read_clips(model, recordings, masks), device)):
-        for clip, mask in zip(batch, _predict(model, batch, device), strict=True):
+        for clip, mask in zip(batch, _predict(model, batch, like), strict=True):
             predicted = in_view_of_truth(mask, clip.geometry, recordings[clip.recording], clip.truth, UNKNOWN)
             yield Sample(clip.recording, clip.time, clip.truth, Labels(predicted), clip.windows[-1].events)
 
@@ -91,17 +92,17 @@ def _batches(clips: Iterable[_Clip], device: torch.device) -> Iterator[list[_Cli
 
 
 @torch.inference_mode()
-def _predict(model: Model, clips: Sequence[_Clip], device: torch.device) -> np.ndarray:
-    """Class ids [B, H, W] at the end of each clip."""
+def _predict(model: Model, clips: Sequence[_Clip], like: Tensor) -> np.ndarray:
+    """Class ids [B, H, W] at the end of each clip. `like` has the model's device and type."""
     width, height = clips[0].geometry.width, clips[0].geometry.height
     windows = [window for clip in clips for window in clip.windows]
-    inputs = encode(windows, model.spec.inputs, width, height, device)._replace(frame=_frames(clips, device))
+    inputs = encode(windows, model.spec.inputs, width, height, like.device)
+    inputs = inputs._replace(frame=_frames(clips, like.device)).to(like)
     batch = Inputs(*(None if part is None else part.unflatten(0, (len(clips), -1)) for part in inputs))
-    with torch.autocast(
-        "cuda", torch.bfloat16, device.type == "cuda" and pick_dtype(device) == torch.bfloat16
-    ):
-        logits = model(batch)[:, -1, -1, : len(model.spec.classes)]
-    return model.upsample(logits.float(), height, width).max(dim=1).indices.to(torch.uint8).cpu().numpy()
+    logits = model(batch)[:, -1, -1, : len(model.spec.classes)].float().contiguous()
+    if like.device.type == "cpu":
+        return best_classes(logits.numpy(), model.stride, height, width)
+    return model.upsample(logits, height, width).argmax(dim=1).to(torch.uint8).cpu().numpy()
 
 
 def _frames(clips: Sequence[_Clip], device: torch.device) -> Tensor | None:

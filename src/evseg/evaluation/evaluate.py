@@ -1,22 +1,27 @@
 """The `evaluate` job: open the data, score it, and write the report."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.output import new_file
+from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
+from evseg.evaluation.predictions import score_predictions
 from evseg.evaluation.ranks import is_first_rank, torchrun_group
 from evseg.evaluation.report import SHOWN, evaluation_page
-from evseg.evaluation.score import score, score_predictions
 from evseg.evaluation.scores import Evaluation
-from evseg.models.base import Model
-from evseg.models.checkpoint import load_model
+from evseg.models.spec import ModelSpec, read_spec
+
+if TYPE_CHECKING:
+    from evseg.models.base import Model
 
 
 def evaluate(
@@ -40,28 +45,29 @@ def evaluate(
     models and datasets with unknown objects always get. `report` names an HTML file to write.
     `class_count` and `reading` go to `open_dataset`.
     """
-    source = _source(model, predictions)
+    if (model is None) == (predictions is None):
+        raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")
+    spec = None if model is None else read_spec(model) if isinstance(model, str | Path) else model.spec
     if not isinstance(data, Dataset):
-        count = len(source.spec.classes) if isinstance(source, Model) else None
-        data = open_dataset(data, class_count=class_count or count, **reading)
-    split = choose_split(data, split, _trained_on(source, data))
-    recordings = data.splits[split]
+        data = open_dataset(data, class_count=class_count or (len(spec.classes) if spec else None), **reading)
+    split = choose_split(data, split, _trained_on(spec, data))
+    recordings, matched = data.splits[split], matched or "unknown" in data.splits
     options: dict[str, Any] = {
         "over": over,
-        "matched": matched or "unknown" in data.splits,
+        "matched": matched,
         "keep": SHOWN if report else 0,
-        "progress": progress and is_first_rank(),
+        "progress": progress,
     }
 
     output = new_file(Path(report), overwrite) if report and is_first_rank() else nullcontext()
-    with output as page, torchrun_group(device) as own_device:
-        if isinstance(source, Model):
-            result = score(source, recordings, unknown=split == "unknown", device=own_device, **options)
-            name = model.spec.arch if isinstance(model, Model) else model
-        else:
-            result, name = score_predictions(source, recordings, data.classes, **options), source
+    with output as page, torchrun_group(device) as device:
+        if model is not None:
+            result = _score_model(model, recordings, unknown=split == "unknown", device=device, **options)
+        elif predictions is not None:
+            result = score_predictions(Path(predictions), recordings, data.classes, **options)
         result = replace(result, split=split if data.divided else None)
         if page is not None:
+            name = (model or predictions) if isinstance(model, str | Path | None) else model.spec.arch
             page.write_text(evaluation_page(result, f"{name} on {data.name}", data.colours), "utf-8")
     return result
 
@@ -82,16 +88,15 @@ def choose_split(data: Dataset, requested: str | None, trained_on: Sequence[str]
     return split
 
 
-def _trained_on(source: Model | Path, data: Dataset) -> Sequence[str]:
-    """The splits that say nothing about how well `source` generalises."""
-    notes = source.spec.notes if isinstance(source, Model) else {}
-    recipe = notes.get("recipe") if notes.get("dataset") == data.name else None
+def _trained_on(spec: ModelSpec | None, data: Dataset) -> Sequence[str]:
+    """The splits that say nothing about how well a model generalises."""
+    recipe = spec.notes.get("recipe") if spec and spec.notes.get("dataset") == data.name else None
     return ("train", *(recipe.get("train_on", ()) if isinstance(recipe, dict) else ()))
 
 
-def _source(model: str | Path | Model | None, predictions: str | Path | None) -> Model | Path:
-    if model is not None and predictions is None:
-        return model if isinstance(model, Model) else load_model(model)
-    if predictions is not None and model is None:
-        return Path(predictions)
-    raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")
+def _score_model(model: str | Path | Model, recordings: Sequence[Recording], **options: Any) -> Evaluation:
+    """Torch loads only here, so scoring files and refusing bad input never wait for it."""
+    from evseg.evaluation.score import score
+    from evseg.models.checkpoint import load_model
+
+    return score(load_model(model) if isinstance(model, str | Path) else model, recordings, **options)

@@ -8,7 +8,11 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import ImageSource, Recording, Timeline
+from evseg.evaluation.protocol import Protocol, by_id, choose_over, recording_names
+from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Labels, Sample, event_labels, mask_labels, mask_timeline
+from evseg.evaluation.scores import Evaluation
+from evseg.evaluation.tally import tally
 from evseg.formats.label_files import LabelFiles, numbered_pngs, read_times
 from evseg.formats.open import open_recording
 
@@ -16,7 +20,33 @@ SHOWN_US = 50_000
 """Predictions from files have no window of their own. This one divides events into samples."""
 
 
-def locate(folder: Path, name: str, alone: bool) -> Path:
+def score_predictions(
+    folder: Path,
+    recordings: Sequence[Recording],
+    classes: tuple[str, ...],
+    *,
+    over: str | None = None,
+    matched: bool = False,
+    keep: int = 0,
+    progress: bool = False,
+) -> Evaluation:
+    paths = [_locate(folder, name, len(recordings) == 1) for name in recording_names(recordings)]
+    chosen = choose_over(over, recordings, prefer_events=_holds_event_labels(paths[0]))
+
+    def read(i: int) -> Iterator[Sample]:
+        if chosen == "events":
+            return _read_event_labels(paths[i], recordings[i], i)
+        return _read_masks(paths[i], recordings[i], i, with_events=keep > 0)
+
+    positions = share_of(range(len(recordings)))
+    samples = (sample for i in counted(positions, len(positions), progress) for sample in read(i))
+    classes = by_id(classes, max((recording.classes for recording in recordings), key=len))
+    return tally(
+        samples, recordings, Protocol(classes, chosen, "Predictions are read from files.", matched), keep
+    )
+
+
+def _locate(folder: Path, name: str, alone: bool) -> Path:
     """The file or folder with the predictions for the recording `name`."""
     for suffix in (".h5", ".npy", ""):
         if (path := folder / f"{name}{suffix}").exists():
@@ -28,7 +58,7 @@ def locate(folder: Path, name: str, alone: bool) -> Path:
     )
 
 
-def holds_event_labels(path: Path) -> bool:
+def _holds_event_labels(path: Path) -> bool:
     return (
         path.suffix == ".npy"
         or (path / "events.h5").exists()
@@ -36,7 +66,7 @@ def holds_event_labels(path: Path) -> bool:
     )
 
 
-def read_masks(path: Path, recording: Recording, position: int, with_events: bool) -> Iterator[Sample]:
+def _read_masks(path: Path, recording: Recording, position: int, with_events: bool) -> Iterator[Sample]:
     truths = mask_timeline(recording)
     masks, positions = _pair_masks(path, recording, truths)
     for index, time in enumerate(truths.t.tolist()):
@@ -51,7 +81,7 @@ def read_masks(path: Path, recording: Recording, position: int, with_events: boo
         yield Sample(position, time, truth, Labels(mask[:rows]), events)
 
 
-def read_event_labels(path: Path, recording: Recording, position: int) -> Iterator[Sample]:
+def _read_event_labels(path: Path, recording: Recording, position: int) -> Iterator[Sample]:
     """The prediction must list the recording's own events, in order."""
     path = path / "events.h5" if path.is_dir() else path
     if not path.exists():

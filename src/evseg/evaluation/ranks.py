@@ -1,12 +1,13 @@
 """Sharing work between the processes that torchrun starts. A lone process is rank 0 of 1."""
 
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TypeVar
 
-import torch
-from torch import distributed
+from evseg.core.progress import progress_bar
 
 Item = TypeVar("Item")
 
@@ -14,35 +15,54 @@ Item = TypeVar("Item")
 @contextmanager
 def torchrun_group(device: str | None) -> Iterator[str | None]:
     """Joins the other processes, if torchrun started this one. Yields this process's device."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ:
+    if not _under_torchrun() or _group():
         yield device
         return
+    import torch
+
     if device in (None, "cuda") and torch.cuda.is_available():
-        device = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
-    if distributed.is_initialized():
-        yield device
-        return
-    distributed.init_process_group("gloo")  # Only counts travel.
+        local = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
+        torch.cuda.set_device(local)
+        device = f"cuda:{local}"
+    torch.distributed.init_process_group("gloo")  # Only counts travel.
     try:
         yield device
     finally:
-        distributed.destroy_process_group()
+        torch.distributed.destroy_process_group()
 
 
 def is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0" or "TORCHELASTIC_RUN_ID" not in os.environ
+    return not _under_torchrun() or os.environ["RANK"] == "0"
 
 
 def share_of(items: Sequence[Item]) -> Sequence[Item]:
     """This rank's items. Unlike DistributedSampler, it never repeats one to even out the shares."""
-    if not distributed.is_initialized():
-        return items
-    return items[distributed.get_rank() :: distributed.get_world_size()]
+    return items[group.get_rank() :: group.get_world_size()] if (group := _group()) else items
 
 
 def gather(own: Item) -> list[Item]:
-    if not distributed.is_initialized():
+    if not (group := _group()):
         return [own]
-    everyone: list[Any] = [None] * distributed.get_world_size()
-    distributed.all_gather_object(everyone, own)
+    everyone: list[Any] = [None] * group.get_world_size()
+    group.all_gather_object(everyone, own)
     return everyone
+
+
+def counted(items: Iterable[Item], total: int, show: bool) -> Iterator[Item]:
+    """`items`, with a progress bar on the first rank."""
+    with progress_bar("Scoring", total, show and is_first_rank()) as update:
+        for item in items:
+            yield item
+            update(advance=1)
+
+
+def _under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _group() -> ModuleType | None:
+    """torch.distributed, if it is in use. Scoring files needs no torch, so this does not import it."""
+    distributed = sys.modules.get("torch.distributed")
+    return (
+        distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+    )

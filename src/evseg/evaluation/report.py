@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evseg.core.events import UNKNOWN
+from evseg.core.metrics import Match
 from evseg.core.palette import Colour, default_colours
 from evseg.evaluation.samples import Sample
-from evseg.evaluation.scores import Evaluation, Scores
+from evseg.evaluation.scores import Evaluation
 from evseg.rendering.pictures import INSTANCE_COLOURS, draw_events, instance_shades, overlay
 from evseg.rendering.plots import plot_conditions
 from evseg.rendering.report import render_page
@@ -31,7 +32,7 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
     colours = (*colours, *default_colours(len(result.classes))[len(colours) :])
     examples = [_example(result, sample, score, colours) for score, sample in result.extremes]
     ranked = sorted(
-        (one for one in result.recordings if one.scores.samples), key=lambda one: _rank(one.scores)
+        (one for one in result.recordings if one.scores.samples), key=lambda one: one.scores.merit
     )
     counts = result.confusion.counts
     present = np.flatnonzero(~np.isnan(result.confusion.iou)).tolist()
@@ -50,10 +51,6 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
     )
 
 
-def _rank(scores: Scores) -> float:
-    return scores.miou if scores.matched_iou is None else scores.matched_iou
-
-
 def _by_condition(result: Evaluation) -> dict[str, dict[str, dict[str, float | None]]]:
     return {
         condition: {value: scores.headline() for value, scores in values.items()}
@@ -61,20 +58,20 @@ def _by_condition(result: Evaluation) -> dict[str, dict[str, dict[str, float | N
     }
 
 
+def _as_matched(predicted: np.ndarray, matches: Sequence[Match]) -> np.ndarray:
+    """Each predicted id becomes that of its match. Those left over move past the true ids."""
+    new_ids = np.arange(2**16) + max((match.true for match in matches), default=0)
+    new_ids[[match.predicted for match in matches]] = [match.true for match in matches]
+    new_ids[0] = 0
+    return new_ids[predicted]
+
+
 def _example(result: Evaluation, sample: Sample, score: float, colours: Sequence[Colour]) -> _Example:
     scored = result.recordings[sample.recording]
     truth, predicted, known = sample.truth.label, sample.predicted.label, sample.truth.label != UNKNOWN
     if sample.predicted.instance is not None and scored.scores.matches is not None:
-        # A predicted object takes the colour of its match. Those left over get colours of their own.
-        partner = np.arange(2**16) + int(sample.truth.objects.max())
-        partner[[match.predicted for match in scored.scores.matches]] = [
-            m.true for m in scored.scores.matches
-        ]
-        partner[0] = 0
-        truth, predicted = (
-            instance_shades(sample.truth.objects),
-            instance_shades(partner[sample.predicted.instance]),
-        )
+        renamed = _as_matched(sample.predicted.instance, scored.scores.matches)
+        truth, predicted = instance_shades(sample.truth.objects), instance_shades(renamed)
         colours = INSTANCE_COLOURS
     wrong = (known & (truth != predicted)).view(np.uint8)
 
@@ -84,7 +81,7 @@ def _example(result: Evaluation, sample: Sample, score: float, colours: Sequence
     def draw(ids: np.ndarray, palette: Sequence[Colour]) -> np.ndarray:
         if result.protocol.over == "events":
             return draw_events(replace(sample.events, label=ids), width, height, palette)
-        return overlay(plain[: len(ids)] // 2, ids, palette)
+        return overlay(plain[: len(ids), :, 2] // 4, ids, palette)
 
     pictures = {
         "truth": draw(truth, colours),

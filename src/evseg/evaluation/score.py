@@ -1,18 +1,15 @@
-"""Scoring recordings. Under torch.distributed every rank must call these, and each gets the whole result."""
+"""Scoring a model. Under torch.distributed every rank must call this, and each gets the whole result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording
-from evseg.evaluation import predictions
 from evseg.evaluation.clips import predict_clips
-from evseg.evaluation.protocol import Protocol, by_id, choose_over, common_classes, recording_names
-from evseg.evaluation.ranks import share_of
+from evseg.evaluation.protocol import Protocol, by_id, choose_over, common_classes
+from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Sample, mask_timeline
 from evseg.evaluation.scores import Evaluation
 from evseg.evaluation.streams import stream_events, stream_masks
@@ -61,35 +58,9 @@ def score(
         source = f"Each mask is predicted from the {model.segments} × {window} before its time."
         masks = [(i, index) for i, one in enumerate(recordings) for index in range(len(mask_timeline(one)))]
         masks = list(share_of(_spread(masks, limit)))
-        samples = _counted(predict_clips(model, recordings, masks, device), len(masks), progress)
+        samples = counted(predict_clips(model, recordings, masks, device), len(masks), progress)
     protocol = Protocol(classes, chosen, source, matched or model.instances, class_agnostic)
     return tally(samples, recordings, protocol, keep)
-
-
-def score_predictions(
-    folder: Path,
-    recordings: Sequence[Recording],
-    classes: tuple[str, ...],
-    *,
-    over: str | None = None,
-    matched: bool = False,
-    keep: int = 0,
-    progress: bool = False,
-) -> Evaluation:
-    paths = [predictions.locate(folder, name, len(recordings) == 1) for name in recording_names(recordings)]
-    chosen = choose_over(over, recordings, prefer_events=predictions.holds_event_labels(paths[0]))
-    positions = share_of(range(len(recordings)))
-
-    def read(i: int) -> Iterator[Sample]:
-        if chosen == "events":
-            return predictions.read_event_labels(paths[i], recordings[i], i)
-        return predictions.read_masks(paths[i], recordings[i], i, with_events=keep > 0)
-
-    samples = (sample for i in _counted(positions, len(positions), progress) for sample in read(i))
-    classes = by_id(classes, max((recording.classes for recording in recordings), key=len))
-    return tally(
-        samples, recordings, Protocol(classes, chosen, "Predictions are read from files.", matched), keep
-    )
 
 
 def _streamed(
@@ -104,7 +75,7 @@ def _streamed(
     stream = stream_events if over == "events" else stream_masks
     chosen = _spread(range(len(recordings)), limit and max(1, limit // SHORTEST_STREAM))
     positions = share_of(chosen)
-    for i in _counted(positions, len(positions), progress):
+    for i in counted(positions, len(positions), progress):
         yield from islice(stream(segmenter, recordings[i], i), limit and limit // len(chosen))
 
 
@@ -112,13 +83,6 @@ def _spread(items: Sequence[Item], most: int | None) -> Sequence[Item]:
     if most is None or len(items) <= most:
         return items
     return [items[(2 * i + 1) * len(items) // (2 * most)] for i in range(most)]
-
-
-def _counted(items: Iterable[Item], total: int, show: bool) -> Iterator[Item]:
-    with progress_bar("Scoring", total, show) as update:
-        for item in items:
-            yield item
-            update(advance=1)
 
 
 def _describe_window(settings: InputSettings) -> str:

@@ -19,7 +19,7 @@ from evseg.evaluation.samples import Sample
 class Scores:
     """Scores from 0 to 1. `matches` and `foreground` are None unless objects were matched."""
 
-    classes: tuple[str, ...]
+    protocol: Protocol
     samples: int
     confusion: Confusion
     matches: Sequence[Match] | None
@@ -30,12 +30,16 @@ class Scores:
         """One confusion matrix and one list of objects for all the parts."""
         foregrounds = [part.foreground for part in parts if part.foreground is not None]
         return Scores(
-            parts[0].classes,
+            parts[0].protocol,
             sum(part.samples for part in parts),
             sum((part.confusion for part in parts[1:]), parts[0].confusion),
             [match for part in parts for match in part.matches or ()] if foregrounds else None,
             sum(foregrounds, Confusion.empty(2)) if foregrounds else None,
         )
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.protocol.classes
 
     @property
     def accuracy(self) -> float:
@@ -61,13 +65,18 @@ class Scores:
         iou = np.nan if self.foreground is None else self.foreground.iou[1]
         return None if np.isnan(iou) else float(iou)
 
+    @property
+    def merit(self) -> float:
+        """What samples and recordings are ranked by."""
+        return self.miou if self.matched_iou is None else self.matched_iou
+
     def headline(self) -> dict[str, float | None]:
         """The main scores, under names that keep the two kinds of IoU apart."""
         if self.matches is None:
             return {"accuracy": self.accuracy, "mIoU": self.miou}
         return {
             "accuracy": self.accuracy,
-            "class-id mIoU": self.miou,
+            "two-class mIoU" if self.protocol.class_agnostic else "class-id mIoU": self.miou,
             "matched IoU": self.matched_iou,
             "foreground IoU": self.foreground_iou,
         }
@@ -101,9 +110,8 @@ class ScoredRecording:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Scores):
-    """The pooled scores, how they came about, each recording's own, and samples by increasing score."""
+    """The pooled scores, each recording's own, and samples by increasing score."""
 
-    protocol: Protocol
     recordings: Sequence[ScoredRecording]
     extremes: Sequence[tuple[float, Sample]]
     split: str | None = None

@@ -34,7 +34,7 @@ class Counts:
 
     def scores(self, protocol: Protocol) -> Scores:
         objects = (self.overlaps.match(), self.overlaps.foreground()) if protocol.matched else (None, None)
-        return Scores(protocol.classes, self.samples, self.confusion, *objects)
+        return Scores(protocol, self.samples, self.confusion, *objects)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def tally(
         raise InputError(f"{recordings[0].path} has no labelled {protocol.over} to score. Check its labels.")
     extremes = _extremes([ranked for _, share in shares for ranked in share], keep)
     kept = [(ranked.score, ranked.sample) for ranked in extremes]
-    return Evaluation(**vars(pooled), protocol=protocol, recordings=scored, extremes=kept)
+    return Evaluation(**vars(pooled), recordings=scored, extremes=kept)
 
 
 def _count(sample: Sample, recording: Recording, protocol: Protocol) -> Counts:
@@ -94,9 +94,8 @@ def _without_classes(truth: Labels) -> Labels:
 
 
 def _rank(sample: Sample, counts: Counts, protocol: Protocol) -> _Ranked:
-    scores = counts.scores(protocol)
     varied = np.count_nonzero(counts.confusion.counts.sum(axis=1)) > 1
-    return _Ranked(scores.miou if scores.matched_iou is None else scores.matched_iou, bool(varied), sample)
+    return _Ranked(counts.scores(protocol).merit, bool(varied), sample)
 
 
 def _extremes(candidates: list[_Ranked], keep: int) -> list[_Ranked]:

@@ -34,6 +34,10 @@ def is_ddd17_sequence(folder: Path) -> bool:
     )
 
 
+def is_evsegnet_release(folder: Path) -> bool:
+    return all((folder / kind / "test").is_dir() for kind in ("events", "images", "labels"))
+
+
 def open_ddd17_sequence(folder: Path) -> Recording:
     """Its masks cover the top 200 rows."""
     frame_times = _frame_times(folder)

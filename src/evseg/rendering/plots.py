@@ -14,12 +14,13 @@ _PANELS_ACROSS = 3
 def plot_conditions(scores: Mapping[str, Mapping[str, Mapping[str, float | None]]], unit: str) -> "Figure":
     """A panel of bars for each condition, from `scores[condition][value][series]` between 0 and 1."""
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
 
     series = list(
         dict.fromkeys(name for values in scores.values() for bars in values.values() for name in bars)
     )
     rows = -(-len(scores) // _PANELS_ACROSS)
-    figure = Figure(figsize=(12, 2.7 * rows + 0.4), layout="constrained")
+    figure = Figure(figsize=(12, 2.7 * rows + 0.4), layout=ConstrainedLayoutEngine(hspace=0.1))
     for position, (condition, values) in enumerate(scores.items()):
         panel = figure.add_subplot(rows, _PANELS_ACROSS, position + 1)
         handles = []
