@@ -77,8 +77,8 @@ def compare(work: Path, arguments: argparse.Namespace) -> None:
     for arch in arguments.archs:
         run = evseg.train(
             work / "events", work / f"{arch}-{arguments.encoder}", recipe="camvid", arch=arch, overwrite=True,
-            options={"encoder": arguments.encoder}, pretrained=arguments.pretrained, workers=arguments.workers,
-            **budget,
+            options={"encoder": arguments.encoder}, pretrained=arguments.pretrained,
+            workers=arguments.workers, **budget,
         )  # fmt: skip
         budget, model = {"steps": run.steps}, evseg.load_model(run.model)
         scores = score(model, val, over="pixels")

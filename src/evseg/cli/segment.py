@@ -41,11 +41,8 @@ def segment(
     from evseg.inference.pipeline import segment
     from evseg.inference.summary import Summary
 
-    if recording is None:
-        from evseg.simulation.motion.simulate import demo_recording
-
     summary = segment(
-        recording or demo_recording(),
+        recording,
         out or Path("segmented", recording.resolve().stem if recording else "demo"),
         model=model, events=events, video=video, window_events=window_events, device=device,
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,

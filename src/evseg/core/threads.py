@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -20,7 +20,8 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
                 ahead.append(reader.submit(next, source, None))
                 yield item
         finally:
-            reader.submit(source.close)  # SQLite files must be closed by the thread that opened them
+            with suppress(RuntimeError):  # the interpreter is already shutting down
+                reader.submit(source.close)  # an SQLite file must be closed by the thread that opened it
 
 
 @contextmanager

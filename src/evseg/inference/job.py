@@ -24,9 +24,10 @@ class Job:
     segmenter: Segmenter
     events: bool
     video: bool
-    progress: bool
 
-    def run(self, recording: Recording, folder: Path, out: Path, identity: dict[str, Any]) -> Summary:
+    def run(
+        self, recording: Recording, folder: Path, out: Path, identity: dict[str, Any], progress: bool
+    ) -> Summary:
         """Writes into `folder`, which is about to become `out`. One thread reads ahead, one writes behind."""
         segmenter, stopwatch, began = self.segmenter, Stopwatch(), perf_counter()
         total = len(recording.events) if isinstance(recording.events, EventTable) else None
@@ -34,7 +35,7 @@ class Job:
         with (
             self._writer(recording, folder, stopwatch) as write,
             write_behind(write) as write_later,
-            progress_bar("Segmenting", total, self.progress) as update,
+            progress_bar("Segmenting", total, progress) as update,
         ):
             for windows, result in enumerate(segmenter.run(recording, stopwatch), 1):
                 write_later(result)
@@ -44,12 +45,10 @@ class Job:
             if not windows:
                 raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
         height, width = result.mask.shape
-        summary = Summary(
+        return Summary(
             out, identity, segmenter.classes, segmenter.colours, str(segmenter.device), width, height,
             windows, events, start, result.end, perf_counter() - began, dict(stopwatch.seconds),
         )  # fmt: skip
-        summary.save(folder)
-        return summary
 
     @contextmanager
     def _writer(self, recording: Recording, folder: Path, stopwatch: Stopwatch) -> Iterator[outputs.Write]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 from collections import Counter
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +17,7 @@ from evseg.core.errors import InputError
 from evseg.core.output import new_folder
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording
-from evseg.formats.open import find_recordings, open_recording
+from evseg.formats.open import find_recordings, is_recording_folder, open_recording
 from evseg.inference.summary import FILE, FolderSummary, Summary, finished_job
 from evseg.models.spec import find_model, read_spec
 
@@ -21,10 +25,11 @@ if TYPE_CHECKING:
     from evseg.inference.job import Job
 
 PRODUCTS = ("masks", "instances", "objects.csv", "timestamps.txt", "events.h5", "overlay.mp4", FILE)
+_QUICK_OPENING_S = 0.3
 
 
 def segment(
-    source: Recording | str | Path,
+    source: Recording | str | Path | None,
     out: str | Path,
     *,
     model: str | Path = "motion",
@@ -40,86 +45,112 @@ def segment(
     """Writes masks, timestamps.txt, summary.json, overlay.mp4 if `video` and events.h5 if `events` to `out`.
 
     Each recording of a folder gets its own folder in `out`; finished ones are skipped and bad ones listed.
-    `reading` is passed to `open_recording`.
+    With no `source`, a scene is simulated. `reading` is passed to `open_recording`.
     """
-    out, paths = Path(out), [] if isinstance(source, Recording) else _recordings_in(Path(source), Path(out))
-    recording = (
-        source if isinstance(source, Recording) else None if paths else open_recording(source, **reading)
-    )
-    read_spec(model)
-    with find_model(model).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    settings = {
-        "model_sha256": digest,
-        "window_us": window_us,
-        "window_events": window_events,
-        "events": events,
-        "video": video,
-        "reading": {name: str(value) for name, value in reading.items() if value is not None},
-    }
+    given = {name: value for name, value in reading.items() if value is not None}
+    request = _Request(model, events, video, window_us, window_events, device, overwrite, given)
+    if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
+        return request.segment_folder(path, Path(out), progress)
+    with ThreadPoolExecutor(1) as background:
+        opening = background.submit(_open, source, given)
+        if wait([opening], _QUICK_OPENING_S).not_done:
+            _ = request.job  # loads the model meanwhile
+    return request.segment_one(opening.result(), Path(out), progress)
 
-    @cache
-    def load() -> Job:
-        from evseg.inference.job import Job
-        from evseg.inference.segmenter import Segmenter
 
-        segmenter = Segmenter(model, window_us=window_us, window_events=window_events, device=device)
-        return Job(segmenter, events, video, progress and not paths)
+@dataclass(frozen=True)
+class _Request:
+    model: str | Path
+    events: bool
+    video: bool
+    window_us: int | None
+    window_events: int | None
+    device: str | None
+    overwrite: bool
+    reading: dict[str, Any]
 
-    if recording is not None:
-        return _segment_one(recording, out, load, settings, overwrite)
-    summary = FolderSummary(out)
-    with progress_bar("Segmenting", len(paths), progress) as update:
-        for path, target in _targets(Path(source), paths, out).items():
-            if not overwrite and finished_job(target) == _identity(path, settings):
-                summary.skipped.append(path)
-            else:
-                load()  # a bad model or device is no one file's fault
+    def segment_one(self, recording: Recording, out: Path, progress: bool) -> Summary:
+        if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
+            raise InputError(f"Writing to {out} would replace {recording.path}. Choose another output.")
+        identity = self._identity(recording.path)
+        with new_folder(out, PRODUCTS, self.overwrite) as folder:
+            summary = self.job.run(recording, folder, out, identity, progress)
+            summary.save(folder)
+        return summary
+
+    def segment_folder(self, source: Path, out: Path, progress: bool) -> FolderSummary:
+        """A bad file is noted and passed. A fault that every file would meet, like a full disk, stops all."""
+        targets, summary = _targets(source, out), FolderSummary(out)
+        with progress_bar("Segmenting", len(targets), progress) as update:
+            for path, target in targets.items():
+                update(description=f"Recording {len(summary) + 1} of {len(targets)}", completed=len(summary))
+                if not self.overwrite and finished_job(target) == self._identity(path):
+                    summary.skipped.append(path)
+                    continue
+                _ = self.job
                 try:
-                    opened = open_recording(path, **reading)
-                    summary.done[path] = _segment_one(opened, target, load, settings, overwrite)
+                    summary.done[path] = self.segment_one(_open(path, self.reading), target, progress=False)
                 except (InputError, PermissionError, FileNotFoundError) as error:
                     summary.failed[path] = str(error)
-            update(advance=1)
-    return summary
+        return summary
+
+    @cached_property
+    def job(self) -> Job:
+        read_spec(self.model)
+        with _collector_paused():
+            from evseg.inference.job import Job
+            from evseg.inference.segmenter import Segmenter
+
+        window = {"window_us": self.window_us, "window_events": self.window_events}
+        return Job(Segmenter(self.model, device=self.device, **window), self.events, self.video)
+
+    def _identity(self, path: Path) -> dict[str, Any]:
+        """All that a result depends on."""
+        return {
+            "recording": path.name,
+            "recording_bytes": path.stat().st_size if path.is_file() else None,
+            "reading": {name: str(value) for name, value in self.reading.items()},
+            "model_sha256": self._model_digest,
+            **{name: getattr(self, name) for name in ("window_us", "window_events", "events", "video")},
+        }
+
+    @cached_property
+    def _model_digest(self) -> str:
+        with find_model(self.model).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _segment_one(
-    recording: Recording, out: Path, load: Callable[[], Job], settings: dict[str, Any], overwrite: bool
-) -> Summary:
-    if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
-        raise InputError(f"Writing to {out} would replace the input {recording.path}. Choose another output.")
-    with new_folder(out, PRODUCTS, overwrite) as folder:
-        return load().run(recording, folder, out, _identity(recording.path, settings))
+def _open(source: Recording | str | Path | None, reading: dict[str, Any]) -> Recording:
+    if source is None:
+        from evseg.simulation.motion.simulate import demo_recording
+
+        return demo_recording()
+    return source if isinstance(source, Recording) else open_recording(source, **reading)
 
 
-def _recordings_in(source: Path, out: Path) -> list[Path]:
-    """Empty if `source` is itself one recording, as a file, a ROS 2 bag or a DSEC sequence is."""
-    if not source.is_dir() or (paths := find_recordings(source)) == [source]:
-        return []
-    # What earlier runs wrote inside the folder is not new input.
-    paths = [
-        path
-        for path in paths
-        if not (path.resolve().is_relative_to(out.resolve()) and finished_job(path.parent))
-    ]
-    if not paths:
-        raise InputError(f"{source} holds no recordings. Name a recording, or a folder with some in it.")
-    return paths
-
-
-def _targets(source: Path, paths: list[Path], out: Path) -> dict[Path, Path]:
+def _targets(source: Path, out: Path) -> dict[Path, Path]:
     """A folder for each recording, named like it. Its suffix stays only where names would clash."""
-    names = {path: path.relative_to(source) for path in paths}
-    taken = Counter(name.with_suffix("") for name in names.values())
-    taken.update({folder for name in names.values() for folder in name.parents})
-    flat = {path: name.with_name(name.name.replace(".", "-")) for path, name in names.items()}
-    return {
-        path: out / (name.with_suffix("") if taken[name.with_suffix("")] == 1 else flat[path])
-        for path, name in names.items()
-    }
+    # What an earlier run wrote inside the folder is not new input.
+    found = (path for path in find_recordings(source) if not _is_result(path, out))
+    if not (names := {path: path.relative_to(source) for path in found}):
+        raise InputError(f"{source} holds no recordings. Name a recording, or a folder with some in it.")
+    stems = {path: name if path.is_dir() else name.with_suffix("") for path, name in names.items()}
+    uses = Counter([*stems.values(), *{folder for name in names.values() for folder in name.parents}])
+    return {path: out / (stem if uses[stem] == 1 else names[path]) for path, stem in stems.items()}
 
 
-def _identity(path: Path, settings: dict[str, Any]) -> dict[str, Any]:
-    size = path.stat().st_size if path.is_file() else None
-    return {"recording": path.name, "bytes": size, **settings}
+def _is_result(path: Path, out: Path) -> bool:
+    inside = path.resolve().is_relative_to(out.resolve())
+    return inside and path.name in PRODUCTS and finished_job(path.parent) is not None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """torch's import takes a third less time when its million new objects are not searched for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

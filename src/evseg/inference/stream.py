@@ -15,7 +15,7 @@ from evseg.core.windows import Window
 from evseg.inference.backend import Backend
 from evseg.inference.instances import Tracker
 from evseg.inference.segmentation import Segmentation
-from evseg.models.base import Inputs, Model
+from evseg.models.base import ClipModel, Inputs, Model
 from evseg.models.inputs import Geometry, encode
 from evseg.models.spec import InputSettings
 
@@ -30,6 +30,7 @@ class Stream:
         self._model, self._settings, self._view, self._stopwatch = model, settings, view, stopwatch
         self._tracker = Tracker(view.width, view.height, model.stride) if model.instances else None
         self._reads_frames = "frame" in model.needs
+        self._can_settle = isinstance(model, ClipModel) and not self._reads_frames
         self._empty_windows = 0
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
@@ -43,8 +44,8 @@ class Stream:
 
     def _is_settled(self, window: Window) -> bool:
         """Once the model's whole history is empty, more silence cannot change its answer."""
-        self._empty_windows = 0 if len(window.events) or self._reads_frames else self._empty_windows + 1
-        return self._empty_windows > self._model.segments
+        self._empty_windows = 0 if len(window.events) else self._empty_windows + 1
+        return self._can_settle and self._empty_windows > self._model.segments
 
     def _predict(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         """The back end takes a few windows before it answers the first, so they wait here meanwhile."""

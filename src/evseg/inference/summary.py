@@ -49,6 +49,9 @@ class FolderSummary:
     skipped: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
 
+    def __len__(self) -> int:
+        return len(self.done) + len(self.skipped) + len(self.failed)
+
 
 def finished_job(folder: Path) -> dict[str, Any] | None:
     try:

@@ -22,6 +22,7 @@ from evseg.rendering.video import video_writer
 
 _SHEET_PICTURES, _SHEET_WIDTH, _FEWEST_MOMENTS = 12, 2000, 4
 _GUTTER = 2
+_SAMPLE_EVENTS = 200_000
 
 
 def view(
@@ -44,13 +45,11 @@ def view(
         raise InputError(f"{out}: name an .mp4 file for a video, or a .png file for a contact sheet.")
     if window_us < 1 or not 0 <= start < (1e9 if end is None else end) <= 1e9:
         raise InputError("Give a window above 0, a start of 0 or more, and an end after the start.")
+    names = show.lower().replace(",", " ").split() if isinstance(show, str) else show
     recording = source if isinstance(source, Recording) else open_recording(source)
     with new_file(out, overwrite) as staged:
-        if (sample := next(iter(recording), None)) is None:
-            raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
-        panels = Panels(
-            recording, sample, show.lower().replace(",", " ").split() if isinstance(show, str) else show
-        )
+        sample = _first_events(recording)
+        panels = Panels(recording, sample, names)
         origin = int(sample.t[0])
         first, last = origin + round(start * 1e6), None if end is None else origin + round(end * 1e6)
         chunks = recording.events.chunks(first, last)
@@ -64,6 +63,13 @@ def view(
             moments = max(_SHEET_PICTURES // len(panels), _FEWEST_MOMENTS)
             _write_sheet(staged, panels, _spread(recording, span, window_us, moments), origin)
     return out
+
+
+def _first_events(recording: Recording) -> Events:
+    """Enough to tell what there is to show, and the range of its depths."""
+    if (window := next(recording.windows(count=_SAMPLE_EVENTS), None)) is None:
+        raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
+    return window.events
 
 
 def _write_video(

@@ -103,11 +103,8 @@ def simulate_frames(
         shots[part.split] += pieces * (takes if part.split == "train" else 1)
         if progress:
             print(f"{part.path}: {description}", file=sys.stderr)
-    counts = {split: len(planned) for split, planned in shots.items()}
-    write = partial(_record, rig, shots)
-    return write_scenes(
-        out, write, counts, seed=seed, workers=workers, overwrite=overwrite, progress=progress
-    )
+    write = partial(_record, rig)
+    return write_scenes(out, write, shots, seed=seed, workers=workers, overwrite=overwrite, progress=progress)
 
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
@@ -138,8 +135,8 @@ def _is_video(images: Sequence[Path], rig: _Rig) -> bool:
     return bool(np.mean([follows(*pair) for pair in pairs]) > 0.7)
 
 
-def _record(rig: _Rig, shots: dict[str, list[Footage]], slot: Slot) -> None:
-    footage, rng = shots[slot.split][slot.index], slot.rng()
+def _record(rig: _Rig, slot: Slot) -> None:
+    footage, rng = slot.item, slot.rng()
     settings = SensorSettings.random(rng) if slot.split == "train" else SensorSettings()
     if rig.threshold is not None:
         settings = SensorSettings(threshold=rig.threshold)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import cv2
@@ -18,12 +19,13 @@ SPLITS = ("train", "val", "test", "unknown")
 
 @dataclass(frozen=True)
 class Slot:
-    """One scene to write. `path` has no suffix, and its folder exists."""
+    """One scene to write. `path` has no suffix, and its folder exists. `item` is what to show, if listed."""
 
     split: str
     index: int
     seed: int
     path: Path
+    item: Any = None
 
     def rng(self) -> np.random.Generator:
         """Depends on nothing but the seed, the split and the index, so no two splits share a scene."""
@@ -39,7 +41,7 @@ def split_scenes(scenes: int) -> dict[str, int]:
 def write_scenes(
     out: str | Path,
     write: Callable[[Slot], object],
-    counts: Mapping[str, int],
+    counts: Mapping[str, int | Sequence[Any]],
     *,
     seed: int = 0,
     workers: int | None = None,
@@ -47,14 +49,18 @@ def write_scenes(
     progress: bool = False,
     products: Sequence[str] = SPLITS,
 ) -> Path:
-    """Calls the picklable `write` for `counts[split]` slots, OUT/split/000000 and up, of each split."""
-    if min(counts.values()) < 0 or not any(counts.values()):
+    """Calls the picklable `write` for `counts[split]` slots, OUT/split/000000 and up, of each split.
+
+    A list instead of a count gives a slot to each of its items.
+    """
+    items = {split: [None] * count if isinstance(count, int) else count for split, count in counts.items()}
+    if not any(items.values()) or any(isinstance(count, int) and count < 0 for count in counts.values()):
         raise InputError("Ask for at least one scene.")
     with new_folder(Path(out), products, overwrite) as folder:
         slots = [
-            Slot(split, index, seed, folder / split / f"{index:06d}")
-            for split, count in counts.items()
-            for index in range(count)
+            Slot(split, index, seed, folder / split / f"{index:06d}", item)
+            for split, listed in items.items()
+            for index, item in enumerate(listed)
         ]
         for parent in {slot.path.parent for slot in slots}:
             parent.mkdir(exist_ok=True)

@@ -1,0 +1,184 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from labelled_data import EventDetector
+from random_events import SIZE, START, in_memory, random_events
+from small_models import small_model
+
+from evseg import Events, InputError, Segmenter
+from evseg.core.recording import Timeline
+from evseg.core.windows import Window
+from evseg.inference.backend import Backend
+from evseg.inference.segmentation import Segmentation, TrackedObject
+from evseg.models.inputs import Geometry, encode
+
+WIDTH, HEIGHT = SIZE
+
+
+@pytest.fixture(scope="module")
+def lite():
+    """Balanced on random events, so that its masks show both classes and depend on the input."""
+    model = small_model("kwyaf-lite", classes=2)
+    window = next(in_memory(random_events()).windows())
+    with torch.no_grad():
+        model.train()
+        for _ in range(30):
+            inputs = encode([window, window], model.spec.inputs, *SIZE, torch.device("cpu"))
+            model.step(inputs, model.initial_state(2, HEIGHT, WIDTH))
+    return model.eval()
+
+
+@pytest.fixture(scope="module")
+def live(lite):
+    return Segmenter(lite, size=SIZE)
+
+
+def same(first, second):
+    assert [(one.start, one.end) for one in first] == [(one.start, one.end) for one in second]
+    return all(np.array_equal(a.masks, b.masks) for a, b in zip(first, second, strict=True))
+
+
+def with_a_pause(pause=500_000):
+    events = random_events()
+    return replace(events, t=events.t + pause * (np.arange(len(events)) >= 1500))
+
+
+def test_every_window_gets_a_mask_and_every_event_a_label():
+    events = with_a_pause()
+    results = list(Segmenter(EventDetector()).run(in_memory(events)))
+    assert [one.end for one in results] == list(range(START + 50_000, events.t[-1] + 50_001, 50_000))
+    for result in results:
+        inside = events.between(result.start, result.end)
+        expected = np.zeros((HEIGHT, WIDTH), np.uint8)
+        expected[inside.y, inside.x] = 1
+        assert np.array_equal(result.mask, expected)
+    labelled = Events.concatenate([one.events for one in results])
+    assert all(np.array_equal(labelled.columns()[name], values) for name, values in events.columns().items())
+    assert (labelled.label == 1).all()
+
+
+def test_skipping_a_silence_gives_what_stepping_through_it_gives(lite):
+    recording, backend = in_memory(with_a_pause()), Backend(lite, *SIZE, "cpu")
+    results = list(Segmenter(lite, device="cpu").run(recording))
+    for window, result in zip(recording.windows(), results, strict=True):
+        logits = backend.step(encode([window], lite.spec.inputs, *SIZE, backend.device))
+        assert np.array_equal(result.masks, backend.class_masks(logits))
+    assert len({one.masks.tobytes() for one in results}) > 8
+    assert sum(a.masks is b.masks for a, b in zip(results, results[1:], strict=False)) >= 4
+
+
+@settings(max_examples=8)
+@given(cuts=st.lists(st.integers(0, 3000), max_size=12))
+def test_chunks_can_be_cut_anywhere(live, cuts):
+    events, edges = with_a_pause(), [0, *sorted(cuts), 3000]
+    pushed = [one for a, b in zip(edges, edges[1:], strict=False) for one in live.push(events[a:b])]
+    assert same(pushed + live.flush(), list(live.run(in_memory(events))))
+
+
+def test_a_driver_may_reuse_its_buffer(live):
+    events, results = random_events(), []
+    buffer = np.zeros(100, [("timestamp", "i8"), ("x", "u2"), ("y", "u2"), ("polarity", "u1")])
+    for first in range(0, len(events), 100):
+        chunk = events[first : first + 100]
+        buffer["timestamp"], buffer["x"], buffer["y"], buffer["polarity"] = chunk.t, chunk.x, chunk.y, chunk.p
+        results += live.push(buffer)
+    assert same(results + live.flush(), list(live.run(in_memory(events))))
+
+
+def test_two_runs_of_one_segmenter_do_not_share_state(live):
+    first, second = in_memory(random_events(seed=1)), in_memory(random_events(seed=2))
+    alone = list(live.run(first))
+    assert same([one for one, _ in zip(live.run(first), live.run(second), strict=True)], alone)
+
+
+def test_late_events_are_kept_and_a_refused_chunk_changes_nothing():
+    segmenter = Segmenter(EventDetector(), size=SIZE)
+    segmenter.push(Events([1, 2], [1, 2], [1_000_000, 1_000_100], [1, 1]))
+    segmenter.push(Events([3], [3], [1_000_090], [0]))
+    for x, t, cause in [(0, 5, "clock jumps"), (0, 10**12, "clock jumps"), (WIDTH, 1_000_200, "outside")]:
+        with pytest.raises(InputError, match=cause):
+            segmenter.push(Events([x], [0], [t], [1]))
+    (result,) = segmenter.flush()
+    assert result.events.x.tolist() == [1, 2, 3] and result.events.t[-1] == 1_000_100
+    assert segmenter.push(Events([0], [0], [5], [1])) == []
+
+
+def test_pushing_needs_a_size_and_events():
+    with pytest.raises(InputError, match="size="):
+        Segmenter(EventDetector()).push(random_events())
+    with pytest.raises(InputError, match="structured array"):
+        Segmenter(EventDetector(), size=SIZE).push(np.zeros((5, 4)))
+
+
+def test_count_windows():
+    results = Segmenter(EventDetector(window_events=700)).run(in_memory(random_events()))
+    assert [len(one.events) for one in results] == [700, 700, 700, 700, 200]
+    by_time = Segmenter(EventDetector(window_events=700), window_us=110_000).run(in_memory(random_events()))
+    assert len(list(by_time)) == 3
+
+
+def test_a_rectifying_cropping_model_keeps_every_event():
+    events, model = random_events(), EventDetector(rectify=True, crop_height=30)
+    shifted = np.dstack(np.indices((HEIGHT, WIDTH), np.float32)[::-1]) + np.float32([2.5, 0.5])
+    results = list(Segmenter(model).run(in_memory(events, rectify_map=shifted)))
+    labelled = Events.concatenate([one.events for one in results])
+    assert results[0].mask.shape == (30, WIDTH) and not results[0].mask[:, :2].any()
+    assert np.array_equal(labelled.x, events.x) and np.array_equal(labelled.t, events.t)
+    assert np.array_equal(labelled.label, np.where((events.x < WIDTH - 2) & (events.y < 30), 1, 255))
+    with pytest.raises(InputError, match=r"rectify_map\.h5"):
+        next(Segmenter(model).run(in_memory(events)))
+    with pytest.raises(InputError, match="rectify_map"):
+        Segmenter(model, size=SIZE)
+
+
+class Brightness(EventDetector):
+    needs = ("frame",)
+
+    def step(self, inputs, state):
+        return super().step(inputs._replace(counts=inputs.frame[:, :1]), state)
+
+
+def test_a_frame_model_sees_the_latest_frame_in_a_file_and_live():
+    events, images = random_events(), np.zeros((2, HEIGHT, WIDTH), np.uint8)
+    images[1] = 200
+    frames, segmenter = (
+        Timeline(np.array([START, START + 120_000]), images),
+        Segmenter(Brightness(), size=SIZE),
+    )
+    results = list(segmenter.run(in_memory(events, frames=frames)))
+    assert [one.mask.mean() for one in results] == [0, 0, 1, 1, 1, 1, 1]
+    for t, image in zip(frames.t, images, strict=True):
+        segmenter.push_frame(t, image)
+    assert same(segmenter.push(events) + segmenter.flush(), results)
+    with pytest.raises(InputError, match="no frames"):
+        next(segmenter.run(in_memory(events)))
+
+
+@given(slices=st.integers(1, 7), duration=st.integers(1, 40))
+def test_each_event_reads_the_slice_of_its_own_time(slices, duration):
+    t = np.arange(duration)
+    window = Window(Events(t * 0, t * 0, 1000 + t, t * 0), 1000, 1000 + duration)
+    masks = np.arange(slices, dtype=np.uint8).reshape(-1, 1, 1)
+    result = Segmentation(window, Geometry(1, 1), (), masks, 300 + masks.astype(np.uint16))
+    assert result.events.label.tolist() == [time * slices // duration for time in range(duration)]
+    assert np.array_equal(result.events.instance - 300, result.events.label)
+
+
+def test_objects_have_a_centroid_an_area_and_a_box():
+    ids = np.zeros((1, 10, 12), np.uint16)
+    ids[0, 2:5, 3:9], ids[0, 9, 11] = 700, 4
+    result = Segmentation(Window(Events.empty(), 0, 1), Geometry(12, 10), (), (ids > 0).view(np.uint8), ids)
+    assert result.objects == [
+        TrackedObject(4, 11, 9, 1, 11, 9, 1, 1),
+        TrackedObject(700, 5.5, 3, 18, 3, 2, 6, 3),
+    ]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_agrees_with_the_cpu(lite):
+    on_cpu, on_gpu = (Segmenter(lite, device=name).run(in_memory(with_a_pause())) for name in ("cpu", "cuda"))
+    assert np.mean([a.masks == b.masks for a, b in zip(on_cpu, on_gpu, strict=True)]) > 0.97
