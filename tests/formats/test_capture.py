@@ -196,6 +196,7 @@ def test_poses_as_people_save_them(tmp_path, lines):
         (pose_rows(scale=1000), "positions in metres"),
         (pose_rows("t qw qx qy qz x y z"), "quaternion"),
         (pose_rows("t x y z"), "found 4 numbers"),
+        (["nan 0 0 0 0 0 0 1", *pose_rows()], "line 1: expected only numbers"),
     ],
 )
 def test_poses_of_another_kind_stop_with_the_cause(tmp_path, rows, cause):

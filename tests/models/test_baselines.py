@@ -1,12 +1,16 @@
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 from evseg.core.palette import default_colours
+from evseg.inference.export import export
 from evseg.models.base import Inputs
 from evseg.models.checkpoint import load_model, save_model
 from evseg.models.cmx import Exchange, Rectification
+from evseg.models.encoders import load_pretrained
 from evseg.models.ess import standardised
 from evseg.models.registry import architecture, build_model
 from evseg.models.sagate import Gate
@@ -41,11 +45,10 @@ def squares(model, batch, height=32, width=32, length=None):
     for sample in mask:
         top, left = torch.randint(0, 17, (2,))
         sample[top : top + 16, left : left + 16] = 1
-    shape = (batch, length or model.segments, -1, height, width)
     clips = {}
     for name in model.needs:
         channels = 3 if name == "frame" else model.spec.inputs.channels
-        signal = mask[:, None, None].expand(-1, shape[1], channels, -1, -1)
+        signal = mask[:, None, None].expand(-1, length or model.segments, channels, -1, -1)
         clips[name] = 0.7 * signal + 0.3 * torch.rand(signal.shape)
     return Inputs(**clips), mask
 
@@ -129,6 +132,21 @@ def test_a_saved_model_streams_what_the_clip_gives(small, tmp_path):
     for index in range(small.segments + 1):
         logits, state = loaded.step(clip.segment(index), state)
     torch.testing.assert_close(logits, small.eval()(clip)[:, -1], atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("arch", ["ess", "sagate"])  # benchmarks/baselines.py --export covers the others
+def test_recurrent_and_fused_networks_export_to_onnx(arch, tmp_path):
+    assert export(build(arch, **SMALL[arch]), tmp_path / "model.onnx", size=(45, 37)).largest_error < 1e-3
+
+
+@pytest.mark.parametrize("arch", ["unet", "sagate"])
+def test_encoders_take_timm_weights(arch, tmp_path):
+    weights = timm.create_model("resnet10t").state_dict()
+    save_file(weights, tmp_path / "weights.safetensors")
+    load_pretrained(model := build(arch, **SMALL[arch]), str(tmp_path / "weights.safetensors"))
+    for encoder in model.encoders():
+        key, weight = [item for item in encoder.named_parameters() if item[1].ndim == 4][-1]
+        assert torch.equal(weight, weights[key])
 
 
 @pytest.mark.parametrize("arch", ["evsegnet", "ess"])

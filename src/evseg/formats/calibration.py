@@ -117,7 +117,7 @@ def _read_camchain(path: Path) -> list[RigCamera]:
 
 def _kalibr_camera(entry: dict[str, Any]) -> Camera:
     intrinsics = entry["intrinsics"]
-    if (model := entry.get("camera_model", "pinhole")) != "pinhole":
+    if (model := str(entry.get("camera_model", "pinhole")).lower()) != "pinhole":
         raise ValueError(f"camera_model is {model}, but only pinhole is supported")
     lens = entry.get("distortion_model", "radtan")
     return checked_camera(entry["resolution"], intrinsics, entry.get("distortion_coeffs") or (), lens)

@@ -79,14 +79,18 @@ def _read_table(path: Path) -> _Table:
     table = _Table([], [], [])
     for number, line in enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1):
         cells = [cell for cell in _cells(line.partition("#")[0]) if not _IMAGE_NAME.fullmatch(cell)]
-        is_row = bool(cells) and all(_NUMBER.fullmatch(cell) for cell in cells)
-        if is_row and (not table.rows or len(cells) == len(table.rows[0])):
+        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+        if 0 < numbers == len(cells) and (not table.rows or len(cells) == len(table.rows[0])):
             table.rows.append([Decimal(cell) for cell in cells])
             table.lines.append(number)
-        elif cells and table.rows:
+        elif cells and (table.rows or 2 * numbers > len(cells)):
+            wanted = (
+                f"{len(table.rows[0])} number(s) as on line {table.lines[0]}"
+                if table.rows
+                else "only numbers"
+            )
             raise InputError(
-                f"{path}, line {number}: expected {len(table.rows[0])} number(s) as on line "
-                f"{table.lines[0]}, but found {line.strip()[:60]!r}. Correct or remove that line."
+                f"{path}, line {number}: expected {wanted}, not {line.strip()[:60]!r}. Correct it."
             )
         elif not table.rows and (names := _cells(re.sub(r"\[.*?]|\(.*?\)|#", "", line).lower())):
             table.header[:] = names
