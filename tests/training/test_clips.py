@@ -106,7 +106,10 @@ def test_dropping_noise_and_stretch_change_the_events(dataset):
 
 
 def test_memory_and_workers_give_the_batches_that_the_disk_does(dataset):
-    keys, passes = {**WILD, "noise_hz": 5, "drop_events": 0.5}, [range(3), range(3, 6)]
+    keys, passes = (
+        {**WILD, "noise_hz": 5, "drop_events": 0.5},
+        [range(first, first + 2) for first in range(0, 20, 2)],
+    )
     expected = list(map(clips_of(dataset, **keys).batch, passes))
     for clips, workers in ((clips_of(dataset, **keys, in_memory=True), 0), (clips_of(dataset, **keys), 2)):
         for batch, wanted in zip(in_workers(clips.batch, passes, workers), expected, strict=True):

@@ -34,10 +34,10 @@ def trained(data, tmp_path_factory):
 def fail_at(monkeypatch, step, failure):
     original = Trainer._step
 
-    def failing(self, batches):
+    def failing(self, *arguments):
         if self._progress.step == step:
             failure(self)
-        return original(self, batches)
+        return original(self, *arguments)
 
     monkeypatch.setattr(Trainer, "_step", failing)
 
@@ -65,10 +65,18 @@ def test_the_test_split_chooses_nothing(tmp_path):
     assert train(tmp_path, tmp_path / "run", steps=1, **QUICK | {"validations": 1}).validation_miou is None
 
 
-@pytest.mark.parametrize("arch", ["kwyaf-lite", "segformer"])  # SegFormer has dropout.
-def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(arch, data, tmp_path, monkeypatch):
-    keys = QUICK | {"arch": arch, "steps": 4, "micro_batch": 1, "checkpoint_seconds": 0}
-    keys |= {"options": {}} if arch == "segformer" else {}
+@pytest.mark.parametrize(("arch", "optimiser"), [("kwyaf-lite", "muon"), ("segformer", "adamw")])
+def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
+    arch, optimiser, data, tmp_path, monkeypatch
+):
+    keys = QUICK | {
+        "arch": arch,
+        "optimiser": optimiser,
+        "steps": 4,
+        "micro_batch": 1,
+        "checkpoint_seconds": 0,
+    }
+    keys |= {"options": {}} if arch == "segformer" else {}  # It has dropout.
     unbroken = load_file(train(data, tmp_path / "unbroken", **keys).model)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         fail_at(patch, 2, interrupt)

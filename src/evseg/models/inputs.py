@@ -16,8 +16,11 @@ from evseg.core.recording import Recording
 from evseg.core.voxels import voxelize
 from evseg.core.windows import Window
 from evseg.models.base import Inputs
-from evseg.models.packing import OUTSIDE, PackedEvents, bin_edges
+from evseg.models.packing import PackedEvents, bin_edges
 from evseg.models.spec import InputSettings
+
+OUTSIDE = 0xFFFF
+"""The x and y of an event that a view does not see."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +47,13 @@ class Geometry:
         if self.rectify_map is None:
             return None
         inside = ((self.rectify_map >= 0) & (self.rectify_map < (self.width, self.height))).all(-1)
-        return np.where(inside[..., None], self.rectify_map, np.float32(OUTSIDE)).astype(np.uint16)
+        return np.where(inside[..., None], self.rectify_map, np.float32(OUTSIDE)).astype("<u2", order="C")
 
     def locate(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each event's x and y in this view, and whether it is inside."""
-        x, y = (events.x, events.y) if self.lookup is None else _look_up(events.x, events.y, self.lookup)
+        x, y = events.x, events.y
+        if self.lookup is not None:
+            x, y = _look_up(x, y, self.lookup.view("<u4")[..., 0])  # both coordinates in one load
         return x, y, (x < self.width) & (y < self.height)
 
     def apply(self, window: Window) -> Window:
@@ -87,10 +92,11 @@ def encode(
 
 @njit(cache=True, nogil=True)
 def _look_up(x: np.ndarray, y: np.ndarray, lookup: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    new_x, new_y = np.full(len(x), OUTSIDE, np.uint16), np.full(len(x), OUTSIDE, np.uint16)
+    new_x, new_y = np.empty(len(x), np.uint16), np.empty(len(x), np.uint16)
+    height, width = lookup.shape
     for i in range(len(x)):
-        if y[i] < lookup.shape[0] and x[i] < lookup.shape[1]:
-            new_x[i], new_y[i] = lookup[y[i], x[i], 0], lookup[y[i], x[i], 1]
+        place = lookup[y[i], x[i]] if y[i] < height and x[i] < width else OUTSIDE
+        new_x[i], new_y[i] = place & 0xFFFF, place >> 16
     return new_x, new_y
 
 

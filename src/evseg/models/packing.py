@@ -14,9 +14,6 @@ from evseg.core.windows import Window
 from evseg.models.base import Inputs
 from evseg.models.spec import InputSettings
 
-OUTSIDE = 65535
-"""The coordinate of an event that a view does not see."""
-
 
 def bin_edges(window: Window) -> tuple[int, int]:
     """The times of the first and the last bin: a window's edges, or a count window's outermost events."""

@@ -71,9 +71,11 @@ class Augmentation:
         x, y, kept = geometry.locate(events)
         if self.dropped:
             kept &= rng.random(len(events), np.float32) >= self.dropped
-        x, y, source = _copy_events(x, y, kept, columns.first, columns.count, rows.first, rows.count)
+        repeats = tuple(range(max(columns.count.max(), rows.count.max(), 1)))
+        copies = _copy_events(x, y, kept, columns.first, columns.count, rows.first, rows.count, repeats)
+        x, y = copies.astype(np.uint16), (copies.astype(np.uint32) >> 16).astype(np.uint16)
         others = {
-            name: _take(values, source) for name, values in events.columns().items() if name not in "xy"
+            name: _take(values, copies) for name, values in events.columns().items() if name not in "xy"
         }
         others["p"] ^= self.swap_polarity
         return replace(window, events=Events(x, y, **others))
@@ -95,27 +97,28 @@ def _copy_events(
     count_x: np.ndarray,
     first_y: np.ndarray,
     count_y: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The x and y of every copy, and the position of its original.
+    repeats: tuple[int, ...],
+) -> np.ndarray:
+    """A word for each copy: the position of its original, then 16 bits of y and 16 of x.
 
-    Each possible copy is written, and overwritten unless it is real, so no branch is mispredicted.
+    Every possible copy is written, and overwritten unless it is real. So no branch is mispredicted, and
+    the loops over `repeats`, whose length is part of its type, unroll.
     """
-    most_x, most_y = count_x.max(), count_y.max()
-    room, size = len(x) * most_x * most_y + 1, np.uint64(0)
-    new_x, new_y, source = np.empty(room, np.uint16), np.empty(room, np.uint16), np.empty(room, np.uint32)
+    copies, size = np.empty(len(x) * len(repeats) ** 2, np.int64), 0
     for i in range(len(x)):
         column, row = np.uint16(x[i] * kept[i]), np.uint16(y[i] * kept[i])
-        left, top, across, down = first_x[column], first_y[row], count_x[column] * kept[i], count_y[row]
-        for dy in range(most_y):
-            for dx in range(most_x):
-                new_x[size], new_y[size], source[size] = left + dx, top + dy, i
-                size += np.uint64((dx < across) & (dy < down))
-    return new_x[:size], new_y[:size], source[:size]
+        word = (i << 32) + (first_y[row] << 16) + first_x[column]
+        across, down = count_x[column] * kept[i], count_y[row]
+        for dy in range(len(repeats)):
+            for dx in range(len(repeats)):
+                copies[np.uint64(size + dx)] = word + (dy << 16) + dx
+            size += across * (dy < down)
+    return copies[:size]
 
 
 @njit(cache=True, nogil=True)
-def _take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    taken = np.empty(len(positions), values.dtype)
-    for i, position in enumerate(positions):
-        taken[i] = values[position]
+def _take(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    taken = np.empty(len(copies), values.dtype)
+    for i in range(len(copies)):
+        taken[i] = values[np.uint64(copies[i] >> 32)]
     return taken

@@ -61,7 +61,8 @@ class Clips:
 
     def batch(self, numbers: range) -> Batch:
         clips = [self.clip(number) for number in numbers]
-        events = PackedEvents.of([window for clip in clips for window in clip.windows], *self._recipe.crop)
+        by_time = [clip.windows[index] for index in range(self._segments) for clip in clips]  # as models want
+        events = PackedEvents.of(by_time, *self._recipe.crop)
         if self._recipe.noise_hz:
             events = PackedEvents(*map(torch.cat, zip(events, self._noise(clips, numbers), strict=True)))
         frames = [clip.frames for clip in clips if clip.frames is not None]
@@ -70,10 +71,9 @@ class Clips:
 
     def on_device(self, batch: Batch, device: torch.device) -> tuple[Inputs, Tensor]:
         """The model's input and the points. The grids of the whole batch are made here, in one go."""
-        width, height = self._recipe.crop
-        inputs = batch.events.to(device).encode(
-            self._settings, (len(batch.points), self._segments, height, width)
-        )
+        shape = (self._segments, len(batch.points), *self._recipe.crop[::-1])
+        by_time = batch.events.to(device).encode(self._settings, shape)
+        inputs = Inputs(*(None if part is None else part.transpose(0, 1) for part in by_time))
         if batch.frames is not None:
             inputs = inputs._replace(frame=batch.frames.to(device).movedim(-1, -3) / 255)
         needed = Inputs(**{name: getattr(inputs, name) for name in self._needs})
@@ -146,9 +146,12 @@ class Clips:
 
     def _noise(self, clips: list[Clip], numbers: range) -> PackedEvents:
         rng = np.random.default_rng([self._recipe.seed, numbers.start, 1])
-        cells = self._segments * int(np.prod(self._recipe.crop))
+        pixels = int(np.prod(self._recipe.crop))
         owner = np.repeat(np.arange(len(clips), dtype=np.int32), [clip.noise_events for clip in clips])
-        cell = owner * cells + rng.integers(cells, size=len(owner), dtype=np.int32)
+        segment, pixel = (
+            rng.integers(size, size=len(owner), dtype=np.int32) for size in (self._segments, pixels)
+        )
+        cell = (segment * len(clips) + owner) * pixels + pixel
         phase, on = rng.random(len(owner), np.float32), rng.integers(2, size=len(owner), dtype=np.uint8)
         return PackedEvents(*map(torch.from_numpy, (cell, phase, on)))
 

@@ -65,6 +65,7 @@ def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Ten
     objective.train()
     clip_bytes = sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
     if fabric.device.type == "cuda":
+        torch.cuda.empty_cache()
         room = torch.cuda.mem_get_info(fabric.device)[0] // 2
     else:
         room = min(psutil.virtual_memory().available // (2 * fabric.world_size), _CPU_PASS_BYTES)
@@ -88,17 +89,28 @@ class GraphedPass:
         self._passes += 1
         if self._passes <= _EAGER_PASSES:
             return self._warm_up(clip, points)
-        if self._waits:
-            return self._eager(clip, points)
+        if self._passes == _EAGER_PASSES + 1:
+            self._capture(clip, points)
         if self._graph is None:
-            self._graph, self._clip, self._points = torch.cuda.CUDAGraph(), clip, points
-            with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._loss = self._eager(clip, points)
+            return self._eager(clip, points)
         for fixed, fresh in zip((*self._clip, self._points), (*clip, points), strict=True):
             if fixed is not None and fresh is not None:
                 fixed.copy_(fresh)
         self._graph.replay()
         return self._loss
+
+    def _capture(self, clip: Inputs, points: Tensor) -> None:
+        torch.cuda.empty_cache()
+        try:
+            if self._waits:
+                raise RuntimeError("it waits for the GPU in its forward or backward pass")
+            graph = torch.cuda.CUDAGraph()
+            # The loader pins memory from another thread meanwhile.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._loss = self._eager(clip, points)
+            self._graph, self._clip, self._points = graph, clip, points
+        except RuntimeError as error:
+            warnings.warn(f"This model trains without CUDA graphs: {error}", stacklevel=1)
 
     def _warm_up(self, clip: Inputs, points: Tensor) -> Tensor:
         """A real pass on the capturing stream, watched for anything that a graph cannot hold."""

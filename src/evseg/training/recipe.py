@@ -36,6 +36,7 @@ class Recipe:
     class_count: Annotated[int, Within(2, 255)] | None = None
 
     # Input
+    train_on: tuple[Literal["train", "val", "test"], ...] = ("train",)
     window_us: Count | None = None
     window_events: Count | None = None
     encoding: Literal["voxels", "statistics"] | None = None
@@ -46,6 +47,7 @@ class Recipe:
     epochs: Positive | None = None
     minutes: Positive | None = None
     batch_size: Annotated[int, Within(1, 65_536)] = 4
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: Positive = 1e-3
     weight_decay: Amount = 0.01
     warmup: Share = 0.03

@@ -87,13 +87,14 @@ class RunFolder:
                 "to resume it, choose another output, or pass --overwrite to replace it."
             )
         model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
-        for name, parameter in model.named_parameters():
-            if f"step/{name}" in tensors:
-                optimiser.state[parameter]["step"] = tensors[f"step/{name}"].to(parameter.device)
-                for kind in ("exp_avg", "exp_avg_sq"):  # Fused AdamW needs them laid out like the parameter.
-                    optimiser.state[parameter][kind] = torch.empty_like(parameter).copy_(
-                        tensors[f"{kind}/{name}"]
-                    )
+        parameters = dict(model.named_parameters())
+        for key, value in tensors.items():
+            kind, _, name = key.partition("/")
+            if kind != "model":
+                own = parameters[name]
+                # Fused optimisers need their moments laid out like the parameter.
+                moment = torch.empty_like(own).copy_(value) if value.shape == own.shape else value
+                optimiser.state[own][kind] = moment.to(own.device, value.dtype)
         return progress
 
     def finish(self, model: Model, validated: bool) -> None:

@@ -66,6 +66,11 @@ def _open_block(
 ) -> list[Source]:
     sources = []
     for recording in recordings[block]:
+        if recording.rectified != settings.rectify:
+            raise InputError(
+                f"{recording.path} is {'' if recording.rectified else 'not '}labelled in a rectified view, "
+                "unlike the first training recording. Train on one kind."
+            )
         if not instances:
             recording = replace(recording, instance_masks=None)
         if in_memory:

@@ -63,11 +63,15 @@ def train(
     progress = progress and fabric.is_global_zero
     model = initial_model(plan, dataset)
     cores = spare_cores() if plan.workers is None else plan.workers
-    if not (sources := open_sources(dataset.splits["train"], model, plan.in_memory, cores, progress)):
+    splits = [recordings for name, recordings in dataset.splits.items() if name in plan.train_on]
+    sources = [one for split in splits for one in open_sources(split, model, plan.in_memory, cores, progress)]
+    if not sources:
         raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
     plan = resolve(plan, model, sources)
     clips = Clips(sources, model, plan)
-    model.spec = replace(model.spec, notes={"dataset": dataset.name, "recipe": _shareable(plan)})
+    sensor = [sources[0].geometry.width, sources[0].geometry.height]
+    notes = {"dataset": dataset.name, "sensor": sensor, "recipe": _shareable(plan)}
+    model.spec = replace(model.spec, notes=notes)
 
     objective = Objective(model, plan).to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     freeze(model, plan.freeze)
@@ -85,7 +89,8 @@ def train(
     if progress and state.step:
         print(f"Resuming {folder.path} from step {state.step}.", file=sys.stderr)
 
-    validation = dataset.splits.get(plan.validate_on, ()) if plan.validations else ()
+    held_out = plan.validations and plan.validate_on not in plan.train_on
+    validation = dataset.splits.get(plan.validate_on, ()) if held_out else ()
     trainer = Trainer(fabric, objective, optimiser, clips, plan, state, folder, validation)
     with progress_bar("Training", 1, progress) as show:
         # A CPU is kept busy by the network, which takes far longer than loading.

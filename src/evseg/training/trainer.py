@@ -18,6 +18,7 @@ from evseg.models.checkpoint import save_model
 from evseg.training.clips import Batch, Clips
 from evseg.training.hardware import GraphedPass, Pass
 from evseg.training.losses import Objective
+from evseg.training.muon import Muon
 from evseg.training.pictures import sample_picture
 from evseg.training.preparation import freeze
 from evseg.training.recipe import Recipe
@@ -28,12 +29,14 @@ _GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idle
 
 
 def make_optimiser(model: Model, recipe: Recipe) -> torch.optim.AdamW:
-    """AdamW that decays matrices and kernels, but no bias or norm."""
+    """Weight decay applies to matrices and kernels, but to no bias or norm."""
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [
         {"params": [p for p in learning if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in learning if p.ndim <= 1], "weight_decay": 0.0},
     ]
+    if recipe.optimiser == "muon":
+        return Muon(groups, recipe.learning_rate)
     return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
 
@@ -63,9 +66,6 @@ class Trainer:
         self._passes = recipe.batch_size // (fabric.world_size * progress.micro_batch)
         self._steps = recipe.steps or math.ceil((recipe.epochs or 0) * clips.per_epoch / recipe.batch_size)
         self._on_gpu = fabric.device.type == "cuda"
-        self._pass: Pass = self._eager_pass
-        if self._on_gpu and recipe.cuda_graphs and fabric.world_size == 1:
-            self._pass = GraphedPass(self._eager_pass, fabric.device)
         self._losses: list[Tensor] = []
         self.seconds_waiting = 0.0
         """For the loader, in this sitting."""
@@ -73,11 +73,14 @@ class Trainer:
     def run(self, workers: int, show: Callable[..., None]) -> None:
         progress, recipe = self._progress, self._recipe
         batches = in_workers(self._clips.batch, self._clip_numbers(), workers, pin=self._on_gpu)
+        run_pass: Pass = self._eager_pass
+        if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
+            run_pass = GraphedPass(run_pass, self._fabric.device)
         self._log = SummaryWriter(self._folder.logs, purge_step=progress.step + 1) if self._writes else None
         started, saved_at = monotonic() - progress.seconds, progress.seconds
         try:
             while self._done(progress.step) < 1:
-                clip, points = self._step(batches)
+                clip, points = self._step(batches, run_pass)
                 progress.seconds = self._fabric.broadcast(monotonic() - started)
                 done = self._done(progress.step)
                 review = int(done * max(recipe.validations, 1)) > progress.reviews
@@ -113,7 +116,7 @@ class Trainer:
                 return
             yield range(start, start + size)
 
-    def _step(self, batches: Iterator[Batch]) -> tuple[Inputs, Tensor]:
+    def _step(self, batches: Iterator[Batch], run_pass: Pass) -> tuple[Inputs, Tensor]:
         fabric, step = self._fabric, self._progress.step
         # Dropout follows the step, so a resumed run repeats it with no generator to restore.
         seed = hash((self._recipe.seed, step, fabric.global_rank))
@@ -125,7 +128,7 @@ class Trainer:
             self.seconds_waiting += monotonic() - asked
             clip, points = self._clips.on_device(batch, fabric.device)
             with fabric.no_backward_sync(self._objective, enabled=remaining > 0):
-                loss += self._pass(clip, points)
+                loss += run_pass(clip, points)
         if self._recipe.gradient_clip:
             torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.gradient_clip)
         for group in self._optimiser.param_groups:
