@@ -17,6 +17,7 @@ import evseg
 from evseg.evaluation.score import score
 from evseg.inference.backend import Backend, pick_device
 from evseg.models.inputs import encode
+from evseg.training.recipe import parse_setting
 
 CLASSES = "sky,building,pole,road,pavement,tree,sign,fence,car,pedestrian,bicyclist"
 ALL_STILLS = 367
@@ -59,7 +60,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, help="train the first for this long, the rest for its steps")
     parser.add_argument("--archs", nargs="*", default=["kwyaf", "segformer"])
     parser.add_argument("--encoder", default="mit_b0")
-    parser.add_argument("--pretrained")
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="recipe keys")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -77,8 +78,8 @@ def compare(work: Path, arguments: argparse.Namespace) -> None:
     for arch in arguments.archs:
         run = evseg.train(
             work / "events", work / f"{arch}-{arguments.encoder}", recipe="camvid", arch=arch, overwrite=True,
-            options={"encoder": arguments.encoder}, pretrained=arguments.pretrained,
-            workers=arguments.workers, **budget,
+            options={"encoder": arguments.encoder}, workers=arguments.workers,
+            **dict(map(parse_setting, arguments.set)), **budget,
         )  # fmt: skip
         budget, model = {"steps": run.steps}, evseg.load_model(run.model)
         scores = score(model, val, over="pixels")

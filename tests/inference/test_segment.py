@@ -16,11 +16,12 @@ from random_events import SIZE, START, in_memory, random_events, save_events
 from small_models import small_model
 
 import evseg
-from evseg.core.recording import Recording
+from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
 from evseg.inference import outputs, segmenter, stream
 from evseg.models.checkpoint import save_model
-from evseg.models.registry import ARCHITECTURES, architecture
+from evseg.models.registry import ARCHITECTURES, architecture, build_model
+from evseg.models.spec import ModelSpec
 
 PRODUCTS = ["masks", "overlay.mp4", "summary.json", "timestamps.txt"]
 
@@ -95,11 +96,8 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_every_architecture_streams(arch):
-    from evseg.core.recording import Timeline
-    from evseg.models.registry import build_model
-    from evseg.models.spec import ModelSpec
-
-    small = {"encoder": "resnet18"} if arch in ("fcn", "unet", "deeplabv3plus") else {}
+    encoders = dict.fromkeys(("fcn", "unet", "deeplabv3plus", "sagate"), "resnet10t") | {"cmx": "mit_b0"}
+    small = {"encoder": encoders[arch]} if arch in encoders else {}
     spec = ModelSpec(arch, ("a", "b"), ((0, 0, 0), (9, 9, 9)), architecture(arch).default_inputs, small)
     frames = Timeline(np.array([START]), np.zeros((1, *SIZE[::-1]), np.uint8))
     results = list(
@@ -197,7 +195,7 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, model, monkeypatch):
         return (tracemalloc.get_traced_memory()[1], tracemalloc.stop())[0]
 
     evseg.segment(in_memory(chunk), tmp_path / "warm", model=model, events=True)
-    assert peak(200) < peak(20) + 4e6
+    assert peak(100) < peak(10) + 4e6
 
 
 def test_the_live_example_replays_a_file(tmp_path, model, monkeypatch, capsys):

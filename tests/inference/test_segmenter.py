@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -68,14 +69,14 @@ def test_skipping_a_silence_gives_what_stepping_through_it_gives(lite):
         logits = backend.step(encode([window], lite.spec.inputs, *SIZE, backend.device))
         assert np.array_equal(result.masks, backend.class_masks(logits))
     assert len({one.masks.tobytes() for one in results}) > 8
-    assert sum(a.masks is b.masks for a, b in zip(results, results[1:], strict=False)) >= 4
+    assert sum(a.masks is b.masks for a, b in itertools.pairwise(results)) >= 4
 
 
 @settings(max_examples=8)
 @given(cuts=st.lists(st.integers(0, 3000), max_size=12))
 def test_chunks_can_be_cut_anywhere(live, cuts):
     events, edges = with_a_pause(), [0, *sorted(cuts), 3000]
-    pushed = [one for a, b in zip(edges, edges[1:], strict=False) for one in live.push(events[a:b])]
+    pushed = [one for a, b in itertools.pairwise(edges) for one in live.push(events[a:b])]
     assert same(pushed + live.flush(), list(live.run(in_memory(events))))
 
 

@@ -1,0 +1,93 @@
+"""`evseg segment` with the bundled models, video included, and `evseg view`, on simulated 346×260 events.
+
+Each row is one whole command in a new process. Name model files to time those instead.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter, sleep
+
+from evseg import Events, open_recording
+from evseg.formats.stored import RecordingWriter
+
+SIZE, SCENE_US = (346, 260), 2_000_000
+
+
+def write_inputs(folder: Path) -> None:
+    from evseg.simulation.motion.simulate import demo_recording
+    from evseg.simulation.tabletop.simulate import simulate_tabletop
+
+    scene = demo_recording().read()
+    scene = Events(scene.x, scene.y, scene.t, scene.p)
+    write(folder / "short.h5", scene, 1, SCENE_US)
+    write(folder / "long.h5", scene, 10, SCENE_US)
+    simulate_tabletop(folder / "tabletop", scenes=1, unknown=0, captures=0, objects=6)
+    write(folder / "table.h5", open_recording(next(folder.glob("tabletop/*/*.h5"))).read(), 10, 1_000_000)
+    write(folder / "sparse.h5", scene.between(None, 100_000), 10, 10_000_000)
+    for number in range(40):
+        write(folder / f"many/{number}.h5", scene.between(number * 40_000, number * 40_000 + 200_000), 1, 0)
+
+
+def write(path: Path, events: Events, repeats: int, every_us: int) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with RecordingWriter(path, *SIZE) as writer:
+        for repeat in range(repeats):
+            writer.add_events(replace(events, t=events.t + repeat * every_us))
+
+
+def run(verb: str, source: Path, out: Path, *flags: str) -> tuple[float, float, float]:
+    """Seconds to the first mask and to the end, and peak memory in MB."""
+    command = [sys.executable, "-m", "evseg", verb, source, "-o", out, *flags]
+    began, job = perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    while verb == "segment" and not any(out.rglob("000000.png")) and perf_counter() - began < 60:
+        sleep(0.02)
+    first = perf_counter() - began
+    _, status, usage = os.wait4(job.pid, 0)
+    assert status == 0
+    return first, perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def main(folder: Path, motion: str = "motion", tabletop: str = "tabletop") -> None:
+    subprocess.run([sys.executable, __file__, "--inputs", folder], check=True)  # keeps this process small
+    print(
+        "| job | masks | first mask | whole command | × real time, once loaded | peak memory |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for model in (motion, tabletop):
+        run(
+            "segment", folder / "many/0.h5", folder / f"warm-{Path(model).stem}", "--model", model, "--events"
+        )
+    for name, source, flags in [
+        ("`motion`, 2 s", "short.h5", ["--model", motion]),
+        ("`motion`, 20 s", "long.h5", ["--model", motion]),
+        ("`motion`, 20 s, `--events`", "long.h5", ["--model", motion, "--events"]),
+        ("`tabletop`, 10 s", "table.h5", ["--model", tabletop]),
+        ("`motion`, 90 s with 1 s of events", "sparse.h5", ["--model", motion]),
+        ("`motion`, a folder of 40 × 0.2 s", "many", ["--model", motion]),
+    ]:
+        first, whole, peak = run("segment", folder / source, folder / name, *flags)
+        done = [json.loads(file.read_text()) for file in (folder / name).rglob("summary.json")]
+        factor = (
+            sum(one["end_us"] - one["start_us"] for one in done) / 1e6 / sum(one["seconds"] for one in done)
+        )
+        masks = sum(one["windows"] for one in done)
+        print(
+            f"| {name} | {masks} | {first:.1f} s | {whole:.1f} s | {factor:.1f} | {peak:.0f} MB |", flush=True
+        )
+    for name, out in [("`view`, 20 s, video", "view.mp4"), ("`view`, 20 s, contact sheet", "view.png")]:
+        _, whole, peak = run("view", folder / "long.h5", folder / out)
+        print(f"| {name} | | | {whole:.1f} s | | {peak:.0f} MB |")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--inputs"]:
+        write_inputs(Path(sys.argv[2]))
+    else:
+        with TemporaryDirectory() as scratch:
+            main(Path(scratch), *sys.argv[1:])
