@@ -14,6 +14,7 @@ from evseg.core.errors import InputWarning
 from evseg.core.events import Events
 from evseg.evaluation.score import score
 from evseg.formats.stored import RecordingWriter
+from evseg.models import instances
 from evseg.models.checkpoint import save_model
 
 
@@ -31,6 +32,19 @@ def model_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.safetensors"
     save_model(small_model("kwyaf-lite"), path)
     return path
+
+
+class SquareFinder(EventDetector):
+    instances = True
+
+    def step(self, inputs, state):
+        seen = inputs.counts[0, 0] > 0
+        y, x = torch.meshgrid(*map(torch.arange, seen.shape), indexing="ij")
+        own = torch.zeros(instances.CHANNELS, *seen.shape)
+        own[0], own[1] = (torch.where(x < 48, 13.5, 73.5) - x) / instances.UNIT, (13.5 - y) / instances.UNIT
+        own[instances.LOG_SHARPNESS], own[instances.SEED] = 1, torch.where(seen, 9, -9)
+        classes = 20 * super().step(inputs, state)[0]
+        return torch.cat([classes, own[None, None].to(classes)], dim=2), state
 
 
 def detected(recording, time):
@@ -192,6 +206,25 @@ def test_objects_are_matched_once_for_a_whole_recording(tmp_path):
             writer.add_events(Events(x, 0 * x, t, x, label=np.ones(8), instance=ids))
     result = evaluate(tmp_path / "true.h5", predictions=tmp_path / "predicted.h5", matched=True)
     assert (result.matched_iou, result.foreground_iou) == (pytest.approx(3 / 5), 1)
+
+
+@pytest.mark.parametrize("over", ["pixels", "events"])
+def test_an_instance_model_is_scored_on_the_ids_that_the_segmenter_tracks(tmp_path, over):
+    """Two squares of two classes, and a model that points each pixel with an event at its square's centre."""
+    ids = np.zeros((HEIGHT, 96), np.uint8)
+    ids[4:24, 4:24], ids[4:24, 64:84] = 2, 1
+    y, x = np.nonzero(ids)
+    with RecordingWriter(tmp_path / "a.h5", 96, HEIGHT, CLASSES) as writer:
+        for start in (0, 50_000, 100_000):
+            writer.add_events(Events(x, y, np.full(len(x), start), x % 2, ids[y, x]))
+            writer.add_mask(start + 50_000, ids)
+    result = evaluate(
+        tmp_path / "a.h5", SquareFinder(("table", "object")), over=over, report=tmp_path / "r.html"
+    )
+
+    assert (result.samples, len(result.matches), result.iou["object"]) == (3, 2, 1)
+    assert result.matched_iou == 1
+    assert "class-id mIoU" not in result.headline()
 
 
 @pytest.mark.parametrize("over", ["pixels", "events"])

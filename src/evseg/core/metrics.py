@@ -130,6 +130,6 @@ def _count(counts: np.ndarray, truth: np.ndarray, predicted: np.ndarray) -> int 
         if true == UNKNOWN:
             continue
         if not 0 <= true < classes:
-            return true
+            return int(true)
         counts[true, guess if 0 <= guess < classes else classes] += 1
     return None

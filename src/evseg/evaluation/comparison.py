@@ -19,8 +19,8 @@ from evseg.rendering.tables import text_table
 OBJECTS = {"test": "known", "unknown": "unknown"}
 METRICS = {"accuracy": "accuracy", "miou": "class-id mIoU", "matched_iou": "matched IoU"}
 NOTES = (
-    "Class-id mIoU is the ESD paper's metric: ids are compared as they are, background included, and absent "
-    "classes are left out. An unknown object scores only if it happens to get the id that its label has.",
+    "Class-id mIoU compares ids as they are, like the ESD paper; background counts, and absent classes do "
+    "not. An unknown object scores only if it happens to get the id that its label has.",
     MATCHING,
     "A model that names no objects has no accuracy or class-id mIoU. A model marked * came already trained.",
 )
@@ -73,7 +73,8 @@ class Comparison:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Comparison:
-        return cls(**stored | {"models": {name: Entry(**entry) for name, entry in stored["models"].items()}})
+        stored["models"] = {name: Entry(**entry) for name, entry in stored["models"].items()}
+        return cls(**stored)
 
     def describe(self) -> str:
         unit = next(unit for unit in ("steps", "epochs", "minutes") if self.recipe[unit] is not None)

@@ -63,8 +63,16 @@ def benchmark(
             print(f"{name} ({models.index(name) + 1} of {len(models)})", file=sys.stderr)
         try:
             if name in ARCHITECTURES and entry.steps is None:
-                options = {"recipe": recipe, "device": device, "overwrite": overwrite, "progress": progress}
-                run = train(data, out / name, **options, **shared | own[name] | {"arch": name})
+                keys = shared | own[name] | {"arch": name}
+                run = train(
+                    data,
+                    out / name,
+                    recipe=recipe,
+                    device=device,
+                    overwrite=overwrite,
+                    progress=progress,
+                    **keys,
+                )
                 entry.steps, entry.training_seconds = run.steps, run.seconds
                 _save(out, comparison)
             model = load_model(out / name / "model.safetensors" if name in ARCHITECTURES else name)
