@@ -4,6 +4,7 @@ The files repeat two real recordings with their clocks moved on. Peers that are 
 Most are under the GPL, so install them apart:
 
     pip install --target peers --no-deps faery expelliarmus evutils tonic importRosbag pbr
+    pip install --target peers requests
     PYTHONPATH=peers python benchmarks/decoding.py
 """
 

@@ -52,6 +52,11 @@ def test_a_fault_is_named_after_the_events_before_it(events, message, cuts):
     assert_same(Events.concatenate(found), EVENTS[:300])
 
 
+def test_a_table_does_not_pass_a_stray_time_off_as_its_end():
+    with pytest.raises(InputError, match="at event 500"):
+        checked(MemoryTable(changed("t", 499, 10**12)), Path("a"), 346, 260).span()
+
+
 @given(CUTS)
 def test_parts_between_jumps(cuts):
     pieces = split_at_jumps(Path("a"), cut(changed("t", 300, 10**12), cuts))

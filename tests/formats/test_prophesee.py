@@ -106,6 +106,13 @@ def test_a_file_cut_in_a_word(tmp_path, write):
         assert_same(open_recording(tmp_path / "a").read(), events[:-1])
 
 
+def test_zeros_left_by_a_power_cut_are_not_events(tmp_path):
+    events = Events([1, 2], [3, 4], [5, 6], [0, 1])
+    (tmp_path / "a").write_bytes(evt2_file(events) + bytes(10**6))
+    with pytest.warns(InputWarning, match="cut short"):
+        assert_same(open_recording(tmp_path / "a").read(), events)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import h5py
 import hdf5plugin
@@ -125,6 +126,13 @@ def test_a_newer_version_is_refused(tmp_path):
 def test_the_writer_takes_time_order_only(tmp_path):
     with pytest.raises(ValueError, match="time order"):
         store(tmp_path / "a.h5", LONG[::-1])
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("count", [9, COUNT])
+def test_a_full_disk_is_an_error_and_not_a_crash(count):
+    with pytest.raises(OSError, match="No space left"):
+        store(Path("/dev/full"), LONG[:count])
 
 
 def test_finding_recordings(tmp_path):

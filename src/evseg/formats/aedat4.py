@@ -70,6 +70,8 @@ class _Packets:
             while position < end:
                 file.seek(position)
                 owner, size = read_fields(file, "<iI")
+                if not size:  # The zeros that a power cut leaves.
+                    raise EOFError
                 if owner == stream:
                     yield position, _Table(decompress(read_exactly(file, size), self.compression))
                 position += 8 + size

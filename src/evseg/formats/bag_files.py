@@ -148,9 +148,9 @@ class SqliteFile:
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
         query = (
-            "SELECT name, timestamp, CAST(data AS BLOB) FROM messages "
+            "SELECT name, timestamp, CAST(IFNULL(data, '') AS BLOB) FROM messages "
             "CROSS JOIN topics ON topic_id = topics.id "
-            f"WHERE data NOT NULL AND name IN ({', '.join('?' * len(topics))}) ORDER BY messages.id"
+            f"WHERE name IN ({', '.join('?' * len(topics))}) ORDER BY messages.id"
         )
         messages = map(Message._make, self._query(query, *topics))
         with self.path.open("rb") as file:
@@ -203,9 +203,10 @@ def bag_files(path: Path) -> tuple[BagFile, ...]:
     """A ROS 2 folder's files are NAME_0, NAME_1 and so on. A crash leaves no metadata.yaml to list them."""
     if not path.is_dir():
         return (file,) if path.is_file() and (file := _bag_file(path)) else ()
-    parts = [part for part in path.iterdir() if part.suffix in (".db3", ".mcap") and part.is_file()]
-    names = {re.sub(r"_\d+$", "", part.stem) for part in parts}
-    if len(names) > 1 and not (path / "metadata.yaml").exists():
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+    parts = [entry for entry in entries if entry.suffix in (".db3", ".mcap") and entry.is_file()]
+    names = {re.sub(r"(_\d+)?\.(mcap|db3(-wal|-shm|-journal)?)$", "/", entry.name) for entry in entries}
+    if not ((path / "metadata.yaml").exists() or (len(names) == 1 and names.pop().endswith("/"))):
         return ()
     return tuple(filter(None, map(_bag_file, sorted(parts, key=lambda part: (len(part.name), part.name)))))
 

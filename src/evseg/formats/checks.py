@@ -1,5 +1,6 @@
 """The one stage between every decoder and its users: events leave it in time order and inside the sensor."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -15,6 +16,7 @@ MAX_DISORDER_US = 10_000
 """An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
 MAX_PAUSE_US = 3 * 3600 * 10**6
 MAX_JUMPS = 10_000
+_END_EVENTS = 1024
 _MOST_HELD_EVENTS = 1 << 22
 
 
@@ -139,6 +141,16 @@ class CheckedTable(EventTable):
     def rows(self, first: int, last: int) -> Events:
         events = self.unchecked.rows(first, last)
         return Events.concatenate([events[:0], *self.checks([events], first)])
+
+    def span(self) -> tuple[int, int]:
+        """A stray time at either end, or a clock that ends before it starts, is reported and not returned."""
+        first, last = (
+            self.rows(0, _END_EVENTS).t[0],
+            self.rows(max(0, len(self) - _END_EVENTS), len(self)).t[-1],
+        )
+        if last < first:
+            deque(self.chunks(), maxlen=0)
+        return int(first), int(last)
 
     def between(self, start: int | None = None, end: int | None = None) -> Events:
         return self.rows(*self._around(start, end)).between(start, end)

@@ -1,4 +1,4 @@
-"""Writing events as CSV, some thirty times as fast as `numpy.savetxt`."""
+"""Writing events as CSV, over ten times as fast as `numpy.savetxt`."""
 
 from collections.abc import Iterable
 from pathlib import Path

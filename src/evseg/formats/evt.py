@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from evseg.core.events import COLUMN_TYPES, Events
@@ -131,10 +131,10 @@ def _decode_evt2(
             for i in range(stop - start):
                 word, row = words[start + i], count + i
                 x[row], y[row], p[row] = word >> 11 & 0x7FF, word & 0x7FF, word >> 28
-                t[row] = high << 6 | np.int64(word >> 22 & 0x3F)
+                t[row] = high << 6 | int64(word >> 22 & 0x3F)
             count += stop - start
         if run < len(others) and words[stop] >> 28 == EVT2_TIME_HIGH:
-            high = _extend_high(high, np.int64(words[stop]) & 0xFFFFFFF, 1 << 28)
+            high = _extend_high(high, int64(words[stop]) & 0xFFFFFFF, 1 << 28)
         start = stop + uint64(1)
     return count, high
 
@@ -151,7 +151,7 @@ def _decode_evt21(
 ) -> tuple[int, int]:
     count = uint64(0)
     for i in range(len(heads)):
-        head, mask = np.int64(heads[i]), np.int64(masks[i])
+        head, mask = int64(heads[i]), int64(masks[i])
         kind = head >> 28
         if kind == EVT2_TIME_HIGH:
             high = _extend_high(high, head & 0xFFFFFFF, 1 << 28)
@@ -182,9 +182,9 @@ def _decode_evt3(
     high, low, row, vector_x, vector_p = state
     count = uint64(0)
     for word in words:
-        kind, value = np.int64(word) >> 12, np.int64(word) & 0xFFF
-        row ^= (row ^ value & 0x7FF) & -np.int64(kind == ADDR_Y)
-        low ^= (low ^ value) & -np.int64(kind == TIME_LOW)
+        kind, value = int64(word) >> 12, int64(word) & 0xFFF
+        row ^= (row ^ value & 0x7FF) & -int64(kind == ADDR_Y)
+        low ^= (low ^ value) & -int64(kind == TIME_LOW)
         x[count], y[count], t[count], p[count] = value & 0x7FF, row, high << 12 | low, value >> 11
         count += uint64((kind == ADDR_X) & (high != _NOT_YET))
         if not (1 << VECT_BASE_X | 1 << VECT_12 | 1 << VECT_8 | 1 << TIME_HIGH) >> kind & 1:

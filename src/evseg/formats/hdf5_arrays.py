@@ -6,14 +6,16 @@ faster than HDF5's own zlib and lets other threads work meanwhile.
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from evseg.core.errors import InputError
 
@@ -25,7 +27,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path) as file:
             yield file
-    except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:
+    except (OSError, KeyError, RuntimeError, igzip_lib.IsalError) as error:
         raise InputError(
             f"{path} cannot be read as HDF5: {error}. Copy it again, or finish writing it first."
         ) from error
@@ -88,13 +90,44 @@ def _inflate_rows(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
     return values
 
 
+class Sink(io.FileIO):
+    """A new file that hides a failed write until `check`, because HDF5 crashes after seeing one."""
+
+    _error: BaseException | None = None
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, "w+")
+
+    def write(self, data: Any) -> int:
+        try:
+            rest = memoryview(data).cast("B")
+            while rest and not self._error:
+                rest = rest[super().write(rest) :]
+        except (OSError, KeyboardInterrupt) as error:
+            self._error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._error = self._error or error
+            return 0
+
+    def check(self) -> None:
+        if isinstance(self._error, OSError):
+            raise OSError(self._error.errno, self._error.strerror, str(self.name))
+        if self._error:
+            raise self._error
+
+
 class Appender:
     """A compressed dataset that grows along its rows."""
 
     def __init__(
         self, file: h5py.File, name: str, dtype: type, chunk_rows: int, row_shape: tuple[int, ...] = ()
     ) -> None:
-        self._chunk = np.zeros((chunk_rows, *row_shape), dtype)
+        self._chunk: np.ndarray = np.zeros((chunk_rows, *row_shape), dtype)
         self._rows = 0
         self.dataset = file.create_dataset(
             name,

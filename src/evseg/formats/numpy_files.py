@@ -75,7 +75,16 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 def _parsing(path: Path) -> Iterator[None]:
     try:
         yield
-    except (BadZipFile, EOFError, RuntimeError, SyntaxError, TokenError, ValueError, zlib.error) as error:
+    except (
+        BadZipFile,
+        EOFError,
+        OSError,
+        RuntimeError,
+        SyntaxError,
+        TokenError,
+        ValueError,
+        zlib.error,
+    ) as error:
         raise damaged(path, f"it cannot be read as a NumPy file ({error})") from error
 
 
@@ -122,6 +131,7 @@ def read_npz(path: Path, hints: Hints) -> Source:
             if prod(array.shape) * array.dtype.itemsize < _LARGEST_FACT_BYTES and not array.dtype.hasobject:
                 facts[name] = npy.read_array(archive.open(member), allow_pickle=False)
     source = read_arrays(path, "NumPy", arrays, facts, hints)
+    assert isinstance(source.recording.events, ColumnTable)
     # An archive's members can only be read from their start.
     events = SequentialStream(partial(_decode, source.recording.events))
     return replace(source, recording=replace(source.recording, events=events))

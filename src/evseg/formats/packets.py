@@ -63,7 +63,7 @@ def parsing(path: Path) -> Iterator[None]:
     """Names the file when its bytes make no sense."""
     try:
         yield
-    except (EOFError, LookupError, OverflowError, SyntaxError, ValueError, struct.error) as error:
+    except (EOFError, LookupError, OSError, OverflowError, SyntaxError, ValueError, struct.error) as error:
         raise damaged(path, str(error) or "it ends in the middle of a header") from error
 
 

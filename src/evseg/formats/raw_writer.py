@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numba import njit
+from numba import int64, njit
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
@@ -63,5 +63,5 @@ def _encode(
         count += y[i] != row
         words[count] = ADDR_X << 12 | (p[i] > 0) << 11 | x[i]
         count += 1
-        time, row = t[i], np.int64(y[i])
+        time, row = t[i], int64(y[i])
     return count, (high, time, row)

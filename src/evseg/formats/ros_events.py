@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numba import njit
+from numba import int64, njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from evseg.core.errors import InputError
@@ -142,8 +142,8 @@ def _decode_libcaer_cmp(
 ) -> tuple[int, int]:
     count = high = low = vector_y = vector_p = 0
     for word in words:
-        kind, value = np.int64(word) >> 12, np.int64(word) & 0xFFF
-        row, polarity, mask = value & 0x7FF, value >> 11, np.int64(kind == _ADDR_Y)
+        kind, value = int64(word) >> 12, int64(word) & 0xFFF
+        row, polarity, mask = value & 0x7FF, value >> 11, int64(kind == _ADDR_Y)
         if kind == _TIME_HIGH:
             high = value
         elif kind == _TIME_LOW:

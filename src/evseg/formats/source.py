@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from evseg.formats.columns import NANOSECONDS
 
 MAX_HEADER_BYTES = 1 << 24
 MAX_PACKET_BYTES = 1 << 30
+_BLOCK_BYTES = 1 << 19
+_FEWEST_LOST_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -70,15 +73,27 @@ def read_header(path: Path, line: bytes) -> bytes:
     return header[0] if header else b""
 
 
-def read_words(path: Path, offset: int, word: np.dtype, block_bytes: int = 1 << 19) -> Iterator[np.ndarray]:
+def read_words(path: Path, offset: int, word: np.dtype) -> Iterator[np.ndarray]:
     """The file from `offset` on, in blocks that fit the processor's cache."""
     with path.open("rb") as file:
+        size = path.stat().st_size
+        end = offset + (_end_of_data(file, offset, size) - offset) // word.itemsize * word.itemsize
         file.seek(offset)
-        while block := file.read(block_bytes - block_bytes % word.itemsize):
-            if whole := len(block) // word.itemsize:
-                yield np.frombuffer(block, word, whole)
-            if spare := len(block) % word.itemsize:
-                warn_cut_short(path, f"at byte {file.tell() - spare:,}")
+        for position in range(offset, end, _BLOCK_BYTES):
+            yield np.frombuffer(file.read(min(_BLOCK_BYTES, end - position)), word)
+    if end < size:
+        warn_cut_short(path, f"at byte {end:,}")
+
+
+def _end_of_data(file: BinaryIO, start: int, size: int) -> int:
+    """A power cut can leave a file's last blocks as zeros, which some encodings would read as events."""
+    end = size
+    while end > start:
+        file.seek(first := max(start, end - _BLOCK_BYTES))
+        end = first + len(file.read(end - first).rstrip(b"\0"))
+        if end > first:
+            break
+    return end if size - end >= _FEWEST_LOST_BYTES else size
 
 
 class RollingClock:

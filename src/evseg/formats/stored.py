@@ -15,7 +15,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import COLUMN_TYPES, Events
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.columns import ColumnTable, Conventions
-from evseg.formats.hdf5_arrays import Appender, Hdf5Array
+from evseg.formats.hdf5_arrays import Appender, Hdf5Array, Sink
 from evseg.formats.source import damaged
 
 FORMAT_VERSION = 1
@@ -38,7 +38,8 @@ class RecordingWriter:
         rectify_map: np.ndarray | None = None,
         rectified: bool = False,
     ) -> None:
-        self._file = file = h5py.File(path, "w")
+        self._sink = Sink(path)
+        self._file = file = h5py.File(self._sink, "w")
         self._arrays: dict[str, Appender] = {}
         self._columns: set[str] = set()
         self._t_offset = self._latest = 0
@@ -93,17 +94,20 @@ class RecordingWriter:
         self._append("frames/image", image[None], 1)
 
     def close(self) -> None:
-        with self._file as file:
+        with self._sink, self._file as file:
             file["t_offset"] = np.int64(self._t_offset)
             # DSEC's slicer rounds a window's end up, so the last millisecond needs an entry after it.
             self._arrays["ms_to_idx"].extend(np.array([len(self._arrays["events/t"])]))
             for array in self._arrays.values():
                 array.finish()
+        self._sink.check()
 
     def _append(self, name: str, rows: np.ndarray, chunk_rows: int) -> None:
         if name not in self._arrays:
             self._arrays[name] = Appender(self._file, name, rows.dtype.type, chunk_rows, rows.shape[1:])
         self._arrays[name].extend(rows)
+        if len(rows):
+            self._sink.check()
 
     def _index_milliseconds(self, t: np.ndarray) -> None:
         index, written, stop = self._arrays["ms_to_idx"], len(self._arrays["events/t"]), t[-1] // 1000 + 1
@@ -126,7 +130,7 @@ def is_stored(file: h5py.File) -> bool:
     """Whether the file has DSEC's layout, and so its times are microseconds."""
     if "format_version" in file.attrs:
         return True
-    marked = "t_offset" in file or "ms_to_idx" in file
+    marked = any(name in file for name in ("t_offset", "ms_to_idx", "masks/t", "frames/t"))
     return marked and all(f"events/{name}" in file for name in "xytp")
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -161,13 +160,9 @@ def _is_whole(line: str, above: str, width: int) -> bool:
 
 def _parse(path: Path, lines: list[str], line_number: int, width: int) -> np.ndarray:
     try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy warns about a block of blank lines.
-            rows = np.loadtxt(lines, ndmin=2)
-        if rows.shape[1] == width:
-            return rows
+        return np.loadtxt(["0 " * width, *lines], ndmin=2)[1:]  # The extra row fixes the width.
     except ValueError:
-        pass
-    parsed = [_numbers(line) for line in lines]
+        parsed = [_numbers(line) for line in lines]
     for number, (line, row) in enumerate(zip(lines, parsed, strict=True), line_number):
         if row is None or len(row) not in (0, width):
             raise _bad_line(path, number, line, width)
