@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,11 +54,11 @@ def test_a_still_scene_gives_noise_and_hot_pixels_at_their_rates():
     assert len(set(zip(hot.x, hot.y, strict=True))) == 4
 
 
-def test_both_edges_of_a_passing_object_belong_to_it():
-    sensor = Sensor(IDEAL, 1, 1, np.random.default_rng(0))
+@pytest.mark.parametrize("lag_us", [0, 500])
+def test_both_edges_of_a_passing_object_belong_to_it(lag_us):
+    sensor = Sensor(replace(IDEAL, lag_us=lag_us), 1, 1, np.random.default_rng(0))
     wall, thing = (0.1, 3.0, np.uint8(0)), (0.9, 1.0, np.uint8(7))
-    views = [
-        Exposure(1000 * i, *(np.full((1, 1), v) for v in seen)) for i, seen in enumerate([wall, thing, wall])
-    ]
+    seen = [wall, thing, wall, wall, wall, wall]
+    views = [Exposure(1000 * i, *(np.full((1, 1), value) for value in maps)) for i, maps in enumerate(seen)]
     events = Events.concatenate([sensor.observe(view) for view in views])
     assert set(events.p) == {0, 1} and set(events.label) == {7} and set(events.depth) == {1.0}

@@ -1,6 +1,6 @@
 """The event sensor that every simulator shares: images at close times go in, labelled events come out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit
@@ -10,6 +10,7 @@ from evseg.core.events import Events
 _DARK = 0.01  # dark current, which keeps black finite in the logarithm
 _MID_GREY = 0.3
 _HOT_PIXEL_HZ = 60.0
+_MAPS = ("label", "instance", "depth")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Sensor:
             self._reference = self._level + self._on * (self._rng.random(len(intensity), np.float32) - 0.5)
             return self._label(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), exposure, exposure)
         span = exposure.t - last.t
-        level = self._photoreceptor(intensity, span)
+        level, unsettled = self._photoreceptor(intensity, span)
+        self._last = _lingering(last, exposure, unsettled)
         signal = _cross_thresholds(
             self._level, level, self._reference, self._on, self._off, self._awake_at,
             last.t, span, self._settings.refractory_us,
@@ -94,14 +96,14 @@ class Sensor:
         order = np.argsort(delay.astype(np.min_scalar_type(span)), kind="stable")  # a radix sort
         return self._label(pixel[order], delay[order], polarity[order], last, exposure)
 
-    def _photoreceptor(self, intensity: np.ndarray, span: int) -> np.ndarray:
-        level = np.log(intensity)
+    def _photoreceptor(self, intensity: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
+        """The level that each pixel reaches, and the pixels that are still well short of their target."""
+        target = np.log(intensity)
         if self._settings.flicker:
-            level += self._flicker[self._rng.integers(len(level)) :][: len(level)]
-        if self._settings.lag_us:
-            lag = np.float32(self._settings.lag_us * _MID_GREY / span)
-            level += (self._level - level) * lag / (lag + intensity)
-        return level
+            target += self._flicker[self._rng.integers(len(target)) :][: len(target)]
+        lag = np.float32(self._settings.lag_us * _MID_GREY / span)
+        shortfall = (self._level - target) * lag / (lag + intensity)
+        return target + shortfall, np.flatnonzero(np.abs(shortfall) > self._settings.threshold / 4)
 
     def _noise(self, span: int) -> np.ndarray:
         rng, pixels, seconds = self._rng, len(self._on), span / 1e6
@@ -120,11 +122,22 @@ class Sensor:
             is_after = after.depth.take(pixel) <= before.depth.take(pixel)
         known = {
             name: np.where(is_after, getattr(after, name).take(pixel), getattr(before, name).take(pixel))
-            for name in ("label", "instance", "depth")
+            for name in _MAPS
             if getattr(after, name) is not None
         }
         y, x = np.divmod(pixel, self._width)
         return Events(x.astype(np.uint16), y.astype(np.uint16), before.t + delay, polarity, **known)
+
+
+def _lingering(before: Exposure, after: Exposure, unsettled: np.ndarray) -> Exposure:
+    """`after`, but slow pixels keep the nearer surface that has just left them: it causes their events."""
+    if before.depth is None or after.depth is None:
+        return after
+    held = unsettled[before.depth.take(unsettled) < after.depth.take(unsettled)]
+    maps = {name: getattr(after, name).copy() for name in _MAPS if getattr(after, name) is not None}
+    for name, values in maps.items():
+        values.put(held, getattr(before, name).take(held))
+    return replace(after, **maps)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -28,7 +28,9 @@ def render(
             _paint(
                 intensity, moving, layer.moving[step], layer.picture, inverse[step], box[step], layer.endless
             )
-        yield Exposure(int(t), cv2.remap(intensity, lens, None, cv2.INTER_LINEAR), None, moving.take(nearest))
+        intensity, moving = cv2.remap(intensity, lens, None, cv2.INTER_LINEAR), moving.take(nearest)
+        # Depth only decides whom an edge belongs to, and here that is always the moving thing.
+        yield Exposure(int(t), intensity, depth=2 - moving, label=moving)
 
 
 def _lens(width: int, height: int, barrel: float) -> np.ndarray:

@@ -91,7 +91,12 @@ class Scene:
         path, moving = self._seen(np.array([0, 0, nearness])) @ translation(*centre), np.zeros(len(t), bool)
         if moves:
             t = own_time(rng, t)
-            path, moving = path @ thing_path(rng, t, past_wall > 0), np.gradient(t, self._t) > _RESTING
+            own_path, moving = thing_path(rng, t, past_wall > 0), np.gradient(t, self._t) > _RESTING
+            if moving.all() and rng.random() < 0.35:
+                # The camera follows this one, so on the sensor it is slower than the room.
+                drift = path[:, :2, 2] / path[:, 2:, 2] - centre
+                own_path[:, :2, 2] = 0.3 * own_path[:, :2, 2] - rng.uniform(0.6, 1.5) * drift
+            path = path @ own_path
         parts = [(size, path @ translation(*-size / 2))]
         for _ in range(rng.integers(1, 4) * (rng.random() < 0.2)):
             limb = np.maximum(extent * rng.uniform((0.4, 0.1), (0.9, 0.3)), 3).astype(int)

@@ -1,6 +1,5 @@
 """`evseg simulate motion`: recordings whose events are labelled background or moving."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -71,10 +70,5 @@ def _film(
     times = np.arange(0, round(seconds * 1e6) + 1, _STEP_US)
     scene = Scene(rng, *size, times / 1e6, movers)
     sensor = Sensor(SensorSettings.random(rng), *size, rng)
-    recent: deque[np.ndarray] = deque(maxlen=3)
     for exposure in render(scene.layers, *size, times, barrel=rng.uniform(0, 0.2)):
-        events = sensor.observe(exposure)
-        recent.append(exposure.label)
-        # Slow pixels still fire after a thing has left them, and those events are its own.
-        label = np.maximum.reduce([mask[events.y, events.x] for mask in recent])
-        yield replace(events, label=label), exposure
+        yield replace(sensor.observe(exposure), depth=None), exposure
