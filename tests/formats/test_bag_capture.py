@@ -28,6 +28,8 @@ class RigBag:
         definitions = {
             "dvs_msgs/msg/Event": f"uint16 x\nuint16 y\n{time} ts\nbool polarity",
             "dvs_msgs/msg/EventArray": "std_msgs/Header header\nuint32 height\nuint32 width\nEvent[] events",
+            "event_camera_msgs/msg/EventPacket": "std_msgs/Header header\nuint32 height\nuint32 width\n"
+            "uint64 seq\nuint64 time_base\nstring encoding\nbool is_bigendian\nuint8[] events",
             "tf2_msgs/msg/TFMessage": "geometry_msgs/TransformStamped[] transforms",
         }
         for name, text in definitions.items():
@@ -158,6 +160,32 @@ def test_clocks_far_apart_stop_with_the_offset_that_bridges_them(tmp_path):
     bag_to_capture(bag, tmp_path / "out", clock_offset_us=500 * 10**6)
     [rig] = open_capture(tmp_path / "out", need_masks=False).event_cameras
     assert np.array_equal(rig.recording.read().t, small.events().t)
+
+
+def test_events_on_the_sensors_clock_follow_their_packets_stamps(tmp_path):
+    bag = RigBag(2).fill()
+    at_5_and_9_us = np.array([0x8000, 0x6005, 0x0003, 0x2004, 0x6009, 0x2805], "<u2").view(np.uint8)
+    fields = 30, 40, 0, 0, "evt3", False, at_5_and_9_us
+    bag.add("/dvs/packets", "event_camera_msgs/EventPacket", small.TIMES[1], "dvs", *fields)
+    with pytest.warns(InputWarning, match="its packets' stamps"):
+        bag_to_capture(bag.write(tmp_path), tmp_path / "out", event_topics=["dvs/packets"])
+    [rig] = open_capture(tmp_path / "out", need_masks=False).event_cameras
+    assert (rig.recording.read().t - small.TIMES[1]).tolist() == [0, 4]
+
+
+def test_camera_info_is_found_by_its_size_and_poses_as_the_cameras_own(tmp_path, cli):
+    bag = RigBag(2).fill(tf=False)
+    names = {"/camera/color/camera_info": "/rgb_info", "/dvs/camera_info": "/event_info"}
+    bag.messages = [(names.get(topic, topic), message) for topic, message in bag.messages]
+    for t, pose in zip(small.TIMES, small.POSES, strict=True):
+        body = bag.rigid("geometry_msgs/Pose", "geometry_msgs/Point", pose)
+        bag.add("/pose", "geometry_msgs/PoseStamped", t, "world", body)
+    with pytest.warns(InputWarning) as warned:
+        assert cli("convert", bag.write(tmp_path), tmp_path / "out").status == 0
+    assert any("taking /pose as the pose of the colour camera" in str(one.message) for one in warned)
+    chain = yaml.safe_load((tmp_path / "out" / "camchain.yaml").read_text())
+    assert [camera["intrinsics"][0] for camera in chain.values()] == [60, 35]
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "out" / "poses.txt")[:, 1], [0, 0.01, 0.02, 0.03])
 
 
 def test_missing_extrinsics_are_never_guessed(tmp_path):

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from evseg.formats.open import open_recording
 from evseg.formats.ros_images import decode_colour, decode_depth
 from evseg.formats.rosbag import Bag, open_bag, sensor_clock_offset
 
+Size = tuple[int, int]
 PAIRING_US = 17_000
 """How far apart a colour and a depth image of one frame may be stamped: half a frame at 30 Hz."""
 
@@ -44,61 +47,61 @@ def bag_to_capture(
     source, out = open_bag(Path(bag)), Path(out)
     topics = choose_topics(source, colour_topic, depth_topic, pose_topic, event_topics)
     geometry = BagGeometry(source, topics)
-    geometry.require_aligned_depth()
     recordings = {topic: open_recording(source.path, topic=topic) for topic in topics.events}
-    rig = _rig(source, topics, geometry, recordings, calibration)
-    recordings = recordings if event_topics else _in_order_of(rig[1:], recordings)
-    rig[1:] = [
-        with_size(member, f"{source.path}: {topic}", recording.width, recording.height)
-        for member, (topic, recording) in zip(rig[1:], recordings.items(), strict=True)
-    ]
+    sizes = {topics.colour: _colour_size(source, topics.colour)}
+    sizes |= {topic: (recording.width, recording.height) for topic, recording in recordings.items()}
+    rig = _stated_rig(geometry, sizes) if calibration is None else _calibrated_rig(Path(calibration), sizes)
     products = [name for name in PRODUCTS if name != "masks"]
-    with new_folder(out, products, overwrite) as folder, CaptureWriter(folder, rig) as writer:
-        span = _write_frames(source, topics, writer, (rig[0].camera.width, rig[0].camera.height), progress)
+    with new_folder(out, products, overwrite) as folder, CaptureWriter(folder, list(rig.values())) as writer:
+        span = _write_frames(source, topics, writer, sizes[topics.colour], progress)
         for t, pose in geometry.poses(topics.pose) if topics.pose else ():
             writer.add_pose(t, pose)
-        for member, (topic, recording) in zip(rig[1:], recordings.items(), strict=True):
+        for topic, recording in recordings.items():
             offset = _clock_offset(recording, topic, span, clock_offset_us)
             for events in recording:
-                writer.add_events(member.name, replace(events, t=events.t + offset))
+                writer.add_events(rig[topic].name, replace(events, t=events.t + offset))
     (out / "masks").mkdir(exist_ok=True)
-    if not all(member.is_calibrated for member in rig):
+    if not all(member.is_calibrated for member in rig.values()):
         _warn(f"{bag} has no full calibration of an event camera. Fill in each .nan in {out}/camchain.yaml.")
 
 
-def _rig(
-    bag: Bag,
-    topics: Topics,
-    geometry: BagGeometry,
-    recordings: dict[str, Recording],
-    calibration: str | Path | None,
-) -> list[RigCamera]:
-    rig = geometry.rig(recordings) if calibration is None else read_calibration([Path(calibration)])
-    if len(rig) - 1 != len(recordings):
+def _colour_size(bag: Bag, topic: str) -> Size:
+    height, width, _ = _decoded(bag, topic, decode_colour, next(bag.messages(topic))[2]).shape
+    return width, height
+
+
+def _stated_rig(geometry: BagGeometry, sizes: dict[str, Size]) -> dict[str, RigCamera]:
+    """By topic, with the colour camera first, as in `sizes`."""
+    colour, *events = sizes
+    rig = {colour: geometry.colour_camera(sizes[colour])}
+    return rig | {
+        topic: geometry.event_camera(f"cam{n}", topic, sizes[topic]) for n, topic in enumerate(events, 1)
+    }
+
+
+def _calibrated_rig(path: Path, sizes: dict[str, Size]) -> dict[str, RigCamera]:
+    """Event topics pair with cameras by Kalibr's `rostopic`s, if those tell them apart, or else in order."""
+    (colour, *events), rig = sizes, read_calibration([path])
+    if len(rig) != len(sizes):
         raise InputError(
-            f"{calibration} has {len(rig) - 1} event camera(s), but the bag has {', '.join(recordings)}. "
+            f"{path} has {len(rig) - 1} event camera(s), but the bag has {', '.join(events)}. "
             "Name each camera's topic with --topic, in the calibration's order."
         )
-    height, width, _ = _decoded(bag, topics.colour, decode_colour, next(bag.messages(topics.colour))[2]).shape
-    return [with_size(rig[0], f"{bag.path}: {topics.colour}", width, height), *rig[1:]]
-
-
-def _in_order_of(cameras: list[RigCamera], recordings: dict[str, Recording]) -> dict[str, Recording]:
-    """Follows Kalibr's `rostopic`s, if they tell the event topics apart."""
-    by_namespace = {namespace(topic): topic for topic in recordings}
-    topics = [by_namespace.get(namespace(camera.topic), "") for camera in cameras]
-    return {topic: recordings[topic] for topic in topics} if set(topics) == set(recordings) else recordings
+    by_namespace = {namespace(topic): topic for topic in events}
+    named = [by_namespace.get(namespace(member.topic), "") for member in rig[1:]]
+    topics = [colour, *(named if set(named) == set(events) else events)]
+    return {topic: with_size(member, topic, *sizes[topic]) for topic, member in zip(topics, rig, strict=True)}
 
 
 def _write_frames(
-    bag: Bag, topics: Topics, writer: CaptureWriter, size: tuple[int, int], progress: bool
+    bag: Bag, topics: Topics, writer: CaptureWriter, size: Size, progress: bool
 ) -> tuple[int, int]:
     """Returns the times of the first and the last frame."""
     times: list[int] = []
     skipped = 0
     with (
         progress_bar("Frames", None, progress) as update,
-        write_behind(lambda f: writer.add_frame(*f)) as write,
+        write_behind(call) as later,
     ):
         for t, colour, depth in _paired(bag, topics):
             if depth is None or (times and t <= times[-1]):
@@ -110,7 +113,7 @@ def _write_frames(
             require_size(
                 f"{bag.path}: {topics.depth}, which must be aligned to colour,", depth.shape[::-1], size
             )
-            write((t, colour, depth))
+            later(partial(writer.add_frame, t, colour, depth))
             times.append(t)
             update(advance=1, description=f"Frame {len(times)}")
     if not times:

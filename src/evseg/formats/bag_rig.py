@@ -1,14 +1,13 @@
 """A bag's geometry: intrinsics from camera_info, extrinsics from /tf_static, and the camera's poses."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from evseg.core.cameras import Camera
 from evseg.core.errors import InputError, InputWarning
-from evseg.core.recording import Recording
 from evseg.formats.bag_topics import Topics, first_messages, namespace
 from evseg.formats.calibration import RigCamera, checked_camera
 from evseg.formats.rosbag import Bag
@@ -23,43 +22,34 @@ def stamp_us(message: Any, recorded_ns: int) -> int:
 class BagGeometry:
     def __init__(self, bag: Bag, topics: Topics) -> None:
         self._bag, self._topics = bag, topics
-        infos = first_messages(bag, "sensor_msgs/msg/CameraInfo")
-        self._infos = {namespace(topic): info for topic, info in infos.items()}
+        self._infos = first_messages(bag, "sensor_msgs/msg/CameraInfo")
         self._colour_frame = next(bag.messages(topics.colour))[2].header.frame_id
         static = (bag.messages(topic) for topic in bag.topics if topic.endswith("tf_static"))
         links = (link for messages in static for _, _, message in messages for link in message.transforms)
         self._parents = {link.child_frame_id.strip("/"): link for link in links}
 
-    def rig(self, recordings: Mapping[str, Recording]) -> list[RigCamera]:
-        """By topic. What the bag does not state of an event camera is NaN, for the user to fill in."""
-        colour = self._camera(self._topics.colour)
-        if colour is None:
+    def colour_camera(self, size: tuple[int, int]) -> RigCamera:
+        topic = self._topics.colour
+        if (camera := self._camera(topic, self._info(topic, size))) is None:
             raise InputError(
-                f"{self._bag.path} has no calibrated camera_info beside {self._topics.colour}. "
+                f"{self._bag.path} has no calibrated camera_info of {size[0]}×{size[1]} for {topic}. "
                 "Give a Kalibr or OpenCV file with --calibration."
             )
-        rig = [RigCamera("cam0", colour)]
-        for number, (topic, recording) in enumerate(recordings.items(), 1):
-            camera = self._camera(topic) or Camera(
-                recording.width, recording.height, np.nan, np.nan, np.nan, np.nan
-            )
-            info = self._infos.get(namespace(topic))
-            has_own_frame = info and info.header.frame_id != self._colour_frame  # drivers default to "camera"
-            from_colour = self._from_colour(info.header.frame_id) if has_own_frame else None
-            rig.append(
-                RigCamera(
-                    f"cam{number}", camera, np.full((4, 4), np.nan) if from_colour is None else from_colour
-                )
-            )
-        return rig
-
-    def require_aligned_depth(self) -> None:
-        colour, depth = self._camera(self._topics.colour), self._camera(self._topics.depth)
-        if colour and depth and not np.allclose(colour.matrix, depth.matrix, rtol=0.02):
+        depth = self._camera(self._topics.depth, self._info(self._topics.depth, size))
+        if depth and not np.allclose(camera.matrix, depth.matrix, rtol=0.02):
             raise InputError(
-                f"{self._bag.path}: {self._topics.depth} has other intrinsics than {self._topics.colour}, so "
-                "it is not aligned to colour. Record the driver's aligned depth topic."
+                f"{self._bag.path}: {self._topics.depth} has other intrinsics than {topic}, so it is not "
+                "aligned to colour. Record the driver's aligned depth topic."
             )
+        return RigCamera("cam0", camera)
+
+    def event_camera(self, name: str, topic: str, size: tuple[int, int]) -> RigCamera:
+        """What the bag does not state is NaN, for the user to fill in."""
+        info, from_colour = self._info(topic, size), None
+        if info and info.header.frame_id != self._colour_frame:  # many drivers call their frame "camera"
+            from_colour = self._from_colour(info.header.frame_id)
+        camera = self._camera(topic, info) or Camera(*size, np.nan, np.nan, np.nan, np.nan)
+        return RigCamera(name, camera, np.full((4, 4), np.nan) if from_colour is None else from_colour)
 
     def poses(self, topic: str) -> Iterator[tuple[int, np.ndarray]]:
         """Times, and the colour camera's poses. Poses of another body go through /tf_static."""
@@ -86,8 +76,17 @@ class BagGeometry:
         )
         return np.eye(4)
 
-    def _camera(self, topic: str) -> Camera | None:
-        if (info := self._infos.get(namespace(topic))) is None:
+    def _info(self, topic: str, size: tuple[int, int]) -> Any:
+        """The camera_info of this size beside `topic`, or else the only one beside no other camera."""
+        sized = [name for name, info in self._infos.items() if (info.width, info.height) == size]
+        taken = set(map(namespace, (self._topics.colour, self._topics.depth, *self._topics.events)))
+        fitting = [name for name in sized if namespace(name) == namespace(topic)]
+        if not fitting and topic != self._topics.depth:
+            fitting = [name for name in sized if namespace(name) not in taken and "depth" not in name]
+        return self._infos[fitting[0]] if len(fitting) == 1 else None
+
+    def _camera(self, topic: str, info: Any) -> Camera | None:
+        if info is None:
             return None
         k, d, p = (info.K, info.D, info.P) if self._bag.is_ros1 else (info.k, info.d, info.p)
         if not k[0]:

@@ -77,7 +77,8 @@ def with_size(member: RigCamera, source: object, width: int, height: int) -> Rig
     camera = member.camera
     if camera.width:
         require_size(source, (width, height), (camera.width, camera.height))
-    if abs(camera.cx / width - 0.5) > 0.2 or abs(camera.cy / height - 0.5) > 0.2:
+    off_centre = max(abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5))
+    if off_centre > (0.4 if camera.width else 0.15):  # without a stated size, this is the only evidence
         raise InputError(
             f"{source} is {width}×{height}, but the calibration puts the centre of {member.name} at "
             f"({camera.cx:.0f}, {camera.cy:.0f}). Use data and a calibration of the same size."
@@ -200,5 +201,10 @@ def _opencv_camera(values: dict[str, Any], number: int) -> Camera:
         return values[next((key for key in keys if key in values), keys[0].upper())]
 
     (fx, _, cx), (_, fy, cy), _ = first_of(_MATRIX_KEYS)
-    lens = values.get(f"distortionmodel{number}", values.get("distortionmodel", "radtan"))
-    return checked_camera((0, 0), (fx, fy, cx, cy), first_of(_DISTORTION_KEYS), lens)
+    distortion = first_of(_DISTORTION_KEYS)
+    lens = values.get(f"distortionmodel{number}", values.get("distortionmodel"))
+    if lens is None and np.shape(distortion) == (4, 1) and np.any(distortion):  # as cv2.fisheye gives them
+        raise ValueError(
+            f"four coefficients fit two lenses; add distortion_model{number}: radtan or equidistant"
+        )
+    return checked_camera((0, 0), (fx, fy, cx, cy), distortion, lens or "radtan")

@@ -1,6 +1,6 @@
 """What the baselines of the ESD benchmark share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import torch
@@ -16,9 +16,8 @@ _IMAGENET = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))  # mean and deviati
 class SingleSegmentModel(ClipModel):
     """A network without memory. Subclasses define `predict`."""
 
-    def predict(self, *images: Tensor) -> Tensor:
-        """Logits [B, classes, H / stride, W / stride] of the inputs in `needs`, padded to multiples of 32."""
-        raise NotImplementedError
+    predict: Callable[..., Tensor]
+    """Logits [B, classes, H / stride, W / stride] of the inputs in `needs`, padded to multiples of 32."""
 
     def encode(self, inputs: Inputs) -> Encoded:
         height, width = getattr(inputs, self.needs[0]).shape[-2:]

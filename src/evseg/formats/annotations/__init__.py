@@ -15,6 +15,8 @@ def read_annotations(folder: Path, frames: Sequence[Path], size: tuple[int, int]
     export, names = list_export(folder), FrameNames(frames)
     pngs = [file for file in export if file.suffix == ".png"]
     documents = [file for file in export if file.suffix in (".xml", ".json")]
+    if pngs:  # beside PNGs, a document of another name is some tool's notes
+        documents = [file for file in documents if file.path.name.startswith(("annotations", "instances"))]
     if pngs and documents:
         raise InputError(
             f"{folder} has two sets of masks, {documents[0]} and PNGs such as {pngs[0]}. Keep one."

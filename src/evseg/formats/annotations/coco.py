@@ -13,7 +13,8 @@ from evseg.formats.capture_images import require_size
 
 
 def read_coco(files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int]) -> Annotations:
-    labels, shapes = [], []
+    labels: list[str] = []
+    shapes: list[Shape] = []
     for file in files:
         try:
             document = json.loads(file.read())
