@@ -48,10 +48,12 @@ def score_predictions(
 
 def _locate(folder: Path, name: str, alone: bool) -> Path:
     """The file or folder with the predictions for the recording `name`."""
+    if not folder.exists():
+        raise InputError(f"{folder} does not exist. Name the folder that holds the predictions.")
     for suffix in (".h5", ".npy", ""):
         if (path := folder / f"{name}{suffix}").exists():
             return path
-    if alone and folder.exists():
+    if alone:
         return folder
     raise InputError(
         f"{folder} has no predictions for {name}. Add {name}/ with PNGs, {name}.h5 or {name}.npy."
