@@ -67,6 +67,8 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
         def __init__(self, *_):
             pass
 
+        reset = __init__
+
         def update(self, window, logits):
             ids = np.zeros((len(logits), *SIZE[::-1]), np.uint16)
             ids[:, 4:8, 10:20] = 300

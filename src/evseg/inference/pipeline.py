@@ -101,8 +101,8 @@ class _Request:
             from evseg.inference.job import Job
             from evseg.inference.segmenter import Segmenter
 
-        window = {"window_us": self.window_us, "window_events": self.window_events}
-        return Job(Segmenter(self.model, device=self.device, **window), self.events, self.video)
+            window = {"window_us": self.window_us, "window_events": self.window_events}
+            return Job(Segmenter(self.model, device=self.device, **window), self.events, self.video)
 
     def _identity(self, path: Path) -> dict[str, Any]:
         """All that a result depends on."""
@@ -153,4 +153,6 @@ def _collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            gc.freeze()
+            gc.unfreeze()  # which leaves them in the oldest generation, where they would have ended up
             gc.enable()

@@ -11,7 +11,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.stopwatch import Stopwatch
 from evseg.core.threads import read_ahead
-from evseg.core.windows import Window
+from evseg.core.voxels import voxelize
 from evseg.formats.open import open_recording
 from evseg.inference.backend import Backend, pick_device
 from evseg.inference.live import LiveFeed
@@ -44,9 +44,10 @@ class Segmenter:
         self.model = model if isinstance(model, Model) else load_model(model)
         self.classes, self.colours = self.model.spec.classes, self.model.spec.colours
         self.settings = _with_window(self.model.spec.inputs, window_us, window_events)
-        self._feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
-        self._live: Stream | None = None
         self._spare: list[Backend] = []
+        feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
+        self._live = None if feed is None else (feed, self._open(feed.recording, Stopwatch()))
+        voxelize(Events(*np.zeros((4, 1), int)), 1, 1)  # Numba starts up now, not while a camera waits
 
     def run(
         self, recording: Recording | str | Path, stopwatch: Stopwatch | None = None
@@ -67,30 +68,25 @@ class Segmenter:
 
         A structured array from a camera's driver will do, with fields x, y, t or timestamp, p or polarity.
         """
-        return self._segment_live(self._require_feed().push(events))
+        feed, stream = self._require_live()
+        return list(stream.segment(feed.push(events), feed.recording))
 
     def push_frame(self, t: int, image: np.ndarray) -> None:
         """A camera frame, for a model that reads them. Push it before the events that follow it."""
-        self._require_feed().push_frame(t, image)
+        self._require_live()[0].push_frame(t, image)
 
     def flush(self) -> list[Segmentation]:
         """The last, partial window. The next `push` starts a new stream, on any clock."""
-        feed = self._require_feed()
-        results = self._segment_live(feed.flush())
+        feed, stream = self._require_live()
+        results = list(stream.segment(feed.flush(), feed.recording))
         feed.reset()
-        if self._live is not None:
-            self._spare, self._live = [self._live.backend], None
+        stream.reset()
         return results
 
-    def _segment_live(self, windows: list[Window]) -> list[Segmentation]:
-        camera = self._require_feed().recording
-        self._live = self._live or self._open(camera, Stopwatch())
-        return list(self._live.segment(windows, camera))
-
-    def _require_feed(self) -> LiveFeed:
-        if self._feed is None:
+    def _require_live(self) -> tuple[LiveFeed, Stream]:
+        if self._live is None:
             raise InputError("A live stream needs its sensor's size: Segmenter(model, size=(width, height)).")
-        return self._feed
+        return self._live
 
     def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
         """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
@@ -98,7 +94,6 @@ class Segmenter:
         backend = self._spare.pop() if self._spare else None
         if backend is None or (backend.width, backend.height) != (view.width, view.height):
             backend = Backend(self.model, view.width, view.height, self.device)
-        backend.reset()
         return Stream(self.model, self.settings, view, backend, stopwatch)
 
 

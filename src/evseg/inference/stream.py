@@ -31,6 +31,12 @@ class Stream:
         self._tracker = Tracker(view.width, view.height, model.stride) if model.instances else None
         self._reads_frames = "frame" in model.needs
         self._can_settle = isinstance(model, ClipModel) and not self._reads_frames
+        self.reset()
+
+    def reset(self) -> None:
+        self.backend.reset()
+        if self._tracker is not None:
+            self._tracker.reset()
         self._empty_windows = 0
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
