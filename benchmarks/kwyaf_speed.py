@@ -18,7 +18,12 @@ from evseg import Events
 from evseg.formats.stored import RecordingWriter
 
 WIDTH, HEIGHT, WINDOW_US, EVENTS_A_WINDOW = 640, 440, 50_000, 500_000
-WITHOUT_BFLOAT16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+WITHOUT_BFLOAT16 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma",
+}
 
 
 def write_recording(path: Path, windows: int) -> Path:
@@ -61,7 +66,8 @@ def main(folder: Path) -> None:
     model = folder / "model.safetensors"
     yardstick = float(subprocess.check_output([sys.executable, __file__, model]))
     short, long = write_recording(folder / "short.h5", 30), write_recording(folder / "long.h5", 300)
-    segment(write_recording(folder / "first.h5", 1), model, {})  # Numba compiles its kernels once
+    for limits in ({}, WITHOUT_BFLOAT16):  # Numba compiles its kernels once
+        segment(write_recording(folder / "first.h5", 1), model, limits)
     print(f"One yardstick is {1000 * yardstick:.0f} ms.\n")
     print("| CPU | masks | ms a mask | yardsticks | whole command | peak memory |\n" + "|---" * 6 + "|")
     for name, recording, limits in (

@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from evseg.inference.cpu.layers import faster, kernels_can_run
+from evseg.inference.cpu.attention_layers import faster_attention
+from evseg.inference.cpu.lanes import HAS_BFLOAT16
+from evseg.inference.cpu.layers import faster_in_bfloat16
 from evseg.models.attention import LocalAttention
 from evseg.models.cfm import SOURCES, WindowAttention
 from evseg.models.mit import GlobalAttention
 
-pytestmark = pytest.mark.skipif(not kernels_can_run(), reason="this CPU has no AVX-512 bf16")
+needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="this CPU has no AVX-512 bf16")
 sides, batches = st.integers(1, 18), st.integers(1, 2)
 
 
@@ -24,29 +26,38 @@ def noise(*shape, scale=1.0):
 def check(layer, *inputs, atol=2e-3):
     for weight in layer.parameters():
         weight.copy_(noise(*weight.shape, scale=0.4))
-    fast = faster(layer.requires_grad_(False))
+    layer.requires_grad_(False)
+    if (fast := faster_attention(layer)) is not layer:
+        torch.testing.assert_close(fast(*inputs), layer(*inputs), atol=5e-4, rtol=0)
+    else:
+        fast = faster_in_bfloat16(layer)
     assert fast is not layer
-    halved = [[part.bfloat16() for part in x] if isinstance(x, list) else x.bfloat16() for x in inputs]
-    torch.testing.assert_close(fast(*halved).float(), layer(*inputs), atol=atol, rtol=2**-7)
+    if HAS_BFLOAT16:
+        halved = [[part.bfloat16() for part in x] if isinstance(x, list) else x.bfloat16() for x in inputs]
+        torch.testing.assert_close(fast(*halved).float(), layer(*inputs), atol=atol, rtol=2**-7)
 
 
+@needs_bfloat16
 @given(sides, st.sampled_from([2, 30, 96]), st.sampled_from([1, 11, 32, 70]), st.booleans(), st.booleans())
 def test_linear(rows, inputs, outputs, bias, gelu):
     linear = nn.Linear(inputs, outputs, bias)
     check(nn.Sequential(linear, nn.GELU()) if gelu else linear, noise(2, rows, inputs))
 
 
+@needs_bfloat16
 @given(sides, st.sampled_from([32, 160]), st.sampled_from([0, 1e-3, 1, 300]))
 def test_layer_norm(rows, width, scale):
     check(nn.LayerNorm(width), noise(rows, width, scale=scale))
 
 
+@needs_bfloat16
 @given(batches, sides, sides, st.sampled_from([32, 96]))
 def test_depthwise_convolution(batch, height, width, channels):
     conv = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
     check(nn.Sequential(conv, nn.GELU()), noise(batch, channels, height, width))
 
 
+@needs_bfloat16
 @given(sides, sides, st.sampled_from([1, 2]), st.sampled_from([1, 3]), st.booleans())
 def test_convolution(height, width, stride, size, relu):
     conv = nn.Conv2d(5, 12, size, stride, size // 2)

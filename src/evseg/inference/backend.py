@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.inference.cpu.layers import faster, kernels_can_run
+from evseg.inference.cpu.attention_layers import faster_attention
+from evseg.inference.cpu.lanes import HAS_BFLOAT16
+from evseg.inference.cpu.layers import faster_in_bfloat16
 from evseg.inference.folding import folded, replace_modules
 from evseg.inference.masks import best_classes
 from evseg.inference.runners import GraphRunner, ParallelRunner, Runner
 from evseg.models.base import ClipModel, Inputs, Model
+from evseg.models.cores import one_core
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -35,19 +38,18 @@ def pick_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        native = device.type == "cpu" and _cpu_has_bfloat16()
+        native = device.type == "cpu" and HAS_BFLOAT16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if native else torch.float32
 
 
-def _cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-
-
+@one_core()
 def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """A copy for inference only, which takes its inputs in `dtype`."""
     model = folded(model)
-    if (device.type, dtype) == ("cpu", torch.bfloat16) and kernels_can_run():
-        replace_modules(model, faster)
+    if device.type == "cpu" and dtype == torch.float32:
+        replace_modules(model, faster_attention)
+    elif device.type == "cpu" and dtype == torch.bfloat16 and HAS_BFLOAT16:
+        replace_modules(model, lambda module: faster_in_bfloat16(faster_attention(module)))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]
     model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from evseg.core.errors import InputError
 from evseg.core.output import new_file
 from evseg.models.base import Model
+from evseg.models.cores import one_core
 from evseg.models.registry import build_model
 from evseg.models.spec import find_model, read_spec
 
@@ -26,11 +27,9 @@ def load_model(name_or_path: str | Path) -> Model:
     path = find_model(name_or_path)
     spec = read_spec(path)
     try:
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # building draws weights, which must not move the caller's seed
+        with one_core(), torch.random.fork_rng(devices=[]):  # building must not move the caller's seed
             model = build_model(spec)
-        load_weights(model, load_file(path))
+            load_weights(model, load_file(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     return model.eval()

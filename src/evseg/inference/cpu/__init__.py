@@ -1,1 +1,1 @@
-"""Numba kernels for CPUs with AVX-512 bf16, and the layers that stand in for torch's to call them."""
+"""Numba kernels for the CPU, and the layers that stand in for torch's to call them."""

@@ -14,6 +14,7 @@ from evseg.inference.cpu.lanes import (
     load,
     maximum,
     nearest_whole,
+    per_word,
     power_of_two,
     splat,
     store,
@@ -36,7 +37,7 @@ def attend(
 ) -> None:
     """In each tile, the queries `query_rows[tile]` attend to the keys `key_rows[tile]`; -1 is a gap.
 
-    Tokens are rows of bfloat16: a key starts its row, and a value ends its own. `query_rows` is
+    Tokens are rows: a key starts its row, and a value ends its own. `query_rows` is
     [tiles, blocks, 32]. `bias` is [heads, blocks, keys, 32], or empty.
     """
     tiles, blocks, _ = query_rows.shape
@@ -44,13 +45,15 @@ def attend(
     depth, value_column = width // heads, values.shape[1] - width
     slots, starts = np.zeros(room, np.intp), np.zeros(room, np.intp)
     scores, sums, shares = scratch(room * LANES), scratch(ROWS * LANES), scratch(LANES)
-    across = scratch(depth * LANES // 2).view(np.uint16)
-    weights = scratch(room * LANES // 2).view(np.uint16)
-    packed = scratch(room * depth // 2).view(np.uint16)
-    weight_starts = np.arange(0, 2 * LANES, 2)
+    across, weights, packed = (
+        scratch(depth * LANES).view(queries.dtype),
+        scratch(room * LANES).view(queries.dtype),
+        scratch(room * depth).view(queries.dtype),
+    )
+    weight_starts = np.arange(LANES) * per_word(queries)
     for tile in range(tiles):
         count = _present(key_rows[tile], slots)
-        pairs = (count + 1) // 2
+        even = count + count % 2
         for head in range(heads):
             for key in range(count):
                 starts[key] = key_rows[tile, slots[key]] * keys.shape[1] + head * depth
@@ -59,16 +62,14 @@ def attend(
                 rows = query_rows[tile, block]
                 _transpose(queries, rows, head * depth, depth, across)
                 for key in range(0, count, ROWS):
-                    multiply(keys, starts[key:], 2, across, 0, depth // 2, scores[key * LANES :])
+                    multiply(keys, starts[key:], 1, across, 0, depth, scores[key * LANES :])
                 first_bias = (head * blocks + block) * key_rows.shape[1]
                 _softmax(scores, count, depth**-0.5, bias, first_bias, slots, weights, shares)
                 for top in range(0, LANES, ROWS):
                     if rows[top : top + ROWS].max() < 0:
                         continue
                     for column in range(0, depth, LANES):
-                        multiply(
-                            weights, weight_starts[top:], 2 * LANES, packed, column * 2 * pairs, pairs, sums
-                        )
+                        multiply(weights, weight_starts[top:], LANES, packed, column * even, even, sums)
                         for query in range(top, top + ROWS):
                             if rows[query] >= 0:
                                 attended = load(sums, (query - top) * LANES) * shares[query]
@@ -95,7 +96,7 @@ def _pack_values(
     depth: int,
     out: np.ndarray,
 ) -> None:
-    """One head's values as [depth / 32, pairs of keys, 32, 2]."""
+    """One head's values as [depth / 32, keys, 32], in words along the keys."""
     for key in range(0, count, 2):
         one = rows[slots[key]] * values.shape[1] + first
         other = rows[slots[min(key + 1, count - 1)]] * values.shape[1] + first
@@ -106,12 +107,12 @@ def _pack_values(
 
 @helper
 def _transpose(queries: np.ndarray, rows: np.ndarray, first: int, depth: int, out: np.ndarray) -> None:
-    """One head's queries as [depth / 2, 32, 2]."""
+    """One head's queries as [depth, 32], in words along the depth."""
     source, target = queries.view(np.uint32), out.view(np.uint32)
     for query in range(LANES):
         row = np.uintp(max(rows[query], 0))
-        for pair in range(depth // 2):
-            target[np.uintp(pair * LANES + query)] = source[row, np.uintp(first // 2 + pair)]
+        for word in range(depth // per_word(queries)):
+            target[np.uintp(word * LANES + query)] = source[row, np.uintp(first // per_word(queries) + word)]
 
 
 @helper
@@ -125,7 +126,7 @@ def _softmax(
     weights: np.ndarray,
     shares: np.ndarray,
 ) -> None:
-    """`weights` [pairs of keys, 32, 2], and each query's factor that makes them sum to 1, or else to 0."""
+    """`weights` [keys, 32] in words, and each query's factor that makes them sum to 1, or else to 0."""
     highest = splat(-1e30)
     for key in range(count):
         score = load(scores, key * LANES) * (scale * LOG2_E)
@@ -149,7 +150,7 @@ def _softmax(
 
 @helper
 def _exp2(x: Any) -> Any:
-    """Right to 1e-4, which is finer than the bfloat16 that it becomes."""
+    """Right to one part in 10,000."""
     x = maximum(x, -127.0)
     whole = nearest_whole(x)
     rest = x - whole

@@ -14,8 +14,21 @@ from evseg.inference.cpu.lanes import LANES
 from evseg.inference.cpu.tensors import as_rows, floats
 from evseg.models.attention import TILE, LocalAttention, local_window_mask, tiles
 from evseg.models.cfm import HEADS, WINDOW, WindowAttention, seen_by_windows
+from evseg.models.mit import GlobalAttention
 
 NO_BIAS = np.empty((0, 0, 0, LANES), np.float32)
+
+
+def faster_attention(module: nn.Module) -> nn.Module:
+    """The stand-in for an attention layer, in either precision. Any other module is left as it is."""
+    match module:
+        case GlobalAttention():
+            return FastGlobalAttention(module.heads)
+        case LocalAttention() if module.window:
+            return FastLocalAttention(module.window)
+        case WindowAttention():
+            return FastWindowAttention(module)
+    return module
 
 
 class FastGlobalAttention(nn.Module):
@@ -39,6 +52,7 @@ class FastLocalAttention(LocalAttention):
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, usable: Tensor) -> Tensor:
         if queries.shape[-1] % LANES:
             return super().forward(queries, keys, values, usable)
+        assert queries.shape == keys.shape == values.shape
         query_rows, key_rows = _local_tables(queries.shape[:3], self.window)
         key_rows = np.where((usable > 0).numpy().ravel()[key_rows], key_rows, -1)
         return _attend(queries, keys, values, 1, query_rows, key_rows, self.bias)
@@ -65,7 +79,7 @@ def _attend(
     bias: np.ndarray,
 ) -> Tensor:
     """The keys are the first columns of `keys`, and the values the last ones of `values`."""
-    out = torch.empty(queries.shape, dtype=torch.bfloat16)
+    out = torch.empty(queries.shape, dtype=queries.dtype)
     attend(as_rows(queries), as_rows(keys), as_rows(values), heads, query_rows, key_rows, bias, as_rows(out))
     return out
 

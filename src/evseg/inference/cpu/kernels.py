@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from evseg.inference.cpu.lanes import LANES, dot, load, maximum, minimum, splat, store, total
+from evseg.inference.cpu.lanes import (
+    HAS_AVX512,
+    LANES,
+    dot,
+    load,
+    maximum,
+    minimum,
+    per_word,
+    splat,
+    store,
+    store_pairs,
+    total,
+)
 
 ROWS = 8
 """`multiply` keeps this many rows of sums in registers, which is enough to keep the multipliers busy."""
@@ -21,22 +33,30 @@ def multiply(
     step: int,
     right: np.ndarray,
     first: int,
-    pairs: int,
+    inner: int,
     out: np.ndarray,
 ) -> None:
-    """One 8×32 block of a matrix product, over `pairs` pairs of the inner axis.
+    """One 8×32 block of a matrix product whose inner axis is `inner` long.
 
-    Row r's pairs lie `step` apart from `left[starts[r]]` on. `right` is [pairs, 32, 2] from `first` on.
+    Row r's word for inner position k is `left[starts[r] + k * step]`. `right[first:]` is [words, 32].
     """
-    a = b = c = d = e = f = g = h = splat(0.0)
-    for pair in range(pairs):
-        i, j = pair * step, first + pair * 2 * LANES
-        a, b = dot(a, left, starts[0] + i, right, j), dot(b, left, starts[1] + i, right, j)
-        c, d = dot(c, left, starts[2] + i, right, j), dot(d, left, starts[3] + i, right, j)
-        e, f = dot(e, left, starts[4] + i, right, j), dot(f, left, starts[5] + i, right, j)
-        g, h = dot(g, left, starts[6] + i, right, j), dot(h, left, starts[7] + i, right, j)
-    for row, sums in enumerate((a, b, c, d, e, f, g, h)):
-        store(out, row * LANES, sums)
+    if HAS_AVX512:
+        a = b = c = d = e = f = g = h = splat(0.0)
+        for k in range(0, inner, per_word(left)):
+            i, j = k * step, first + k * LANES
+            a, b = dot(a, left, starts[0] + i, right, j), dot(b, left, starts[1] + i, right, j)
+            c, d = dot(c, left, starts[2] + i, right, j), dot(d, left, starts[3] + i, right, j)
+            e, f = dot(e, left, starts[4] + i, right, j), dot(f, left, starts[5] + i, right, j)
+            g, h = dot(g, left, starts[6] + i, right, j), dot(h, left, starts[7] + i, right, j)
+        for row, sums in enumerate((a, b, c, d, e, f, g, h)):
+            store(out, row * LANES, sums)
+        return
+    for row in range(0, ROWS, 2):  # narrower registers hold only two rows
+        a = b = splat(0.0)
+        for k in range(inner):
+            i, j = k * step, first + k * LANES
+            a, b = dot(a, left, starts[row] + i, right, j), dot(b, left, starts[row + 1] + i, right, j)
+        store_pairs(out, row * LANES, a, b)
 
 
 @helper
@@ -65,7 +85,7 @@ def linear(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, activate: boo
         for row in range(ROWS):
             starts[row] = min(top + row, count - 1) * inputs
         for column in range(0, outputs, LANES):
-            multiply(rows, starts, 2, weight, column * inputs, inputs // 2, block)
+            multiply(rows, starts, 1, weight, column * inputs, inputs, block)
             for row in range(min(ROWS, count - top)):
                 sums = load(block, row * LANES) + load(bias, column)
                 store(out, (top + row) * outputs + column, gelu(sums) if activate else sums)

@@ -1,8 +1,8 @@
-"""A vector of 32 floats for Numba, which lives in two AVX-512 registers.
+"""A vector of 32 floats for Numba, which lives in the CPU's vector registers.
 
 Numba has no bfloat16 and cannot reach the CPU's bfloat16 dot product, so these few operations are written in
-LLVM's own terms. Arrays are contiguous and indexed as if flat, without bounds checks. bfloat16 values travel
-as uint16 arrays.
+LLVM's own terms. Arrays are contiguous and indexed as if flat, without bounds checks. They hold float32, or,
+if the CPU has AVX-512 bf16, bfloat16 as uint16. A *word* is 32 bits of either: one number, or two.
 """
 
 import operator
@@ -10,11 +10,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core.cgutils import get_or_insert_function
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 32
+
+_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+HAS_AVX512, HAS_BFLOAT16 = "+avx512f" in _FEATURES, "+avx512bf16" in _FEATURES
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))
@@ -53,9 +57,14 @@ def splat(builder: Any, value: Any) -> Any:
     return value
 
 
+@_operation(types.int32)
+def per_word(builder: Any, array: Any) -> Any:
+    return _INT(1 if _is_float32(array) else 2)
+
+
 @_operation(_LANES)
 def load(builder: Any, array: Any, index: Any) -> Any:
-    if array.type.pointee == ir.FloatType():
+    if _is_float32(array):
         return _read(builder, array, index, _FLOATS)
     widened = builder.zext(_read(builder, array, index, _SHORTS), _INTS)
     return builder.bitcast(builder.shl(widened, _INTS(16)), _FLOATS)
@@ -63,7 +72,7 @@ def load(builder: Any, array: Any, index: Any) -> Any:
 
 @_operation(types.void)
 def store(builder: Any, array: Any, index: Any, values: Any) -> None:
-    if array.type.pointee != ir.FloatType():
+    if not _is_float32(array):
         low, high = _halves(builder, values)
         values = _call(builder, "x86.avx512bf16.cvtne2ps2bf16.512", _SHORTS, high, low)
     _write(builder, array, index, values)
@@ -71,7 +80,11 @@ def store(builder: Any, array: Any, index: Any, values: Any) -> None:
 
 @_operation(types.void)
 def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
-    """As bfloat16, interleaved: the form in which `dot` takes its right side."""
+    """In words, as `dot` takes its right side: in turn as float32, and interleaved as bfloat16."""
+    if _is_float32(array):
+        _write(builder, array, index, first)
+        _write(builder, array, builder.add(index, index.type(LANES)), second)
+        return
     low, high = (builder.add(builder.bitcast(part, _INTS), _INTS(0x8000)) for part in (first, second))
     _write(
         builder, array, index, builder.or_(builder.lshr(low, _INTS(16)), builder.and_(high, _INTS(-1 << 16)))
@@ -80,7 +93,10 @@ def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -
 
 @_operation(_LANES)
 def dot(builder: Any, sums: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
-    """`sums`, plus the product of one pair of bfloat16 at `left[i]` with each of 32 pairs at `right[j]`."""
+    """`sums`, plus the dot product of the word at `left[i]` with each of the 32 words at `right[j]`."""
+    if _is_float32(left):
+        factor = _repeat(builder, _read(builder, left, i, ir.FloatType()), LANES)
+        return _call(builder, "fmuladd.v32f32", _FLOATS, factor, _read(builder, right, j, _FLOATS), sums)
     pair = builder.bitcast(_repeat(builder, _read(builder, left, i, _INT), LANES // 2), _SHORTS)
     halves = zip(_halves(builder, sums), _halves(builder, _read(builder, right, j, _INTS)), strict=True)
     low, high = (
@@ -125,6 +141,10 @@ def _arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
 _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
+
+
+def _is_float32(array: Any) -> bool:
+    return array.type.pointee == ir.FloatType()
 
 
 def _read(builder: Any, array: Any, index: Any, kind: Any) -> Any:

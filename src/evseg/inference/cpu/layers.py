@@ -1,26 +1,15 @@
-"""Stand-ins for torch's layers, with their weights laid out for the kernels."""
+"""Stand-ins for torch's layers on CPUs with AVX-512 bf16, with their weights laid out for the kernels."""
 
 import torch
-from llvmlite.binding import get_host_cpu_features
-from numba import config
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from evseg.inference.cpu import kernels
-from evseg.inference.cpu.attention_layers import FastGlobalAttention, FastLocalAttention, FastWindowAttention
 from evseg.inference.cpu.lanes import LANES
 from evseg.inference.cpu.tensors import as_rows, floats
-from evseg.models.attention import LocalAttention
-from evseg.models.cfm import WindowAttention
-from evseg.models.mit import GlobalAttention
 
 
-def kernels_can_run() -> bool:
-    compiles_for_this_cpu = not (config.DISABLE_JIT or config.CPU_NAME or config.CPU_FEATURES)
-    return compiles_for_this_cpu and config.ENABLE_AVX and get_host_cpu_features().get("avx512bf16", False)
-
-
-def faster(module: nn.Module) -> nn.Module:
+def faster_in_bfloat16(module: nn.Module) -> nn.Module:
     """The stand-in for a folded float32 module, or the module itself if it has none."""
     layers = list(module) if type(module) is nn.Sequential else [module]
     match [layer for layer in layers if type(layer) is not nn.Identity]:
@@ -35,12 +24,6 @@ def faster(module: nn.Module) -> nn.Module:
         case [nn.LayerNorm() as norm] if type(norm) is nn.LayerNorm and norm.bias is not None:
             if norm.weight.ndim == 1 and len(norm.weight) % LANES == 0:
                 return FastLayerNorm(norm)
-        case [GlobalAttention() as attention]:
-            return FastGlobalAttention(attention.heads)
-        case [LocalAttention() as attention] if attention.window:
-            return FastLocalAttention(attention.window)
-        case [WindowAttention() as attention]:
-            return FastWindowAttention(attention)
     return module
 
 
@@ -49,10 +32,11 @@ class FastLinear(nn.Module):
         super().__init__()
         self.outputs, self.gelu, spare = linear.out_features, gelu, -linear.out_features % LANES
         blocks = pad(linear.weight, (0, 0, 0, spare)).unflatten(1, (-1, 2)).unflatten(0, (-1, LANES))
-        self.weight = as_rows(blocks.transpose(1, 2))
+        self.weight = as_rows(blocks.transpose(1, 2).bfloat16())
         self.bias = floats(pad(torch.zeros(self.outputs) if linear.bias is None else linear.bias, (0, spare)))
 
     def forward(self, features: Tensor) -> Tensor:
+        assert features.shape[-1] * len(self.bias) == self.weight.size
         out = torch.empty(*features.shape[:-1], len(self.bias), dtype=torch.bfloat16)
         kernels.linear(as_rows(features), self.weight, self.bias, self.gelu, as_rows(out))
         return out[..., : self.outputs]
@@ -64,6 +48,7 @@ class FastLayerNorm(nn.Module):
         self.weight, self.bias, self.epsilon = floats(norm.weight), floats(norm.bias), norm.eps
 
     def forward(self, features: Tensor) -> Tensor:
+        assert features.shape[-1] == len(self.bias)
         out = torch.empty(features.shape, dtype=torch.bfloat16)
         kernels.layer_norm(as_rows(features), self.weight, self.bias, self.epsilon, as_rows(out))
         return out

@@ -6,8 +6,9 @@ from torch import Tensor
 
 
 def as_rows(tensor: Tensor) -> np.ndarray:
-    """[rows, last axis] of bfloat16 bits. A tensor that is already contiguous bfloat16 is not copied."""
-    return tensor.bfloat16().contiguous().view(torch.uint16).numpy().reshape(-1, tensor.shape[-1])
+    """[rows, last axis], with bfloat16 as its bits. A contiguous tensor is not copied."""
+    bits = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
+    return bits.contiguous().numpy().reshape(-1, tensor.shape[-1])
 
 
 def floats(tensor: Tensor) -> np.ndarray:
