@@ -173,6 +173,9 @@ def test_a_folder_carries_on_past_a_bad_file_and_skips_what_is_done(cli, model, 
     save_events(folder / "broken.h5")
     run = cli(*command)
     assert run.status == 0 and "1 segmented, 2 skipped" in run.out
+    save_events(recording, random_events(seed=5))
+    changed = cli(*command)
+    assert changed.status == 2 and "2 skipped" in changed.out and "a.h5" in changed.err
     other = cli(*command, "--window-ms", 10)
     assert other.status == 2 and "0 skipped" in other.out and "--overwrite" in other.err
 

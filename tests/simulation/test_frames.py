@@ -106,6 +106,7 @@ def test_stills_keep_their_split_and_their_masks_move_with_their_events(tmp_path
         ("images/validation", "annotations/validation", "_mask.png"),
         ("val", "valannot", ".png"),
         ("val", "val_labels", "_L.png"),
+        ("val", "val", "_mask.png"),
         ("val_images", "val_masks", ".png"),
     ],
 )
@@ -155,6 +156,7 @@ def test_colour_masks_with_a_label_map(tmp_path):
         (lambda source: (source / "images/f9.png").unlink(), [], "f9.png has no image"),
         (lambda source: (source / "images/f9.png").write_bytes(b""), [], "f9.png cannot be read"),
         (lambda source: Image.new("L", (5, 4)).save(source / "masks/f9.png"), [], "f9.png is 5×4"),
+        (lambda source: (source / "images").rename(source / "other"), [], "no images of its own"),
         (lambda source: (source / "masks").rename(source / "other"), [], "--masks"),
     ],
 )

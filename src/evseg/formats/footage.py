@@ -50,20 +50,25 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
             raise InputError(f"{path} does not exist. Check the path.")
     if source.is_file():
         return [_video(source, masks)]
-    images = _by_folder(source)
-    labels = _by_folder(masks) if masks else {f: files for f, files in images.items() if _holds_masks(f)}
-    by_place = {_place(folder): files for folder, files in labels.items()}
-    mask_folders = {files[0].parent.resolve() for files in labels.values()}
-    found = [
-        _pair(_place(folder), files, by_place[_place(folder)])
-        for folder, files in images.items()
-        if _place(folder) in by_place and files[0].parent.resolve() not in mask_folders
-    ]
-    if not found:
+    folders = _by_folder(source)
+    labels = _by_folder(masks) if masks else {f: files for f, files in folders.items() if _holds_masks(f)}
+    labels = labels or {f: named for f, files in folders.items() if (named := _named_as_masks(files))}
+    if not labels:
         raise InputError(
-            f"{source} holds no images with masks. Put them in images/ and masks/ under the same names, "
+            f"{masks or source} holds no masks. Put images in images/ and masks of the same names in masks/, "
             "directly or inside train/, val/ and test/; or name the masks' folder with --masks."
         )
+    taken = {file.absolute() for files in labels.values() for file in files}
+    rest = {f: [file for file in files if file.absolute() not in taken] for f, files in folders.items()}
+    images = {_place(folder): files for folder, files in rest.items() if files}
+    found = []
+    for folder, files in labels.items():
+        if (place := _place(folder)) not in images:
+            raise InputError(
+                f"{files[0].parent} has no images of its own. Give each folder of masks one folder of images, "
+                "named images/ and beside it; or name the images as SOURCE and the masks with --masks."
+            )
+        found.append(_pair(place, images.pop(place), files))
     return found
 
 
@@ -110,6 +115,14 @@ def _natural(name: str) -> list[str]:
 
 def _holds_masks(folder: Path) -> bool:
     return any(_MASK_FOLDER.fullmatch(part) for part in folder.parts)
+
+
+def _named_as_masks(files: list[Path]) -> list[Path]:
+    """Such as a_mask.png beside a.jpg."""
+    stems = {file.stem for file in files}
+    return [
+        file for file in files if (stem := _MASK_ENDING.sub("", file.stem)) != file.stem and stem in stems
+    ]
 
 
 def _place(folder: Path) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ class Job:
         height, width = result.mask.shape
         return Summary(
             out, identity, segmenter.classes, segmenter.colours, str(segmenter.device), width, height,
-            windows, events, start, result.end, perf_counter() - began, dict(stopwatch.seconds),
+            windows, events, start, int(result.window.events.t[-1]), perf_counter() - began, dict(stopwatch.seconds),
         )  # fmt: skip
 
     @contextmanager

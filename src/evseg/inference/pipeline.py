@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import hashlib
 from collections import Counter
@@ -18,7 +19,7 @@ from evseg.core.output import new_folder
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording
 from evseg.formats.open import find_recordings, is_recording_folder, open_recording
-from evseg.inference.summary import FILE, FolderSummary, Summary, finished_job
+from evseg.inference.summary import FILE, FolderSummary, Summary, fingerprint, finished_job
 from evseg.models.spec import find_model, read_spec
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 PRODUCTS = ("masks", "instances", "objects.csv", "timestamps.txt", "events.h5", "overlay.mp4", FILE)
 _QUICK_OPENING_S = 0.3
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def segment(
@@ -55,7 +57,8 @@ def segment(
         opening = background.submit(_open, source, given)
         if wait([opening], _QUICK_OPENING_S).not_done:
             _ = request.job  # loads the model meanwhile
-    return request.segment_one(opening.result(), Path(out), progress)
+    recording = opening.result()
+    return request.segment_one(recording, Path(out), request.identity(recording.path), progress)
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,11 @@ class _Request:
     overwrite: bool
     reading: dict[str, Any]
 
-    def segment_one(self, recording: Recording, out: Path, progress: bool) -> Summary:
+    def segment_one(
+        self, recording: Recording, out: Path, identity: dict[str, Any], progress: bool
+    ) -> Summary:
         if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
             raise InputError(f"Writing to {out} would replace {recording.path}. Choose another output.")
-        identity = self._identity(recording.path)
         with new_folder(out, PRODUCTS, self.overwrite) as folder:
             summary = self.job.run(recording, folder, out, identity, progress)
             summary.save(folder)
@@ -81,17 +85,20 @@ class _Request:
     def segment_folder(self, source: Path, out: Path, progress: bool) -> FolderSummary:
         """A bad file is noted and passed. A fault that every file would meet, like a full disk, stops all."""
         targets, summary = _targets(source, out), FolderSummary(out)
-        with progress_bar("Segmenting", len(targets), progress) as update:
-            for path, target in targets.items():
-                update(description=f"Recording {len(summary) + 1} of {len(targets)}", completed=len(summary))
-                if not self.overwrite and finished_job(target) == self._identity(path):
-                    summary.skipped.append(path)
-                    continue
-                _ = self.job
+        unfinished = {path: target for path, target in targets.items() if not self._is_done(path, target)}
+        summary.skipped.extend(path for path in targets if path not in unfinished)
+        if unfinished:
+            _ = self.job
+        with progress_bar("Segmenting", len(unfinished), progress) as update:
+            for path, target in unfinished.items():
                 try:
-                    summary.done[path] = self.segment_one(_open(path, self.reading), target, progress=False)
-                except (InputError, PermissionError, FileNotFoundError) as error:
+                    recording = _open(path, self.reading)
+                    summary.done[path] = self.segment_one(recording, target, self.identity(path), False)
+                except (InputError, OSError) as error:
+                    if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+                        raise
                     summary.failed[path] = str(error)
+                update(advance=1)
         return summary
 
     @cached_property
@@ -104,15 +111,22 @@ class _Request:
             window = {"window_us": self.window_us, "window_events": self.window_events}
             return Job(Segmenter(self.model, device=self.device, **window), self.events, self.video)
 
-    def _identity(self, path: Path) -> dict[str, Any]:
+    def identity(self, path: Path) -> dict[str, Any]:
         """All that a result depends on."""
         return {
             "recording": path.name,
-            "recording_bytes": path.stat().st_size if path.is_file() else None,
+            "recording_fingerprint": fingerprint(path),
             "reading": {name: str(value) for name, value in self.reading.items()},
             "model_sha256": self._model_digest,
             **{name: getattr(self, name) for name in ("window_us", "window_events", "events", "video")},
         }
+
+    def _is_done(self, path: Path, out: Path) -> bool:
+        return (
+            not self.overwrite
+            and (earlier := finished_job(out)) is not None
+            and earlier == self.identity(path)
+        )
 
     @cached_property
     def _model_digest(self) -> str:

@@ -1,18 +1,21 @@
 """What a run of `segment` did: the content of summary.json."""
 
 import json
+import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 FILE = "summary.json"
+_FINGERPRINT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Summary:
     """`job` is all that the result depends on, so that a later run can tell whether it is already done.
 
-    Stages overlap, so their seconds can add up to more than `seconds`.
+    `start_us` and `end_us` are the times of the first and the last event. Stages overlap, so their
+    seconds can add up to more than `seconds`.
     """
 
     out: Path
@@ -49,12 +52,22 @@ class FolderSummary:
     skipped: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
 
-    def __len__(self) -> int:
-        return len(self.done) + len(self.skipped) + len(self.failed)
-
 
 def finished_job(folder: Path) -> dict[str, Any] | None:
     try:
         return json.loads((folder / FILE).read_bytes())["job"]
     except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def fingerprint(path: Path) -> str | None:
+    """The size and both ends of a file, or of a folder's largest. Unlike a date, it survives a copy."""
+    if path.is_dir():
+        path = max(filter(Path.is_file, path.rglob("*")), key=lambda file: file.stat().st_size, default=path)
+    try:
+        with path.open("rb") as file:
+            start, size = file.read(_FINGERPRINT_BYTES), path.stat().st_size
+            file.seek(max(0, size - _FINGERPRINT_BYTES))
+            return f"{size}-{zlib.crc32(start + file.read()):08x}"
+    except OSError:  # a recording in memory has no file
         return None

@@ -12,6 +12,7 @@ import numpy as np
 
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN
+from evseg.core.threads import read_ahead
 from evseg.formats.footage import Footage, find_footage, read_grey
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
@@ -89,11 +90,7 @@ def simulate_frames(
     if threshold is not None and not 0.02 <= threshold <= 2:
         raise InputError(f"A threshold of {threshold} is no real sensor's. Give one from 0.02 to 2.")
     footage = find_footage(Path(source), Path(masks) if masks else None)
-    folders = {folder for part in footage for folder in (part.path, min(part.masks.values()).parent)}
-    if any(
-        folder.resolve().is_relative_to(Path(out, split).resolve()) for folder in folders for split in SPLITS
-    ):
-        raise InputError(f"{out} holds the footage itself. Choose another output.")
+    _require_apart(footage, Path(out))
     labels = Labels.survey([mask for part in footage for mask in part.masks.values()], classes, void)
     duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
     rig = _Rig(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
@@ -105,6 +102,12 @@ def simulate_frames(
             print(f"{part.path}: {description}", file=sys.stderr)
     write = partial(_record, rig)
     return write_scenes(out, write, shots, seed=seed, workers=workers, overwrite=overwrite, progress=progress)
+
+
+def _require_apart(footage: list[Footage], out: Path) -> None:
+    inputs = {path.resolve() for part in footage for path in (part.path, min(part.masks.values()))}
+    if any(path.is_relative_to((out / split).resolve()) for path in inputs for split in SPLITS):
+        raise InputError(f"{out} holds the footage itself. Choose another output.")
 
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
@@ -144,7 +147,7 @@ def _record(rig: _Rig, slot: Slot) -> None:
     if len(footage.images) == 1:
         name, exposures = footage.images[0].stem, _film_still(rig, footage, CameraPath.random(rng))
     else:
-        name, exposures = footage.name or "video", _film_video(rig, footage)
+        name, exposures = footage.name or "video", read_ahead(_film_video(rig, footage))
     path = slot.path.with_name(f"{slot.path.name}-{name}.h5")
     with RecordingWriter(path, rig.width, rig.height, rig.labels.classes) as writer:
         for exposure, is_masked in exposures:
