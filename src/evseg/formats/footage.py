@@ -65,8 +65,8 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
     for folder, files in labels.items():
         if (place := _place(folder)) not in images:
             raise InputError(
-                f"{files[0].parent} has no images of its own. Give each folder of masks one folder of images, "
-                "named images/ and beside it; or name the images as SOURCE and the masks with --masks."
+                f"{files[0].parent} has no images of its own. Put one images/ beside each folder of masks, "
+                "or name the images as SOURCE and the masks with --masks."
             )
         found.append(_pair(place, images.pop(place), files))
     return found

@@ -44,10 +44,10 @@ class Job:
                 update(completed=events, description=f"Segmenting {(result.end - start) / 1e6:.1f} s")
             if not windows:
                 raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
-        height, width = result.mask.shape
+        (height, width), end = result.mask.shape, int(result.window.events.t[-1])
         return Summary(
             out, identity, segmenter.classes, segmenter.colours, str(segmenter.device), width, height,
-            windows, events, start, int(result.window.events.t[-1]), perf_counter() - began, dict(stopwatch.seconds),
+            windows, events, start, end, perf_counter() - began, dict(stopwatch.seconds),
         )  # fmt: skip
 
     @contextmanager

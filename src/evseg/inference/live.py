@@ -27,7 +27,7 @@ class LiveFeed:
         width, height = size
         if not 1 <= min(size) <= max(size) <= MAX_SIDE:
             raise InputError(f"A sensor is 1 to {MAX_SIDE} pixels a side, not {width}×{height}.")
-        if settings.rectify and np.shape(rectify_map) != (height, width, 2):
+        if settings.rectify and (rectify_map is None or rectify_map.shape != (height, width, 2)):
             raise InputError(f"This model needs the camera's rectify_map, an array [{height}, {width}, 2].")
         self._settings = settings
         self.recording = Recording(

@@ -108,8 +108,10 @@ class _Request:
             from evseg.inference.job import Job
             from evseg.inference.segmenter import Segmenter
 
-            window = {"window_us": self.window_us, "window_events": self.window_events}
-            return Job(Segmenter(self.model, device=self.device, **window), self.events, self.video)
+            segmenter = Segmenter(
+                self.model, window_us=self.window_us, window_events=self.window_events, device=self.device
+            )
+        return Job(segmenter, self.events, self.video)
 
     def identity(self, path: Path) -> dict[str, Any]:
         """All that a result depends on."""

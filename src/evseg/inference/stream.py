@@ -23,6 +23,8 @@ from evseg.models.spec import InputSettings
 class Stream:
     """All that is remembered between windows. Its size never grows."""
 
+    _latest: Segmentation
+
     def __init__(
         self, model: Model, settings: InputSettings, view: Geometry, backend: Backend, stopwatch: Stopwatch
     ) -> None:

@@ -69,7 +69,9 @@ class Panels:
         if self._recording.classes:
             return dict(enumerate(self._recording.classes[:UNKNOWN]))
         masks = self._recording.masks
-        seen = [np.unique(ids) for ids in (self._sample.label, masks and masks[0]) if ids is not None]
+        seen = [
+            np.unique(ids) for ids in (self._sample.label, masks[0] if masks else None) if ids is not None
+        ]
         return {int(label): f"class {label}" for ids in seen for label in ids if label < UNKNOWN}
 
     def _events(self, window: Window) -> np.ndarray:

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-_SLOWEST_FPS, _FASTEST_FPS = 1, 120
+_SHORTEST_US, _LONGEST_US = 8333, 1_000_000
 _BT601, _SRGB, _BT709 = 6, 13, 1  # FFmpeg's codes for the matrix, transfer curve and primaries
 
 
@@ -17,10 +17,11 @@ def video_writer(path: Path, frame_us: int) -> Iterator[Callable[[np.ndarray], N
     """Yields a function that appends an RGB picture. Each lasts `frame_us`, within what players can show."""
     import av
 
-    fps = min(max(Fraction(1_000_000, frame_us), _SLOWEST_FPS), _FASTEST_FPS)
+    fps = Fraction(1_000_000, min(max(frame_us, _SHORTEST_US), _LONGEST_US)).limit_denominator(100)
     with av.open(f"file:{path}", "w", "mp4", {"movflags": "faststart"}) as mp4:
         # Events are noise to an encoder: slower presets take several times as long to save little.
-        stream = mp4.add_stream("libx264", Fraction(fps).limit_denominator(1000), {"preset": "ultrafast"})
+        stream = mp4.add_stream("libx264", fps, {"preset": "ultrafast"})
+        assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.pix_fmt, codec.thread_count = "yuv420p", 1
         codec.colorspace, codec.color_trc, codec.color_primaries = _BT601, _SRGB, _BT709

@@ -52,7 +52,7 @@ def _flow(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _pixel_grid(flow: np.ndarray) -> np.ndarray:
-    return np.dstack(np.indices(flow.shape[:2], np.float32)[::-1]).copy()
+    return np.indices(flow.shape[:2], np.float32)[::-1].transpose(1, 2, 0).copy()
 
 
 def _sample(image: np.ndarray, where: np.ndarray, method: int = cv2.INTER_LINEAR) -> np.ndarray:
