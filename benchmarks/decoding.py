@@ -104,12 +104,13 @@ READERS = {
 }
 
 
-def best_rate(job, events, repeats=3):
+def best_rate(job, events, repeats=5):
+    """Per second of processor time, so that neither extra threads nor a busy machine count."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         job()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return events / min(times) / 1e6
 
 

@@ -197,10 +197,12 @@ def _decode_evt3(
         elif high != _NOT_YET:
             length = 12 if kind == VECT_12 else 8
             mask = value & (1 << length) - 1
-            while mask:
-                x[count], y[count] = vector_x + trailing_zeros(mask), row
+            for step in range(length):
+                x[count], y[count] = vector_x + trailing_zeros(mask | 1 << length), row
                 t[count], p[count] = high << 12 | low, vector_p
-                count += uint64(1)
+                count += uint64(mask != 0)
                 mask &= mask - 1
+                if step & 1 and not mask:  # Most vectors end at the first look, which is predictable.
+                    break
             vector_x = min(vector_x + length, 0x8000)  # Never wraps back inside the sensor.
     return count, (high, low, row, vector_x, vector_p)

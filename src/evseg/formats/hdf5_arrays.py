@@ -15,7 +15,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from evseg.core.errors import InputError
 
@@ -27,7 +27,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path) as file:
             yield file
-    except (OSError, KeyError, RuntimeError, igzip_lib.IsalError) as error:
+    except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
         raise InputError(
             f"{path} cannot be read as HDF5: {error}. Copy it again, or finish writing it first."
         ) from error
