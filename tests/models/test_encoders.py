@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
-from small_models import small_model
+from small_models import random_clip, small_model
 
 from evseg import InputError
 from evseg.models.encoders import load_pretrained
@@ -88,3 +88,15 @@ def test_unusable_weights_are_refused(tmp_path, mit_folder):
 def test_an_unknown_encoder_is_refused(name):
     with pytest.raises(InputError, match=r"Unknown encoder.*mit_b0"):
         small_model("segformer", encoder=name)
+
+
+def test_weights_of_another_timm_model_are_refused(tmp_path):
+    save_file(timm.create_model("resnet10t").state_dict(), tmp_path / "model.safetensors")
+    with pytest.raises(InputError, match="Missing key"):
+        load_pretrained(small_model("segformer", encoder="resnet18d"), str(tmp_path))
+
+
+def test_timm_encoders_of_other_kinds():
+    assert small_model("segformer", encoder="test_mambaout")(random_clip(1, 20, 40)).shape[-2:] == (5, 10)
+    with pytest.raises(InputError, match="one size only"):
+        small_model("segformer", encoder="test_vit")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,11 +58,12 @@ def _fold(module: nn.Module) -> nn.Module:
 
 def _fold_neck(neck: Neck) -> None:
     """Each scale's projection, its share of the fusion and the batch norm after their sum become one map."""
-    norm, activate = neck.activate
+    norm: Any = neck.activate[0]
+    pairs: Any = neck.projections
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    scale = _linear(gain.diag(), (norm.bias - norm.running_mean * gain) / len(neck.projections))
-    neck.projections = nn.ModuleList(_composed(_composed(*pair), scale) for pair in neck.projections)
-    neck.activate = nn.Sequential(activate)
+    scale = _linear(gain.diag(), (norm.bias - norm.running_mean * gain) / len(pairs))
+    neck.projections = nn.ModuleList(_composed(_composed(*pair), scale) for pair in pairs)
+    neck.activate = neck.activate[1:]
 
 
 def _composed(first: nn.Linear, second: nn.Linear) -> nn.Linear:

@@ -3,9 +3,12 @@
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -27,6 +30,8 @@ class Scale:
     index: int
     width: int
     stride: int
+    channels_last: bool = False
+    """A few of timm's encoders give [B, H, W, C]."""
 
 
 def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
@@ -34,10 +39,19 @@ def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
     if name in mit.SIZES:
         transformer = mit.MixTransformer(name, channels)
         return transformer, [Scale(i, width, 4 << i) for i, width in enumerate(transformer.widths)]
-    encoder = _timm_encoder(name, channels)
+    encoder = _timm_model(name, channels)
     mit.bias_first_layer(encoder)
-    outputs = zip(encoder.feature_info.channels(), encoder.feature_info.reduction(), strict=True)
-    return encoder, [Scale(i, width, stride) for i, (width, stride) in enumerate(outputs) if stride >= 4]
+    try:
+        with torch.no_grad():
+            outputs = encoder.eval()(torch.zeros(1, channels, 2 * COARSEST_STRIDE, COARSEST_STRIDE))
+    except (AssertionError, RuntimeError) as error:
+        raise InputError(f"timm's {name} takes images of one size only. Choose another encoder.") from error
+    layouts = zip(outputs, encoder.feature_info.channels(), encoder.feature_info.reduction(), strict=True)
+    return encoder.train(), [
+        Scale(index, width, stride, output.shape[-1] == width != output.shape[1])
+        for index, (output, width, stride) in enumerate(layouts)
+        if stride >= 4
+    ]
 
 
 def padded(grid: Tensor) -> Tensor:
@@ -60,34 +74,34 @@ def load_pretrained(model: Model, name: str) -> None:
         raise InputError(f"Cannot start the encoder from {name}. {error}") from error
 
 
-def _timm_encoder(name: str, channels: int, **pretrained: object) -> Any:
+def _timm_model(name: str, channels: int, features_only: bool = True, **pretrained: object) -> Any:
     import timm
 
     # A name can come from a model file, and timm would fetch one that starts with "hf-hub:".
     if not timm.is_model(name):
         raise unknown_name("encoder", name, [*mit.SIZES, *get_close_matches(name, timm.list_models())])
     try:
-        return timm.create_model(name, features_only=True, in_chans=channels, **pretrained)
+        return timm.create_model(name, features_only=features_only, in_chans=channels, **pretrained)
     except RuntimeError as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"timm cannot make an encoder of {name}: {cause} Choose another.") from error
+        cause = shorten(str(error), 160)
+        raise InputError(f"timm cannot make {name} ({cause}). Check the encoder and its weights.") from error
 
 
 def _timm_weights(name: str, architecture: str, channels: int) -> dict[str, Tensor]:
     import timm
 
-    if timm.is_model(name) and not Path(name).exists():
-        if name not in timm.list_pretrained() and not timm.is_model_pretrained(name):
-            nearest = get_close_matches(name, timm.list_pretrained(), cutoff=0)
+    if timm.is_model(tagged := name.removeprefix("timm/")) and not Path(name).exists():
+        if tagged not in timm.list_pretrained() and not timm.is_model_pretrained(tagged):
+            nearest = get_close_matches(tagged, timm.list_pretrained(), cutoff=0)
             raise unknown_name("pretrained timm model", name, nearest)
-        architecture, name = name, timm.get_pretrained_cfg(name).hf_hub_id or name
+        architecture, name = tagged, timm.get_pretrained_cfg(tagged).hf_hub_id or name
     if not architecture:
-        raise InputError(
-            "This architecture's encoder is not one of timm's. Leave the pretrained weights out."
-        )
+        raise InputError("This architecture's encoder is not one of timm's. Leave the weights out.")
     # timm knows each architecture's old key names, and how to adapt a first layer to other channels.
     source = {"file": str(_weights_file(name)), "custom_load": False}
-    return _timm_encoder(architecture, channels, pretrained=True, pretrained_cfg_overlay=source).state_dict()
+    load = partial(_timm_model, architecture, channels, pretrained=True, pretrained_cfg_overlay=source)
+    load(features_only=False)  # only for a whole model does timm check that every weight fits
+    return load().state_dict()
 
 
 def _mit_weights(file: Path, channels: int) -> dict[str, Tensor]:
@@ -107,7 +121,7 @@ def _weights_file(name: str) -> Path:
         return _download(name)
     file = path / WEIGHTS_FILE if path.is_dir() else path
     if not file.is_file():
-        raise InputError(f"There is no {file}. Name a Hugging Face model or a safetensors file.")
+        raise InputError(f"There is no {file}. Name weights of this model's encoder, such as nvidia/mit-b0.")
     if file.suffix != ".safetensors":
         raise InputError("Only safetensors files are read, because a pickle can run code. Convert it first.")
     return file

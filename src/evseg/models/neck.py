@@ -33,6 +33,8 @@ class Neck(nn.Module):
         return self.activate(sum(rest, first)).permute(0, 2, 3, 1)
 
     def _resized(self, features: Tensor, scale: Scale, project: nn.Module) -> Tensor:
+        if scale.channels_last:
+            features = features.permute(0, 3, 1, 2)
         if scale.stride < self.stride:
             features = avg_pool2d(features, self.stride // scale.stride)
         features = project(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
