@@ -3,8 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 import torch
+from labelled_data import write_ddd17, write_dsec
 from labelled_scenes import TINY, write_scene
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -208,3 +210,31 @@ def test_cuda_training_learns_across_a_validation_and_a_resume(data, tmp_path, m
         fail_at(patch, 30, interrupt)
         train(data, tmp_path, **keys)
     assert evaluate(data, train(data, tmp_path, **keys).model).miou > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.* of the standard split")
+@pytest.mark.parametrize(("recipe", "view"), [("dsec", (True, 440, 11)), ("ddd17-count", (False, 200, 6))])
+def test_the_papers_recipes_train_on_a_download_smaller_than_a_batch(recipe, view, tmp_path):
+    if recipe == "dsec":
+        write_dsec(tmp_path / "data", "train", "zurich_city_00_a", labels=7)
+    else:
+        write_ddd17(tmp_path / "data/dir0")
+    result = train(
+        tmp_path / "data", tmp_path / "run", recipe=recipe, epochs=1, crop=(32, 32), micro_batch=16
+    )
+    spec = load_model(result.model).spec
+    assert (spec.inputs.rectify, spec.inputs.crop_height, len(spec.classes)) == view
+    assert (spec.arch, result.steps, result.recipe.batch_size) == ("kwyaf", 1, 32)
+
+
+def test_a_run_never_replaces_the_model_that_it_starts_from(data, trained):
+    with pytest.raises(InputError, match="would be replaced"):
+        train(data, trained.model.parent, init=trained.model, overwrite=True)
+    assert trained.model.exists()
+
+
+def test_masks_on_another_clock_are_refused(tmp_path):
+    with h5py.File(scene := write_scene(tmp_path / "one.h5"), "r+") as file:
+        file["t_offset"][()] = 10**9
+    with pytest.raises(InputError, match="one clock"):
+        train(scene, tmp_path / "run", **QUICK)

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from evseg.cli.options import Device, Overwrite
+from evseg.cli.reading import Columns, Size, TimeUnit
 
 
 def train(
@@ -27,8 +28,12 @@ def train(
     out: Annotated[Path, Option("--out", "-o", help="The run's folder.")] = Path("run"),
     device: Device = None,
     overwrite: Overwrite = False,
+    size: Size = None,
+    columns: Columns = None,
+    time_unit: TimeUnit = None,
 ) -> None:
     """Train a model. Repeat an interrupted command to resume it."""
+    from evseg.datasets.open import open_dataset
     from evseg.training.recipe import load_recipe, parse_setting
 
     flags: dict[str, Any] = {
@@ -44,11 +49,15 @@ def train(
         "seed": seed,
     }
     overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
-    load_recipe(recipe, **overrides)  # A typo is refused before torch loads.
+    # A typo in either is refused before torch loads.
+    class_count = load_recipe(recipe, **overrides).class_count
+    dataset = open_dataset(data, class_count=class_count, size=size, columns=columns, time_unit=time_unit)
 
     from evseg.training.train import train
 
-    result = train(data, out, recipe=recipe, device=device, overwrite=overwrite, progress=True, **overrides)
+    result = train(
+        dataset, out, recipe=recipe, device=device, overwrite=overwrite, progress=True, **overrides
+    )
     print(
         f"{result.steps:,} steps in {result.seconds:.1f} s ({result.segments_per_second:,.0f} segments/s, "
         f"{result.seconds_waiting:.1f} s waiting for data). Last loss {result.loss:.3f}."

@@ -58,6 +58,7 @@ class Clips:
             warnings.warn(message, InputWarning, stacklevel=2)
         self._firsts = np.cumsum([0, *shares])
         self.per_epoch = int(self._firsts[-1])
+        self.total_events = sum(len(source.table) for source in sources)
 
     def batch(self, numbers: range) -> Batch:
         clips = [self.clip(number) for number in numbers]
@@ -100,7 +101,7 @@ class Clips:
         frames = None
         if "frame" in self._needs:
             frames = np.stack([view.image(source.geometry.frame(source.recording, time)) for time in ends])
-        seconds = sum(window.end - window.start for window in windows) / 1e6
+        seconds = self._segments * duration / 1e6
         return Clip(windows, round(view.noise_hz * seconds * np.prod(self._recipe.crop)), frames, points)
 
     def _clips_in(self, source: Source) -> int:

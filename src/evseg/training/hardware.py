@@ -44,10 +44,12 @@ def start_fabric(device_name: str | None, recipe: Recipe) -> Fabric:
     return fabric
 
 
-def spare_cores() -> int:
-    """Cores for this process's loader."""
+def loader_cores(recipe: Recipe) -> int:
+    """The recipe's workers, or else the cores that this process can spare."""
+    if recipe.workers is not None:
+        return recipe.workers
     cores = len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
-    return min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, _MOST_WORKERS)
+    return max(0, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, _MOST_WORKERS))
 
 
 def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Tensor, batch: int) -> int:
@@ -62,7 +64,6 @@ def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Ten
     objective.eval()  # One clip is too few for batch statistics.
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda _: points), fabric.autocast():
         objective(clip, points)
-    objective.train()
     clip_bytes = sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
     if fabric.device.type == "cuda":
         torch.cuda.empty_cache()

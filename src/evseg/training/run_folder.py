@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -43,10 +42,11 @@ class RunFolder:
         self.last, self.best, self.state = (
             path / f"{name}.safetensors" for name in ("last", "best", "resume")
         )
+        self.products = self.model, self.state, self.last, self.best, self.recipe, self.logs
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file. Name a folder to write to.")
         self.resumable = self.state.exists() and not self.model.exists() and not overwrite
-        if not (self.resumable or overwrite) and (earlier := next(self._products(), None)):
+        if not (self.resumable or overwrite) and (earlier := next(filter(Path.exists, self.products), None)):
             raise InputError(
                 f"{earlier} already exists. Choose another output, or pass --overwrite to replace it."
             )
@@ -54,11 +54,13 @@ class RunFolder:
     def begin(self) -> None:
         """Clears away an earlier run that is to be overwritten, and whatever a kill left half written."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for stale in [*self.path.glob(f"{PARTIAL}*"), *(self._products() if self._overwrite else ())]:
-            if stale == self.logs:
-                shutil.rmtree(stale)
-            elif stale.is_file():
-                stale.unlink()
+        for product in self.products:
+            for staged in self.path.glob(f"{PARTIAL}*-{product.name}"):
+                staged.unlink()
+            if self._overwrite and product == self.logs:
+                shutil.rmtree(product, ignore_errors=True)
+            elif self._overwrite:
+                product.unlink(missing_ok=True)
 
     def save_recipe(self, recipe: Recipe) -> None:
         _write(self.recipe, recipe.to_toml().encode())
@@ -105,9 +107,6 @@ class RunFolder:
             save_model(model, self.model)
         for path in (self.state, self.last, self.best):
             path.unlink(missing_ok=True)
-
-    def _products(self) -> Iterator[Path]:
-        return filter(Path.exists, (self.model, self.state, self.last, self.best, self.recipe, self.logs))
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,6 +1,6 @@
 """`train`: from a dataset and a recipe to a model file."""
 
-import sys
+import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,13 @@ import torch
 from lightning_fabric import Fabric
 
 from evseg.core.errors import InputError
-from evseg.core.progress import progress_bar
+from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
+from evseg.models.base import Model
 from evseg.training.clips import Clips
-from evseg.training.hardware import largest_pass, spare_cores, start_fabric
+from evseg.training.hardware import largest_pass, loader_cores, start_fabric
 from evseg.training.losses import Objective
+from evseg.training.monitor import training_progress
 from evseg.training.preparation import freeze, initial_model, resolve
 from evseg.training.recipe import Recipe, load_recipe
 from evseg.training.run_folder import Progress, RunFolder
@@ -43,7 +45,7 @@ class TrainingResult:
 
 
 def train(
-    data: str | Path,
+    data: str | Path | Dataset,
     out: str | Path,
     *,
     recipe: str | Path | None = None,
@@ -58,58 +60,63 @@ def train(
     unfinished run of the same recipe and data, that run resumes.
     """
     plan, folder = load_recipe(recipe, **overrides), RunFolder(Path(out), overwrite)
-    dataset = open_dataset(data, class_count=plan.class_count)
+    if plan.init and Path(plan.init).resolve() in map(Path.resolve, folder.products):
+        raise InputError(f"{plan.init} would be replaced by the run that it starts. Choose another output.")
+    dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
     progress = progress and fabric.is_global_zero
-    model = initial_model(plan, dataset)
-    cores = spare_cores() if plan.workers is None else plan.workers
-    splits = [recordings for name, recordings in dataset.splits.items() if name in plan.train_on]
-    sources = [one for split in splits for one in open_sources(split, model, plan.in_memory, cores, progress)]
-    if not sources:
-        raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
-    plan = resolve(plan, model, sources)
-    clips = Clips(sources, model, plan)
-    sensor = [sources[0].geometry.width, sources[0].geometry.height]
-    notes = {"dataset": dataset.name, "sensor": sensor, "recipe": _shareable(plan)}
-    model.spec = replace(model.spec, notes=notes)
+    model, plan, clips = _prepare(plan, dataset, progress)
 
     objective = Objective(model, plan).to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     freeze(model, plan.freeze)
     optimiser = make_optimiser(model, plan)
-    job = repr((_shareable(plan), dataset.classes, len(sources), sum(len(one.table) for one in sources)))
+    job = json.dumps([_shareable(plan), dataset.classes, clips.per_epoch, clips.total_events])
     state = folder.resume(model, optimiser, job) if folder.resumable else Progress(job, micro_batch=0)
     state.micro_batch = _micro_batch(fabric, objective, clips, plan, state.micro_batch)
-    freeze(model.train(), plan.freeze)
+    resolved = replace(plan, micro_batch=state.micro_batch)
 
     fabric.barrier()  # Every process has looked at the folder before the first one changes it.
     if fabric.is_global_zero:
         folder.begin()
         folder.checkpoint(model, optimiser, state)
-        folder.save_recipe(plan)
-    if progress and state.step:
-        print(f"Resuming {folder.path} from step {state.step}.", file=sys.stderr)
-
+        folder.save_recipe(resolved)
     held_out = plan.validations and plan.validate_on not in plan.train_on
     validation = dataset.splits.get(plan.validate_on, ()) if held_out else ()
     trainer = Trainer(fabric, objective, optimiser, clips, plan, state, folder, validation)
-    with progress_bar("Training", 1, progress) as show:
+    with training_progress(state, progress) as show:
         # A CPU is kept busy by the network, which takes far longer than loading.
-        trainer.run(0 if plan.workers is None and fabric.device.type == "cpu" else cores, show)
+        trainer.run(0 if plan.workers is None and fabric.device.type == "cpu" else loader_cores(plan), show)
     if fabric.is_global_zero:
         folder.finish(model, validated=state.best_score is not None)
     fabric.barrier()
-    plan, timing = replace(plan, micro_batch=state.micro_batch), (state.seconds, trainer.seconds_waiting)
-    return TrainingResult(
-        folder.model, plan, state.step, *timing, state.loss, state.best_score, state.best_step
+
+    timing, outcome = (
+        (state.seconds, trainer.seconds_waiting),
+        (state.loss, state.best_score, state.best_step),
     )
+    return TrainingResult(folder.model, resolved, state.step, *timing, *outcome)
+
+
+def _prepare(recipe: Recipe, dataset: Dataset, progress: bool) -> tuple[Model, Recipe, Clips]:
+    """The model to start from, the recipe with its open keys filled in, and the clips to train on."""
+    model, sources = initial_model(recipe, dataset), []
+    for name, recordings in dataset.splits.items():
+        if name in recipe.train_on:
+            sources += open_sources(recordings, model, recipe.in_memory, loader_cores(recipe), progress)
+    if not sources:
+        raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
+    recipe = resolve(recipe, model, sources)
+    sensor = [sources[0].geometry.width, sources[0].geometry.height]
+    notes = {"dataset": dataset.name, "sensor": sensor, "recipe": _shareable(recipe)}
+    model.spec = replace(model.spec, notes=notes)
+    return model, recipe, Clips(sources, model, recipe)
 
 
 def _micro_batch(fabric: Fabric, objective: Objective, clips: Clips, recipe: Recipe, earlier: int) -> int:
     """Clips in one pass: the recipe's number, a resumed run's earlier one, or as many as fit."""
     share = recipe.batch_size // fabric.world_size
-    example = clips.batch(
-        range(1)
-    )  # Also finds bad data before anything is written, and compiles the loader.
+    # Drawing a clip also compiles the loader before it forks, and finds bad data before writing anything.
+    example = clips.batch(range(1))
     if limit := recipe.micro_batch or earlier:
         return max(size for size in range(1, min(limit, share) + 1) if share % size == 0)
     return fabric.broadcast(largest_pass(fabric, objective, *clips.on_device(example, fabric.device), share))

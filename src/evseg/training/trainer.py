@@ -18,8 +18,8 @@ from evseg.models.checkpoint import save_model
 from evseg.training.clips import Batch, Clips
 from evseg.training.hardware import GraphedPass, Pass
 from evseg.training.losses import Objective
+from evseg.training.monitor import sample_picture
 from evseg.training.muon import Muon
-from evseg.training.pictures import sample_picture
 from evseg.training.preparation import freeze
 from evseg.training.recipe import Recipe
 from evseg.training.run_folder import Progress, RunFolder
@@ -70,8 +70,9 @@ class Trainer:
         self.seconds_waiting = 0.0
         """For the loader, in this sitting."""
 
-    def run(self, workers: int, show: Callable[..., None]) -> None:
+    def run(self, workers: int, show: Callable[[float, Progress], None]) -> None:
         progress, recipe = self._progress, self._recipe
+        freeze(self._model.train(), recipe.freeze)
         batches = in_workers(self._clips.batch, self._clip_numbers(), workers, pin=self._on_gpu)
         run_pass: Pass = self._eager_pass
         if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
@@ -87,13 +88,18 @@ class Trainer:
                 save = progress.seconds - saved_at >= recipe.checkpoint_seconds
                 if review or save or len(self._losses) >= (_GPU_STEPS_UNWATCHED if self._on_gpu else 1):
                     self._watch_loss(check_weights=review or save)
-                    show(completed=done, description=f"Step {progress.step}, loss {progress.loss:.3f}")
+                    show(done, progress)
                 if review:
                     progress.reviews = int(done * max(recipe.validations, 1))
                     self._review(clip, points)
                 if save and self._writes:
                     self._folder.checkpoint(self._model, self._optimiser, progress)
                 saved_at = progress.seconds if save else saved_at
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"The GPU's memory is too small for {progress.micro_batch} clips at once. Set a lower "
+                "micro_batch, which leaves the batch size as it is."
+            ) from None
         finally:
             if self._log:
                 self._log.close()

@@ -1,13 +1,43 @@
-"""What a model makes of a training clip, for TensorBoard."""
+"""Watching a run: its progress on standard error, and pictures for TensorBoard."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from evseg.core.events import UNKNOWN
+from evseg.core.progress import progress_bar
 from evseg.models.base import Inputs, Model
 from evseg.rendering.pictures import BACKDROP, PLAIN, POLARITY, overlay
+from evseg.training.run_folder import Progress
 from evseg.training.targets import LABEL, X, Y
+
+_SECONDS_BETWEEN_LINES = 30
+
+
+@contextmanager
+def training_progress(start: Progress, show: bool) -> Iterator[Callable[[float, Progress], None]]:
+    """Yields `report(share_done, progress)`, which draws a bar, or writes lines to a log file."""
+    last_line = start.seconds
+
+    def report(done: float, progress: Progress) -> None:
+        nonlocal last_line
+        status = f"Step {progress.step:,}, loss {progress.loss:.3f}"
+        if progress.best_score is not None:
+            status += f", best validation mIoU {progress.best_score:.3f}"
+        update(completed=done, description=status)
+        if show and not sys.stderr.isatty() and progress.seconds - last_line >= _SECONDS_BETWEEN_LINES:
+            last_line, left = progress.seconds, timedelta(seconds=round(progress.seconds * (1 / done - 1)))
+            print(f"{status}; {left} left.", file=sys.stderr)
+
+    if show and start.step:
+        print(f"Resuming from step {start.step:,}.", file=sys.stderr)
+    with progress_bar("Training", 1, show) as update:
+        yield report
 
 
 @torch.no_grad()
