@@ -43,12 +43,12 @@ def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
     mit.bias_first_layer(encoder)
     try:
         with torch.no_grad():
-            outputs = encoder.eval()(torch.zeros(1, channels, 2 * COARSEST_STRIDE, COARSEST_STRIDE))
+            outputs = encoder.eval()(torch.zeros(1, channels, 64, 32))
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"timm's {name} takes images of one size only. Choose another encoder.") from error
     layouts = zip(outputs, encoder.feature_info.channels(), encoder.feature_info.reduction(), strict=True)
     return encoder.train(), [
-        Scale(index, width, stride, output.shape[-1] == width != output.shape[1])
+        Scale(index, width, stride, channels_last=output.shape[1:3] == (64 // stride, 32 // stride))
         for index, (output, width, stride) in enumerate(layouts)
         if stride >= 4
     ]
