@@ -78,6 +78,8 @@ def test_a_frame_is_never_from_the_future_and_grey_becomes_rgb():
     recording = Recording(Path("a.h5"), WIDTH, HEIGHT, MemoryTable(Events.empty()), frames=frames)
     np.testing.assert_array_equal(Geometry(WIDTH, 5).frame(recording, 19), np.zeros((5, WIDTH, 3)))
     np.testing.assert_array_equal(Geometry(WIDTH, 5).frame(recording, 20), np.ones((5, WIDTH, 3)))
+    with pytest.raises(InputError, match="frames are 9×7"):
+        Geometry(WIDTH, 8).frame(recording, 20)
 
 
 def test_a_missing_rectify_map_is_never_skipped():

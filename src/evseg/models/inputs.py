@@ -46,8 +46,10 @@ class Geometry:
         """[H, W, 2]: each raw pixel's x and y in this view, or OUTSIDE. None if no pixel moves."""
         if self.rectify_map is None:
             return None
-        inside = ((self.rectify_map >= 0) & (self.rectify_map < (self.width, self.height))).all(-1)
-        return np.where(inside[..., None], self.rectify_map, np.float32(OUTSIDE)).astype("<u2", order="C")
+        inside = ((self.rectify_map >= 0) & (self.rectify_map < (self.width, self.height))).all(
+            -1, keepdims=True
+        )
+        return np.where(inside, self.rectify_map, np.float32(OUTSIDE)).astype("<u2", order="C")
 
     def locate(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each event's x and y in this view, and whether it is inside."""
@@ -71,6 +73,11 @@ class Geometry:
                 f"{recording.path} has no frames, and this model reads them. Choose one that reads events."
             )
         image = recording.frames[max(recording.frames.latest(time), 0)][: self.height]
+        if image.shape[:2] != (self.height, self.width):
+            raise InputError(
+                f"{recording.path}: its frames are {image.shape[1]}×{len(image)}, but the model sees "
+                f"{self.width}×{self.height}. Store frames in the event camera's view."
+            )
         return image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2)
 
 

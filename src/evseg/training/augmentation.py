@@ -55,7 +55,7 @@ class Augmentation:
 
     @classmethod
     def draw(cls, recipe: Recipe, geometry: Geometry, rng: np.random.Generator) -> Augmentation:
-        scale = rng.uniform(*sorted(recipe.scale))
+        scale = rng.uniform(min(recipe.scale), max(recipe.scale))
         flips = (rng.random(3) < 0.5) & (recipe.horizontal_flip, recipe.vertical_flip, recipe.polarity_flip)
         return cls(
             columns=Axis.draw(geometry.width, recipe.crop[0], scale, flips[0], rng),

@@ -72,6 +72,10 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
         )
     width = min(recipe.crop[0], max(source.geometry.width for source in sources))
     height = min(recipe.crop[1], max(source.geometry.height for source in sources))
+    if 1 in (recipe.batch_size, recipe.micro_batch) and max(width, height) <= 32:
+        raise InputError(
+            f"One clip of {width}×{height} is too little for batch statistics. Raise the batch size."
+        )
     return replace(
         recipe,
         arch=model.spec.arch,

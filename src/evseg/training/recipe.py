@@ -19,7 +19,7 @@ Amount = Annotated[float, Within(0, 1e9)]
 Positive = Annotated[float, Within(1e-9, 1e9)]
 Share = Annotated[float, Within(0, 1)]
 Factor = Annotated[float, Within(0.1, 10)]
-Side = Annotated[int, Within(1, 16_384)]
+Side = Annotated[int, Within(16, 16_384)]
 PointCount = Annotated[int, Within(1, 10**7)]
 
 

@@ -90,11 +90,16 @@ def train(
         folder.finish(model, validated=state.best_score is not None)
     fabric.barrier()
 
-    timing, outcome = (
-        (state.seconds, trainer.seconds_waiting),
-        (state.loss, state.best_score, state.best_step),
+    return TrainingResult(
+        model=folder.model,
+        recipe=resolved,
+        steps=state.step,
+        seconds=state.seconds,
+        seconds_waiting=trainer.seconds_waiting,
+        loss=state.loss,
+        validation_miou=state.best_score,
+        best_step=state.best_step,
     )
-    return TrainingResult(folder.model, resolved, state.step, *timing, *outcome)
 
 
 def _prepare(recipe: Recipe, dataset: Dataset, progress: bool) -> tuple[Model, Recipe, Clips]:
