@@ -21,6 +21,7 @@ from evseg.training.sources import open_sources
 from evseg.training.workers import in_workers
 
 DSEC_SECONDS, DSEC_RATE = 1.5, 10_000_000
+WARM_UP = 5  # batches
 LITE = {"arch": "kwyaf-lite", "crop": (346, 260), "clip_segments": 8, "drop_events": 0.3, "noise_hz": 1.0}
 
 
@@ -57,8 +58,11 @@ def loader_rate(data: Path, name: str | None, batch: int, batches: int, **keys) 
     sources = open_sources(dataset.splits["train"], model, recipe.in_memory, workers=0, progress=False)
     clips = Clips(sources, model, resolve(recipe, model, sources))
     clips.batch(range(1))
-    delivered = in_workers(clips.batch, [range(i * batch, (i + 1) * batch) for i in range(batches + 1)], 1)
-    next(delivered)
+    delivered = in_workers(
+        clips.batch, [range(i * batch, (i + 1) * batch) for i in range(WARM_UP + batches)], 1
+    )
+    for _ in range(WARM_UP):
+        next(delivered)
     began, events = time.perf_counter(), sum(len(next(delivered).events.cell) for _ in range(batches))
     seconds = time.perf_counter() - began
     return batch * batches / seconds, events / seconds / 1e6
@@ -67,7 +71,8 @@ def loader_rate(data: Path, name: str | None, batch: int, batches: int, **keys) 
 def print_loader_table(dsec: Path, motion: Path) -> None:
     print("| one loader worker | clips/s | Mev/s out |\n|---|---|---|")
     rows = {
-        "DSEC: 4 × 50 ms at 10 Mev/s, Blosc, rectified, augmented": loader_rate(dsec, "dsec", 1, 60),
+        "DSEC: 4 × 50 ms at 10 Mev/s, Blosc, rectified": loader_rate(dsec, "dsec", 1, 60, scale=(1, 1)),
+        "the same, with the paper's random zoom": loader_rate(dsec, "dsec", 1, 60),
         "motion scenes: 8 × 50 ms at 346×260, from disk": loader_rate(motion, None, 16, 10, **LITE),
         "the same, `in_memory`": loader_rate(motion, None, 16, 30, **LITE, in_memory=True),
     }

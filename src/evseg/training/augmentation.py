@@ -73,12 +73,11 @@ class Augmentation:
             kept &= rng.random(len(events), np.float32) >= self.dropped
         repeats = tuple(range(max(columns.count.max(), rows.count.max(), 1)))
         copies = _copy_events(x, y, kept, columns.first, columns.count, rows.first, rows.count, repeats)
-        x, y = copies.astype(np.uint16), (copies.astype(np.uint32) >> 16).astype(np.uint16)
         others = {
             name: _take(values, copies) for name, values in events.columns().items() if name not in "xy"
         }
         others["p"] ^= self.swap_polarity
-        return replace(window, events=Events(x, y, **others))
+        return replace(window, events=Events(*_places(copies), **others))
 
     def image(self, image: np.ndarray) -> np.ndarray:
         """Black where the view shows nothing."""
@@ -114,6 +113,14 @@ def _copy_events(
                 copies[np.uint64(size + dx)] = word + (dy << 16) + dx
             size += across * (dy < down)
     return copies[:size]
+
+
+@njit(cache=True, nogil=True)
+def _places(copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y = np.empty(len(copies), np.uint16), np.empty(len(copies), np.uint16)
+    for i in range(len(copies)):
+        x[i], y[i] = copies[i] & 0xFFFF, copies[i] >> 16 & 0xFFFF
+    return x, y
 
 
 @njit(cache=True, nogil=True)

@@ -7,6 +7,7 @@ Points are rows of int16 with the columns below. Rows that are not filled have t
 from pathlib import Path
 
 import numpy as np
+from numba import njit
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
@@ -29,7 +30,8 @@ def fill_from_events(points: np.ndarray, window: Window, slices: int, rng: np.ra
     assert events.label is not None
     time_slice = Window(events, window.start, window.end).slice_of_events(slices)
     instance = events.label if events.instance is None else events.instance
-    _fill(points, events.x, events.y, time_slice, events.label, instance)
+    for column, values in enumerate((events.x, events.y, time_slice, events.label, instance)):
+        points[: len(events), column] = values
 
 
 def fill_from_mask(
@@ -44,10 +46,7 @@ def fill_from_mask(
     rows, columns = view.rows.source, view.columns.source
     shown_y, shown_x = np.flatnonzero((rows >= 0) & (rows < len(label))), np.flatnonzero(columns >= 0)
     picks = _pick(len(shown_y) * len(shown_x), len(points), rng)
-    down = picks // max(len(shown_x), 1)
-    x, y = shown_x[picks - down * len(shown_x)], shown_y[down]
-    pixels = rows[y] * label.shape[1] + columns[x]
-    _fill(points, x, y, time_slice, label.take(pixels), instance.take(pixels))
+    _fill_pixels(points, picks, shown_x, shown_y, columns, rows, time_slice, label, instance)
 
 
 def masks_within(times: np.ndarray, start: int, end: int, slices: int) -> list[tuple[int, int]]:
@@ -73,11 +72,14 @@ def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarr
             f"{recording.width}×{recording.height}. Give masks of class ids in the sensor's size."
         )
     check_labels(label, classes, recording.path, f"mask {index}")
-    return label, label if recording.instance_masks is None else recording.instance_masks[index]
+    instance = label if recording.instance_masks is None else recording.instance_masks[index]
+    if instance.shape != label.shape:
+        raise InputError(f"{recording.path}: its class and instance masks differ in size. Write them alike.")
+    return label, instance
 
 
 def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
-    if (stray := (labels >= classes) & (labels != UNKNOWN)).any():
+    if (stray := ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)).any():
         raise InputError(
             f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
             f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."
@@ -95,6 +97,23 @@ def _pick(available: int, wanted: int, rng: np.random.Generator) -> np.ndarray:
     )
 
 
-def _fill(points: np.ndarray, x: np.ndarray, *others: np.ndarray | int) -> None:
-    for column, values in enumerate((x, *others)):
-        points[: len(x), column] = values
+@njit(cache=True, nogil=True)
+def _fill_pixels(
+    points: np.ndarray,
+    picks: np.ndarray,
+    shown_x: np.ndarray,
+    shown_y: np.ndarray,
+    columns: np.ndarray,
+    rows: np.ndarray,
+    time_slice: int,
+    label: np.ndarray,
+    instance: np.ndarray,
+) -> None:
+    """`picks` increase, and count the shown pixels row by row."""
+    down = 0
+    for i, pick in enumerate(picks):
+        while pick >= (down + 1) * len(shown_x):
+            down += 1
+        x, y = shown_x[pick - down * len(shown_x)], shown_y[down]
+        points[i, X], points[i, Y], points[i, SLICE] = x, y, time_slice
+        points[i, LABEL], points[i, INSTANCE] = label[rows[y], columns[x]], instance[rows[y], columns[x]]
