@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.depth import SAME_SURFACE
+from evseg.labelling.depth import RESTING, SAME_SURFACE
 from evseg.labelling.frames import intrinsics
 from evseg.labelling.view import TILE, View
 
@@ -24,21 +24,22 @@ class Sweep:
 
 @dataclass(frozen=True, eq=False)
 class Hits:
-    """For each event: the surface met, and the outline passed closest (or -1) with the distance outside it."""
+    """For each event, the surface met, and the outline passed closest (or -1) with the distance `outside` it.
+
+    `edge_depth` is that outline's depth if it is another object's and in front, and else 0.
+    """
 
     label: np.ndarray
     depth: np.ndarray
     outline: np.ndarray
     outside: np.ndarray
+    edge_depth: np.ndarray
 
 
-def cast(view: View, sweep: Sweep, rays: np.ndarray, events: Events, margin: float) -> Hits:
-    """An event within `margin` pixels of an occluding edge belongs to the nearer surface."""
+def cast(view: View, sweep: Sweep, rays: np.ndarray, events: Events) -> Hits:
     position = (events.t - sweep.start) * ((len(sweep.poses) - 1) / (sweep.end - sweep.start))
     maps = view.ids, view.nearness, view.outlines, view.nearest_outline, view.ceiling
-    return Hits(
-        *_cast(events.x, events.y, position, rays, sweep.poses, intrinsics(view.camera), *maps, margin)
-    )
+    return Hits(*_cast(events.x, events.y, position, rays, sweep.poses, intrinsics(view.camera), *maps))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -54,12 +55,12 @@ def _cast(
     outlines: np.ndarray,
     nearest_outline: np.ndarray,
     ceiling: np.ndarray,
-    margin: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     height, width = ids.shape
     fx, fy, cx, cy = lens
     labels, depths = np.full(len(xs), UNKNOWN, np.uint8), np.zeros(len(xs), np.float32)
     passed, outside = np.full(len(xs), -1, np.int32), np.full(len(xs), np.inf, np.float32)
+    edge_depths = np.zeros(len(xs), np.float32)
     nearest = ceiling.max()
     for i in range(len(xs)):
         ax, bx = _ray_row(poses, position[i], 0, rays[ys[i], xs[i], 0], rays[ys[i], xs[i], 1])
@@ -98,12 +99,11 @@ def _cast(
                 break
         if edge >= 0:
             passed[i], outside[i] = edge, distance
-            if -margin < distance < margin and outlines[edge, 4] * (1 + 2 * SAME_SURFACE) > found:
-                if label != outlines[edge, 5]:
-                    label, found = int(outlines[edge, 5]), outlines[edge, 4]
+            if label != outlines[edge, 5] and outlines[edge, 4] * RESTING > found:
+                edge_depths[i] = (1 / outlines[edge, 4] - bz) / az
         if found:
             labels[i], depths[i] = label, (1 / found - bz) / az
-    return labels, depths, passed, outside
+    return labels, depths, passed, outside, edge_depths
 
 
 @njit(cache=True, nogil=True, error_model="numpy", inline="always")

@@ -8,69 +8,91 @@ from evseg.core.events import UNKNOWN
 
 SAME_SURFACE = 0.025
 """Depths that differ by less than this share are one surface, as far as a depth camera can tell."""
+RESTING = 1 + 2 * SAME_SURFACE
+"""An edge is an object's own even if the background beside it seems nearer by this factor."""
+STEEPEST = 0.12
+"""A larger share between neighbouring pixels of an object is a gap, not a slope."""
+_CURVING = 1.5  # Holes gather where a surface turns away, so slopes steepen into them.
 _RIM = np.ones((5, 5), np.uint8)
 _BACKGROUND_REACH = 32  # Past this many pixels, the background's depth could be anything.
 
 
 def repair(nearness: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Inverse depth with a value for every object pixel, taken from that object alone where it has any."""
-    measured = np.where(mask == UNKNOWN, np.float32(0), nearness)
+    measured = nearness * (mask != UNKNOWN)
     # Depth and mask never agree to the pixel, so a rim's depth counts only where the inside bears it out.
     rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, _RIM) > 0
     filled = measured * ~rim
-    _spread(filled, mask, True)
-    _restore_rim(filled, measured, rim)
-    _spread(filled, mask, True)  # objects too thin to have an inside
-    _spread(filled, mask, False)  # objects with no depth at all, such as glass
+    _spread(filled, mask, True, 0.0)
+    _restore_rim(filled, measured, rim, mask)
+    _spread(filled, mask, True, _CURVING)
+    _spread(filled, mask, False, 0.0)  # objects with no depth at all, such as glass
     return _smooth(filled, mask)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _restore_rim(filled: np.ndarray, measured: np.ndarray, rim: np.ndarray) -> None:
+def _restore_rim(filled: np.ndarray, measured: np.ndarray, rim: np.ndarray, mask: np.ndarray) -> None:
+    """Takes back the plausible measurements, and reopens the objects' holes to be filled from them."""
     for y in range(rim.shape[0]):
         for x in range(rim.shape[1]):
             guess, value = filled[y, x], measured[y, x]
-            if rim[y, x] and (guess == 0 or abs(value - guess) < SAME_SURFACE * guess):
-                filled[y, x] = value
+            if value == 0 and mask[y, x]:
+                filled[y, x] = 0
+            elif rim[y, x]:
+                fall = STEEPEST if mask[y, x] else SAME_SURFACE
+                if guess == 0 or -fall * guess < value - guess < SAME_SURFACE * guess:
+                    filled[y, x] = value
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _spread(values: np.ndarray, mask: np.ndarray, by_object: bool) -> None:
+def _spread(values: np.ndarray, mask: np.ndarray, by_object: bool, slope: float) -> None:
     """Fills zeros ring by ring from their neighbours: those with the same id, or else any."""
     height, width = values.shape
-    queue, waiting = np.empty(values.size, np.int32), np.zeros(values.shape, np.bool_)
-    fills = np.empty(values.size, np.float32)
-    first = last = ring = 0
+    ring, next_ring = np.empty(values.size, np.int32), np.empty(values.size, np.int32)
+    fills, waiting = np.empty(values.size, np.float32), np.zeros(values.shape, np.bool_)
+    count = rings = 0
     for y in range(height):
         for x in range(width):
             if values[y, x] == 0 and mask[y, x] != UNKNOWN and (by_object or mask[y, x] > 0):
-                queue[last], waiting[y, x] = y << 16 | x, True
-                last += 1
-    while first < last:
-        ring += 1
-        for i in range(last):
-            y, x = queue[i] >> 16, queue[i] & 0xFFFF
-            total, count = 0.0, 0
-            for v in range(max(y - 1, 0), min(y + 2, height)):
-                for u in range(max(x - 1, 0), min(x + 2, width)):
-                    usable = (values[v, u] > 0) & ((mask[v, u] == mask[y, x]) | (not by_object))
-                    total += values[v, u] * usable
-                    count += usable
-            fills[i] = total / max(count, 1)
-            waiting[y, x] = False
-        frontier = queue[:last].copy()
-        last = 0
-        for i in range(len(frontier)):
-            values[frontier[i] >> 16, frontier[i] & 0xFFFF] = fills[i]
-        for i in range(len(frontier)):
-            y, x = frontier[i] >> 16, frontier[i] & 0xFFFF
-            if fills[i] == 0 or (mask[y, x] == 0 and ring == _BACKGROUND_REACH):
+                ring[count] = y << 16 | x
+                count += 1
+    while count:
+        rings += 1
+        for i in range(count):
+            y, x = ring[i] >> 16, ring[i] & 0xFFFF
+            fills[i] = _from_neighbours(values, mask, y, x, by_object, slope * (rings <= 2))
+        for i in range(count):
+            values[ring[i] >> 16, ring[i] & 0xFFFF] = fills[i]
+        added = 0
+        for i in range(count):
+            y, x = ring[i] >> 16, ring[i] & 0xFFFF
+            if fills[i] == 0 or (mask[y, x] == 0 and rings == _BACKGROUND_REACH):
                 continue
             for v in range(max(y - 1, 0), min(y + 2, height)):
                 for u in range(max(x - 1, 0), min(x + 2, width)):
                     if values[v, u] == 0 and mask[v, u] == mask[y, x] and not waiting[v, u]:
-                        queue[last], waiting[v, u] = v << 16 | u, True
-                        last += 1
+                        next_ring[added], waiting[v, u] = v << 16 | u, True
+                        added += 1
+        ring, next_ring, count = next_ring, ring, added
+
+
+@njit(cache=True, nogil=True, error_model="numpy", inline="always")
+def _from_neighbours(
+    values: np.ndarray, mask: np.ndarray, y: int, x: int, by_object: bool, slope: float
+) -> float:
+    """Their mean, or 0. On an object, each continues its own slope times `slope`."""
+    height, width = values.shape
+    total, count, label = 0.0, 0, mask[y, x]
+    for v in range(max(y - 1, 0), min(y + 2, height)):
+        for u in range(max(x - 1, 0), min(x + 2, width)):
+            if values[v, u] == 0 or (by_object and mask[v, u] != label):
+                continue
+            total, count = total + values[v, u], count + 1
+            row, column = 2 * v - y, 2 * u - x
+            if slope and label and 0 <= row < height and 0 <= column < width and mask[row, column] == label:
+                fall = values[row, column] - values[v, u]
+                total -= slope * fall * (abs(fall) < SAME_SURFACE * values[v, u])
+    return total / max(count, 1)
 
 
 def _smooth(nearness: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The default method: each event's ray meets the labelled 3D scene, from the pose at that event's time."""
 
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -7,69 +8,60 @@ from dataclasses import replace
 import numpy as np
 
 from evseg.core.capture import Capture
+from evseg.core.errors import InputWarning
 from evseg.core.events import UNKNOWN, Events
+from evseg.labelling.bodies import Body, find_bodies
 from evseg.labelling.casting import Hits, cast
-from evseg.labelling.clock import WIDEST_OFFSET_US, Probe, estimate_offset
-from evseg.labelling.depth import SAME_SURFACE
+from evseg.labelling.clock import WIDEST_OFFSET_US, Probe, agree, find_peak
+from evseg.labelling.depth import RESTING
 from evseg.labelling.eye import Eye, Sight
 from evseg.labelling.frames import Frames
-from evseg.labelling.odometry import estimate_poses
-from evseg.labelling.poses import Motion
+from evseg.labelling.margins import claim_edges
 from evseg.labelling.refinement import refine, thin
-from evseg.labelling.scene import Body, Scene
+from evseg.labelling.scene import Scene
 from evseg.labelling.steps import Labelled, Step, centred_steps, frame_interval
 
 _STEP_US = 60_000
-_PROBES = 5
-P = dict(margin=0.5, refine=True)
+_PROBES, _PROBE_EVENTS = 5, 30_000
+P = dict(refine=True)
 
 
 class GeometricMethod:
     def __init__(
         self, capture: Capture, distance: float, pool: Executor, reached: Callable[[int], None]
     ) -> None:
-        self.notes: list[str] = []
+        """`distance` is the scene's typical depth. `reached` hears of each frame whose pose is estimated."""
         frames = Frames(capture)
-        if capture.trajectory is None:
-            motion = Motion(frames.t, estimate_poses(frames, reached))
-        else:
-            motion = Motion(capture.trajectory.t, capture.trajectory.poses)
-        self._frames, self._distance = frames, distance
-        self._bodies = [Body(np.ones(256, bool), motion)]
+        self._distance = distance
+        self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = Scene(frames, self._bodies, distance)
-        self._eyes = [Eye(rig, frames.camera) for rig in capture.event_cameras]
-        self.steps = centred_steps(frames.t, _STEP_US, int(1.5 * frame_interval(frames.t)))
-        self.offsets = [
-            estimate_offset(probes, eye.rays, eye.pixel)
-            for eye, probes in zip(self._eyes, self._probes(), strict=True)
-        ]
+        self._eyes = list(pool.map(lambda rig: Eye(rig, frames.camera), capture.event_cameras))
+        self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
+        self.offsets = self._estimate_offsets(pool)
+        if None in self.offsets:
+            warnings.warn(
+                f"{capture.path}: the events did not show their clock's offset from the frames', so it was taken "
+                f"as 0. If the rig moved, check the calibration, and that the clocks are within "
+                f"{WIDEST_OFFSET_US // 1000} ms.",
+                InputWarning,
+                stacklevel=2,
+            )
 
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
-        sights = [self._look(body, step) for body in self._bodies]
+        hits: list[list[Hits]] = [[] for _ in batches]
+        residuals: list[list[float]] = [[] for _ in batches]
+        for body in self._bodies:
+            for number, sight in enumerate(self._look(body, step)):
+                eye, events = self._eyes[number], batches[number]
+                sweep = eye.sweep(sight, body.motion, step.start, step.end, self.offsets[number] or 0)
+                if P["refine"]:
+                    sweep = refine(sight.view, sweep, eye, events)
+                hits[number].append(cast(sight.view, sweep, eye.rays, events))
+                residuals[number].append(claim_edges(sight.view, hits[number][-1], eye.pixel))
         return [
-            self._label_camera(number, step, events, [sight[number] for sight in sights])
-            for number, events in enumerate(batches)
+            Labelled(_nearest(events, found), np.fmax.reduce(residual))
+            for events, found, residual in zip(batches, hits, residuals, strict=True)
         ]
-
-    def _label_camera(self, number: int, step: Step, events: Events, sights: list[Sight]) -> Labelled:
-        eye, hits, outside = self._eyes[number], [], []
-        for body, sight in zip(self._bodies, sights, strict=True):
-            sweep = eye.sweep(sight, body.motion, step.start, step.end, self.offsets[number] or 0)
-            refined = refine(sight.view, sweep, eye.rays, events, eye.pixel)
-            hits.append(
-                cast(
-                    sight.view,
-                    refined.sweep if P["refine"] else sweep,
-                    eye.rays,
-                    events,
-                    P["margin"] * eye.pixel,
-                )
-            )
-            outside.append(refined.outside / eye.pixel)
-        if "log" in P:
-            P["log"].append((number, step, events, hits[0], sights[0]))
-        label, depth = _nearest(hits)
-        return Labelled(replace(events, label=label, instance=None, depth=depth))
 
     def _look(self, body: Body, step: Step) -> list[Sight]:
         middle = (step.start + step.end) // 2
@@ -77,27 +69,41 @@ class GeometricMethod:
         layers = self._scene.layers(body, middle, viewpoints, [eye.grid for eye in self._eyes])
         return [eye.look(layers, body.motion, step.start, step.end, self._distance) for eye in self._eyes]
 
-    def _probes(self) -> list[list[Probe]]:
-        """For each camera, a few steps that tell much about the clock."""
-        probes: list[list[Probe]] = [[] for _ in self._eyes]
+    def _estimate_offsets(self, pool: Executor) -> list[int | None]:
+        """From the step with the most motion in each of a few parts of the capture."""
         inner = self.steps[2:-2] or self.steps
-        for part in np.array_split(np.arange(len(inner)), min(_PROBES, len(inner))):
-            step = inner[part[len(part) // 2]]
-            for body in self._bodies:
-                for eye, sight, found in zip(self._eyes, self._look(body, step), probes, strict=True):
-                    events = eye.rig.recording.read(
-                        step.start - WIDEST_OFFSET_US, step.end + WIDEST_OFFSET_US
-                    )
-                    sweep = eye.sweep(sight, body.motion, step.start, step.end, 0)
-                    found.append(Probe(sight.view, sweep, thin(events, 40_000)))
+        ends = np.array([(step.start, step.end) for step in inner])
+        change = sum(
+            np.abs(np.diff(body.motion.at(ends), axis=1)).sum(axis=(1, 2, 3)) for body in self._bodies
+        )
+        parts = np.array_split(np.arange(len(inner)), min(_PROBES, len(inner)))
+        probes = list(pool.map(self._probes, [inner[part[change[part].argmax()]] for part in parts]))
+        by_camera = [
+            [probe for step in probes for probe in step[number]] for number in range(len(self._eyes))
+        ]
+        return agree(list(pool.map(find_peak, self._eyes, by_camera)))
+
+    def _probes(self, step: Step) -> list[list[Probe]]:
+        """One for each camera and body."""
+        sights = [self._look(body, step) for body in self._bodies]
+        probes = []
+        for number, eye in enumerate(self._eyes):
+            events = eye.rig.recording.read(step.start - WIDEST_OFFSET_US, step.end + WIDEST_OFFSET_US)
+            events = thin(events, _PROBE_EVENTS)
+            probes.append([
+                Probe(sight[number].view, eye.sweep(sight[number], body.motion, step.start, step.end, 0), events)
+                for body, sight in zip(self._bodies, sights, strict=True)
+            ])  # fmt: skip
         return probes
 
 
-def _nearest(hits: list[Hits]) -> tuple[np.ndarray, np.ndarray]:
-    """The label and depth of the nearest body. An object beats the background that it rests on."""
+def _nearest(events: Events, hits: list[Hits]) -> Events:
+    """The events with the label and depth of the nearest body."""
     label, depth = hits[0].label, hits[0].depth
     for hit in hits[1:]:
-        behind = np.where(label == 0, 1 + 2 * SAME_SURFACE, 1) * depth
-        wins = (hit.label != UNKNOWN) & ((label == UNKNOWN) | (hit.depth < behind))
+        wins = (hit.label != UNKNOWN) & (
+            (label == UNKNOWN) | (hit.depth < np.where(label, 1, RESTING) * depth)
+        )
         label, depth = np.where(wins, hit.label, label), np.where(wins, hit.depth, depth)
-    return label, depth
+    # Whole millimetres are finer than any depth camera, and compress to half the size.
+    return replace(events, label=label, depth=np.rint(depth * 1000) / 1000)

@@ -12,8 +12,9 @@ from evseg.core.events import UNKNOWN, Events
 from evseg.labelling.steps import Labelled, Step, frame_steps
 
 GROUP = 300
-_CANNY_THRESHOLDS = (50, 150)
+_FARTHEST_PAIR = 5  # pixels; without a limit, noise and blind areas drag every fit away
 _MOST_ITERATIONS = 20
+_NOTHING = 2.0**40 + UNKNOWN
 
 
 def back_project(camera: Camera, u: np.ndarray, v: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -59,47 +60,53 @@ class IcpMethod:
         frame = self._annotated[max(np.searchsorted(self._annotated, step.frame, "right") - 1, 0)]
         results = []
         for rig, events in zip(self._capture.event_cameras, batches, strict=True):
-            edges, mask, depth = _transform(rig, *self._lifted(int(frame)))
-            label, z, residual = _inherit(events.x, events.y, _nearest_edges(edges), *_dilate(mask, depth))
+            edges, surfaces = _transform(rig, *self._lifted(int(frame)))
+            label, z, residual = _inherit(events.x, events.y, _nearest_edges(edges), *_dilate(surfaces))
             results.append(Labelled(Events(events.x, events.y, events.t, events.p, label, depth=z), residual))
         return results
 
     def _lift(self, frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Line 6. The points, edge flags and ids of the pixels that have a depth."""
         capture = self._capture
-        edges = cv2.Canny(cv2.cvtColor(capture.colour[frame], cv2.COLOR_RGB2GRAY), *_CANNY_THRESHOLDS)
+        edges = _canny(capture.colour[frame])
         depth = capture.depth[frame]
         v, u = np.nonzero(known := depth > 0)
-        return back_project(capture.camera, u, v, depth[known]), edges[known] > 0, capture.masks[frame][known]
+        return back_project(capture.camera, u, v, depth[known]), edges[known], capture.masks[frame][known]
+
+
+def _canny(colour: np.ndarray) -> np.ndarray:
+    """With thresholds relative to the steepest edge, so that dark frames have edges too."""
+    grey = cv2.GaussianBlur(
+        cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY).astype(np.int16) * 16, (0, 0), np.sqrt(2)
+    )
+    dx, dy = cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)
+    steepest = float(np.hypot(dx, dy).max())
+    return cv2.Canny(dx, dy, 0.08 * steepest, 0.2 * steepest, L2gradient=True) > 0
 
 
 def _transform(
     rig: EventCamera, points: np.ndarray, on_edge: np.ndarray, ids: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Lines 7 and 8: the edge image, mask and depth in the event camera's view."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lines 7 and 8: the edge image, and the depth and mask, in the event camera's view."""
     points = to_event_camera(rig, points)
     u, v = np.rint(project(rig.camera, points))
     shape = rig.camera.height, rig.camera.width
     seen = (points[2] > 0) & (u >= 0) & (u < shape[1]) & (v >= 0) & (v < shape[0])
     pixel = (v[seen] * shape[1] + u[seen]).astype(np.intp)
-    edges, mask, depth = np.zeros(shape, bool), np.full(shape, UNKNOWN, np.uint8), np.zeros(shape, np.float32)
+    edges, surfaces = np.zeros(shape, bool), np.full(shape, _NOTHING)
     edges.flat[pixel[on_edge[seen]]] = True
-    mask.flat[pixel], depth.flat[pixel] = ids[seen], points[2, seen]
-    return edges, mask, depth
+    # Depth in millimetres and id share one number, so that the least is the nearest surface's.
+    np.minimum.at(surfaces.ravel(), pixel, np.rint(1000 * points[2, seen]) * 256 + ids[seen])
+    return edges, surfaces
 
 
-def _dilate(mask: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Line 9: objects grow by a pixel over all else, then the background over what is still unknown."""
-    # Id and depth in one number travel together, and the nearest object's is the largest.
-    rank = np.where(mask == UNKNOWN, 0, (mask > 0) * 2**17 + 2**17 - np.rint(depth.clip(0, 65) * 1000))
-    packed = rank * 256 + mask
-    is_object = (mask > 0) & (mask != UNKNOWN)
-    grown = cv2.dilate(packed.astype(np.float64), np.ones((3, 3), np.uint8)).astype(np.int64)
-    keep = is_object | ((mask == 0) & (grown % 256 == 0))
-    grown_depth = np.where(grown % 256 == UNKNOWN, 0, -(grown // 256) % 2**17 / 1000)
-    return np.where(keep, mask, grown % 256).astype(np.uint8), np.where(keep, depth, grown_depth).astype(
-        np.float32
-    )
+def _dilate(surfaces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Line 9: the mask and depth, with objects grown by a pixel and pinholes in the background closed."""
+    ids, around = surfaces % 256, np.ones((3, 3), np.uint8)
+    objects = cv2.erode(np.where((ids > 0) & (ids != UNKNOWN), surfaces, _NOTHING), around)
+    background = np.where(surfaces == _NOTHING, cv2.erode(surfaces, around), surfaces)
+    millimetres, mask = np.divmod(np.where(objects == _NOTHING, background, objects), 256)
+    return mask.astype(np.uint8), np.where(mask == UNKNOWN, 0, millimetres / 1000).astype(np.float32)
 
 
 def _nearest_edges(edges: np.ndarray) -> np.ndarray:
@@ -116,26 +123,31 @@ def _nearest_edges(edges: np.ndarray) -> np.ndarray:
 def _inherit(
     xs: np.ndarray, ys: np.ndarray, nearest_edge: np.ndarray, mask: np.ndarray, depth: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Lines 10 to 15, and the mean distance left to an edge. Moving the events back equals moving the mask."""
+    """Lines 10 to 15, and the mean distance left to an edge.
+
+    Moving the events back equals moving the mask. Each group's fit starts from the one before.
+    """
     height, width = mask.shape
-    labels, depths, residual = np.full(len(xs), UNKNOWN, np.uint8), np.zeros(len(xs), np.float32), 0.0
+    labels, depths = np.full(len(xs), UNKNOWN, np.uint8), np.zeros(len(xs), np.float32)
+    x, p, fit = np.empty((GROUP, 2)), np.empty((GROUP, 2)), (1.0, 0.0, 0.0, 0.0)
+    residual = paired = 0.0
     for first in range(0, len(xs), GROUP):
-        p = np.empty((min(GROUP, len(xs) - first), 2))
-        for i in range(len(p)):
-            p[i, 0], p[i, 1] = xs[first + i], ys[first + i]
-        x, fit = np.empty_like(p), (1.0, 0.0, 0.0, 0.0)
-        for iteration in range(_MOST_ITERATIONS + 1):
-            (cos, sin, tx, ty), error = fit, 0.0
-            for i in range(len(p)):
-                u, v = cos * p[i, 0] - sin * p[i, 1] + tx, sin * p[i, 0] + cos * p[i, 1] + ty
-                column, row = min(max(round(u), 0), width - 1), min(max(round(v), 0), height - 1)
-                x[i, 0], x[i, 1] = nearest_edge[row, column, 0], nearest_edge[row, column, 1]
-                error += np.sqrt((x[i, 0] - u) ** 2 + (x[i, 1] - v) ** 2)
-                seen = abs(column - u) <= 0.5 and abs(row - v) <= 0.5
-                labels[first + i] = mask[row, column] if seen else UNKNOWN
-                depths[first + i] = depth[row, column] * seen
-            fit = fit_rigid(x, p)
-            if fit == (cos, sin, tx, ty) or iteration == _MOST_ITERATIONS:
-                residual += error
+        for _ in range(_MOST_ITERATIONS):
+            (cos, sin, tx, ty), pairs, error = fit, 0, 0.0
+            for i in range(first, min(first + GROUP, len(xs))):
+                u, v = cos * xs[i] - sin * ys[i] + tx, sin * xs[i] + cos * ys[i] + ty
+                column, row = round(u), round(v)
+                labels[i], depths[i] = UNKNOWN, 0
+                if 0 <= column < width and 0 <= row < height:
+                    labels[i], depths[i] = mask[row, column], depth[row, column]
+                    x[pairs, 0], x[pairs, 1] = nearest_edge[row, column, 0], nearest_edge[row, column, 1]
+                    p[pairs, 0], p[pairs, 1] = xs[i], ys[i]
+                    distance = np.sqrt((x[pairs, 0] - u) ** 2 + (x[pairs, 1] - v) ** 2)
+                    if distance < _FARTHEST_PAIR:
+                        pairs, error = pairs + 1, error + distance
+            if pairs > 10:
+                fit = fit_rigid(x[:pairs], p[:pairs])
+            if fit == (cos, sin, tx, ty):
                 break
-    return labels, depths, residual / len(xs) if len(xs) else np.nan
+        residual, paired = residual + error, paired + pairs
+    return labels, depths, residual / paired

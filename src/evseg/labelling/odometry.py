@@ -9,7 +9,7 @@ import numpy as np
 from evseg.core.threads import read_ahead
 from evseg.labelling.frames import Frames, inside, project
 from evseg.labelling.poses import invert, transform
-from evseg.labelling.tracking import Fit, Level, align, pick_points, pyramid, search
+from evseg.labelling.tracking import follow, pick_points, pyramid
 
 _POINTS = (3000, 1500, 800, 400)
 _OVERLAP = 0.7  # A key frame serves while this much of it is in view.
@@ -44,22 +44,6 @@ def estimate_poses(frames: Frames, reached: Callable[[int], None]) -> np.ndarray
             keys.append(_Key(points, poses[-1]))
         reached(len(poses))
     return np.array(poses)
-
-
-def follow(
-    points: list[np.ndarray],
-    levels: list[Level],
-    guesses: list[np.ndarray],
-    usual: float,
-    stiffness: float = 1.0,
-) -> Fit:
-    """The fit from the first guess, if it costs about the `usual`. Else the best of a wider search."""
-    fit = align(points, levels, guesses[0], stiffness)
-    if fit.cost <= 1.3 * usual:
-        return fit
-    coarsest = max((number for number, chosen in enumerate(points) if len(chosen) >= 30), default=0)
-    starts = [*guesses[1:], *search(points[coarsest], levels[coarsest], guesses[-1], best=3)]
-    return min(fit, *(align(points, levels, start, stiffness) for start in starts), key=lambda fit: fit.cost)
 
 
 def _best_key(frames: Frames, keys: deque[_Key], pose: np.ndarray) -> _Key:

@@ -1,11 +1,12 @@
 """Correcting the camera's poses over one step, so that the events fall on the objects' outlines."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from evseg.core.events import Events
 from evseg.labelling.casting import Sweep, cast
+from evseg.labelling.eye import Eye
 from evseg.labelling.poses import rigid
 from evseg.labelling.view import BAND, View
 
@@ -16,31 +17,22 @@ _SMOOTH_US = 18_000  # How long a pose error takes to change.
 P = dict(widths=((3.0, 2.0, 1.4), (1.2, 1.0, 0.8, 0.8, 0.8)), prior=1.0, share=0.3, gain=1.0, vary=0.5)
 
 
-@dataclass(frozen=True, eq=False)
-class Refined:
-    """`outside` holds the signed distances, in the view's pixels, of sampled events near an outline."""
-
-    sweep: Sweep
-    outside: np.ndarray
-
-
 def thin(events: Events, most: int) -> Events:
     return events[:: 1 + len(events) // most]
 
 
-def refine(view: View, sweep: Sweep, rays: np.ndarray, events: Events, pixel: float) -> Refined:
-    """`pixel` is the size of the event camera's pixels in the view's."""
+def refine(view: View, sweep: Sweep, eye: Eye, events: Events) -> Sweep:
     events = thin(events, 4 * _SAMPLE)
-    near = np.flatnonzero(np.abs(cast(view, sweep, rays, events, 0.0).outside) < BAND)
+    near = np.flatnonzero(np.abs(cast(view, sweep, eye.rays, events).outside) < BAND)
     events = thin(events[near], _SAMPLE)
     if len(events) < _FEWEST:
-        return Refined(sweep, np.empty(0))
+        return sweep
     pivot, units, slopes = _outline_slopes(view)
     shares = _knot_shares((events.t - sweep.start) / (sweep.end - sweep.start))
     prior = _prior(sweep)
     correction, corrected = np.zeros(6 * _KNOTS + 1), sweep
     for widths in P["widths"]:
-        hits = cast(view, corrected, rays, events, 0.0)
+        hits = cast(view, corrected, eye.rays, events)
         met = np.flatnonzero(np.abs(hits.outside) < BAND)
         # The last unknown is how far outside the outlines events gather, which no pose can explain.
         jacobian = np.ones((len(met), len(correction)), np.float32)
@@ -49,14 +41,14 @@ def refine(view: View, sweep: Sweep, rays: np.ndarray, events: Events, pixel: fl
         )
         uncorrected = hits.outside[met] - jacobian[:, :-1] @ correction[:-1]
         for width in widths:
-            correction = _solve(jacobian, uncorrected, correction, prior, width * pixel / 1.75)
+            correction = _solve(jacobian, uncorrected, correction, prior, width * eye.pixel / 1.75)
         twists = (
             _knot_shares(np.linspace(0, 1, len(sweep.poses))) @ correction[:-1].reshape(_KNOTS, 6) * units
         )
         change = rigid(twists)
         change[:, :3, 3] += pivot - change[:, :3, :3] @ pivot
         corrected = replace(sweep, poses=change @ sweep.poses)
-    return Refined(corrected, uncorrected + jacobian[:, :-1] @ correction[:-1])
+    return corrected
 
 
 def _solve(

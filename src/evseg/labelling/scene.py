@@ -5,24 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from evseg.labelling.bodies import Body
 from evseg.labelling.frames import Frames, inside, project
-from evseg.labelling.poses import Motion, invert, transform
+from evseg.labelling.poses import invert, transform
 from evseg.labelling.surface import Surface
 
 _CANDIDATES = 96  # The nearest key frames in time, among which further views are chosen.
 _KEY_SPACING = 0.035  # The change of view between key frames, as an angle.
 _LEAST_AGREEMENT = 0.7
-
-
-@dataclass(frozen=True, eq=False)
-class Body:
-    """What moves as one: the still scene, or an object that moves on its own.
-
-    `ids` [256] flags its mask ids, and `motion` takes the colour camera's frame to the body's.
-    """
-
-    ids: np.ndarray
-    motion: Motion
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +36,13 @@ class Scene:
         annotated, poses = self._frames.annotated, self._poses[body]
         main = int(np.abs(self._frames.t[annotated] - t).argmin())
         surface = self.surface(int(annotated[main]))
-        own = surface.squares
-        squares = [own if body.ids.all() else own[body.ids[own[:, 4].astype(np.intp)]]]
+        squares = [_only(body, surface.squares)]
         for other in self._further_views(body, main, t, viewpoints, rays):
             to_main = invert(poses[main]) @ poses[other]
             news, agreement = surface.news(self.surface(int(annotated[other])), to_main, body.ids)
             if agreement >= _LEAST_AGREEMENT:  # or else its pose or its mask is wrong
                 squares.append(news)
-        return Layers(squares, poses[main])
+        return Layers([*squares, _only(body, surface.sides)], poses[main])
 
     def _further_views(
         self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
@@ -64,7 +53,10 @@ class Scene:
         keys = np.append(main, keys[keys != main])
         poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
         targets = np.concatenate(
-            [transform(pose, self._distance * ray) for pose, ray in zip(viewpoints, rays, strict=True)]
+            [
+                transform(pose, self._distance * np.vstack([ray, 0.7 * ray]))
+                for pose, ray in zip(viewpoints, rays, strict=True)
+            ]
         )
         sees = inside(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
         chosen = [0]
@@ -88,3 +80,7 @@ class Scene:
 
     def _lift(self, frame: int) -> Surface:
         return Surface.lift(self._frames.camera, self._frames.nearness(frame), self._frames.mask(frame))
+
+
+def _only(body: Body, squares: np.ndarray) -> np.ndarray:
+    return squares if body.ids.all() else squares[body.ids[squares[:, 4].astype(np.intp)]]

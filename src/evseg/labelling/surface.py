@@ -6,34 +6,40 @@ import numpy as np
 from numba import njit
 
 from evseg.core.cameras import Camera
-from evseg.labelling.depth import SAME_SURFACE, repair
+from evseg.labelling.depth import SAME_SURFACE, STEEPEST, repair
 from evseg.labelling.frames import intrinsics
+from evseg.labelling.sides import hidden_sides
 
 _BLOCK = 4  # Flat blocks of this many pixels a side become one square.
-_STEEPEST = 0.12  # A larger step in depth between neighbours is a gap, not a slope.
 _MOST_COPIES = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """`squares` [N, 5] are x, y, z, half the side, and the id, in the frame of `camera`."""
+    """`squares` [N, 5] are x, y, z, half the side, and the id, in the frame of `camera`.
+
+    `sides` are more of them, which were not seen but inferred.
+    """
 
     camera: Camera
     nearness: np.ndarray
     mask: np.ndarray
     squares: np.ndarray
+    sides: np.ndarray
 
     @classmethod
     def lift(cls, camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> "Surface":
         repaired = repair(nearness, mask)
-        return cls(camera, repaired, mask, _squares(repaired, mask, intrinsics(camera)))
+        seen = _squares(repaired, mask, intrinsics(camera))
+        return cls(camera, repaired, mask, seen, hidden_sides(camera, repaired, mask))
 
     def news(self, other: "Surface", to_self: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, float]:
         """The squares of `other` with these `ids` [256] that this frame could not see.
 
         Also the share of its objects, among those that this frame could see, on which the two agree.
         """
-        return _news(other.squares, to_self, ids, self.nearness, self.mask, intrinsics(self.camera))
+        squares = np.vstack([other.squares, other.sides])
+        return _news(squares, to_self, ids, self.nearness, self.mask, intrinsics(self.camera))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -91,7 +97,7 @@ def _step_back(nearness: np.ndarray, mask: np.ndarray, y: int, x: int) -> float:
         (y, min(x + 1, width - 1)),
     ):
         step = nearness[y, x] - nearness[v, u]
-        if mask[v, u] == mask[y, x] and step < (_STEEPEST if mask[y, x] else SAME_SURFACE) * nearness[y, x]:
+        if mask[v, u] == mask[y, x] and step < (STEEPEST if mask[y, x] else SAME_SURFACE) * nearness[y, x]:
             largest = max(largest, step)
     return largest
 
@@ -130,7 +136,7 @@ def _news(
             nearest, gap = nearness[row, column], nearness[row, column] == 0
             for dv, du in ((reach, reach), (reach, -reach), (-reach, reach), (-reach, -reach)):
                 nearest = max(nearest, nearness[row + dv, column + du])
-            if not gap and nearest < near * (1 + SAME_SURFACE / 2) and ids[mask[row, column]]:
+            if not gap and nearest < near * (1 + SAME_SURFACE / 2):
                 shared += (label > 0) * half * half
                 agreed += (label > 0) * (mask[row, column] == label) * half * half
                 continue

@@ -51,9 +51,25 @@ def pyramid(frames: Frames, frame: int) -> list[Level]:
 
 
 def pick_points(level: Level, where: np.ndarray, most: int) -> np.ndarray:
-    """[N, 6]: position, brightness, nearness and slope of the telling pixels among `where` [H, W]."""
+    """[N, 5]: position, brightness and nearness × depth of the telling pixels among `where` [H, W]."""
     cell = max(1, round(np.sqrt(np.count_nonzero(where) / most)))
     return _pick(level.image, where, level.lens, cell)
+
+
+def follow(
+    points: list[np.ndarray],
+    levels: list[Level],
+    guesses: list[np.ndarray],
+    usual: float,
+    stiffness: float = 1.0,
+) -> Fit:
+    """The fit from the first guess, if it costs about the `usual`. Else the best of a wider search."""
+    fit = align(points, levels, guesses[0], stiffness)
+    if fit.cost <= 1.3 * usual:
+        return fit
+    coarsest = max((number for number, chosen in enumerate(points) if len(chosen) >= 30), default=0)
+    starts = [*guesses[1:], *search(points[coarsest], levels[coarsest], guesses[-1], best=3)]
+    return min(fit, *(align(points, levels, start, stiffness) for start in starts), key=lambda fit: fit.cost)
 
 
 def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, stiffness: float = 1.0) -> Fit:
@@ -69,7 +85,7 @@ def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, stif
 
 
 def assess(points: np.ndarray, level: Level, pose: np.ndarray) -> Fit:
-    _, _, cost, seen = _normal_equations(points, level.image, level.lens, pose, 0.0, _no_centre(), False)
+    _, _, cost, seen = _normal_equations(points, level.image, level.lens, pose, 0.0, np.zeros(3), False)
     return Fit(pose, cost, seen)
 
 
@@ -106,10 +122,6 @@ def _descend(points: np.ndarray, level: Level, pose: np.ndarray, stiffness: floa
         if level.lens[0] * (np.abs(step[3:6]).max() / abs(pivot[2]) + 0.3 * np.abs(step[:3]).max()) < 0.03:
             break
     return pose
-
-
-def _no_centre() -> np.ndarray:
-    return np.zeros(3)
 
 
 def _shrunk(camera: Camera, shrink: int) -> tuple[float, float, float, float]:

@@ -9,7 +9,7 @@ from numba import njit
 
 from evseg.core.cameras import Camera
 from evseg.core.events import UNKNOWN
-from evseg.labelling.depth import SAME_SURFACE
+from evseg.labelling.depth import RESTING, SAME_SURFACE
 from evseg.labelling.frames import intrinsics
 from evseg.labelling.surface import moved
 
@@ -109,9 +109,14 @@ def _outlines(ids: np.ndarray, nearness: np.ndarray, rim: np.ndarray) -> np.ndar
             continue
         in_front = False
         for v, u in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
-            # Where an object rests on the background, the edge is the object's.
-            allowance = 1 + 2 * SAME_SURFACE * (ids[v, u] == 0)
-            in_front |= ids[v, u] != label and near * allowance >= nearness[v, u]
+            if ids[v, u] == 0:
+                in_front |= near * RESTING >= nearness[v, u]
+            elif ids[v, u] != label:
+                # Where two objects touch, the one that rises from the contact rests on the other.
+                dv, du = 2 * (v - y), 2 * (u - x)
+                own = nearness[y - dv, x - du] if ids[y - dv, x - du] == label else near
+                other = nearness[v + dv, u + du] if ids[v + dv, u + du] == ids[v, u] else nearness[v, u]
+                in_front |= near + own >= nearness[v, u] + other
         cover = nx = ny = 0.0
         for j in range(len(offsets)):
             for i in range(len(offsets)):
