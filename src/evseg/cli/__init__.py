@@ -1,5 +1,7 @@
 """The `evseg` command. Each verb imports its job only when it runs, which keeps `--help` instant."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -31,6 +33,9 @@ app.command()(view.view)
 
 
 def main() -> None:
+    # Numba and torch import millions of lasting objects; sweeping them is a third of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # A polite kill unwinds like Ctrl-C, so partial outputs are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

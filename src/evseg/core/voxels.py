@@ -1,7 +1,7 @@
 """Voxel grids: signed event counts, spread bilinearly over time bins."""
 
 import numpy as np
-from numba import njit
+from numba import float32, njit, uint64
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
@@ -38,10 +38,11 @@ def _accumulate(
         if x[i] >= width or y[i] >= height:
             return i
         if start <= t[i] <= end:
-            position = (t[i] - start) * bins_per_us
+            position = float32((t[i] - start) * bins_per_us)
             lower = int(position)
-            sign = 2.0 * (p[i] > 0) - 1.0
-            upper_share = sign * (position - lower)
-            grid[lower, y[i], x[i]] += sign - upper_share
-            grid[min(lower + 1, bins - 1), y[i], x[i]] += upper_share
+            sign = float32(2 * (p[i] > 0) - 1)
+            upper_share = sign * (position - float32(lower))
+            # Unsigned indices spare the test for negative ones.
+            grid[uint64(lower), y[i], x[i]] += sign - upper_share
+            grid[uint64(min(lower + 1, bins - 1)), y[i], x[i]] += upper_share
     return -1
