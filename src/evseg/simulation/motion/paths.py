@@ -39,7 +39,7 @@ def own_time(rng: Generator, t: np.ndarray) -> np.ndarray:
 
 def thing_path(rng: Generator, t: np.ndarray, on_floor: bool) -> np.ndarray:
     """Affine maps [T, 3, 3] of a thing that rolls, walks or flies, about its place halfway through."""
-    speed = log_uniform(rng, 35, 500)
+    speed = log_uniform(rng, 22, 450)
     rise = rng.uniform(0.05, 0.6) if on_floor else 1
     x, y = (wander(rng, t, speed * share, 0.15, 0.7) for share in (1, rise))
     spin = wander(rng, t, rng.exponential(0.25 if on_floor else 1.2), 0.1, 1.5)
