@@ -17,7 +17,7 @@ from evseg.simulation.tabletop.render import render
 from evseg.simulation.tabletop.scene import Scene
 from evseg.simulation.tabletop.setups import Setup
 
-MASK_US, FRAME_US = 25_000, 50_000
+MASK_US = 25_000
 
 
 def play(setup: Setup, scene: Scene, duration_us: int, rng: Generator) -> Iterator[tuple[Exposure, Events]]:
@@ -62,8 +62,8 @@ def write_recording(path: Path, setup: Setup, duration_us: int, rng: Generator, 
                 writer.add_events(Events.concatenate(pending))
                 writer.add_mask(exposure.t, exposure.label, exposure.instance)
                 pending = []
-            if frames and exposure.t and exposure.t % FRAME_US == 0:
-                writer.add_frame(exposure.t, photograph(setup, scene, exposure.t, rng))
+                if frames:
+                    writer.add_frame(exposure.t, photograph(setup, scene, exposure.t, rng))
         if pending:
             writer.add_events(Events.concatenate(pending))
 
