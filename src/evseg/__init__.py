@@ -1,7 +1,25 @@
 """Event-camera segmentation: from a camera file to masks, and from your own rig to a trained model."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evseg.core.errors import InputError as InputError
+    from evseg.core.events import Events as Events
+    from evseg.core.recording import Recording as Recording
+    from evseg.core.voxels import voxelize as voxelize
+    from evseg.datasets.open import open_dataset as open_dataset
+    from evseg.evaluation.evaluate import evaluate as evaluate
+    from evseg.formats.convert import convert as convert
+    from evseg.formats.open import open_recording as open_recording
+    from evseg.inference.export import export as export
+    from evseg.inference.pipeline import segment as segment
+    from evseg.inference.segmenter import Segmenter as Segmenter
+    from evseg.labelling.pipeline import label as label
+    from evseg.models.checkpoint import load_model as load_model
+    from evseg.rendering.view import view as view
+    from evseg.simulation.simulate import simulate as simulate
+    from evseg.training.train import train as train
 
 __version__ = "0.1.0"
 
