@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from evseg.core.voxels import voxelize as voxelize
     from evseg.datasets.open import open_dataset as open_dataset
     from evseg.evaluation.evaluate import evaluate as evaluate
+    from evseg.facts import info as info
     from evseg.formats.convert import convert as convert
     from evseg.formats.open import open_recording as open_recording
     from evseg.inference.export import export as export
@@ -32,6 +33,7 @@ _HOMES = {
     "convert": "formats.convert",
     "evaluate": "evaluation.evaluate",
     "export": "inference.export",
+    "info": "facts",
     "label": "labelling.pipeline",
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
