@@ -10,7 +10,7 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.core.threads import read_ahead
 from evseg.labelling.frames import Frames, project
-from evseg.labelling.poses import Motion, invert, transform
+from evseg.labelling.poses import Motion, invert, nearest_rigid, transform
 from evseg.labelling.tracking import Level, align, assess, follow, pick_points, pyramid
 
 _CHECK_US = 250_000
@@ -83,7 +83,9 @@ class _Track:
             invert(camera) @ place @ self.from_points for place in (self.velocity @ self.place, self.place)
         ]
         fit = follow(self.points, levels, guesses, _POOR, _STIFFNESS)
-        place = camera @ fit.pose @ invert(self.from_points) if fit.cost < _LOST else self.place
+        place = (
+            nearest_rigid(camera @ fit.pose @ invert(self.from_points)) if fit.cost < _LOST else self.place
+        )
         self.place, self.velocity = place, place @ invert(self.place)
 
 
@@ -129,10 +131,10 @@ def _objects(mask: np.ndarray, levels: list[Level], ids: Iterable[int] = ()) -> 
 def _strayed(frames: Frames, points: list[np.ndarray], levels: list[Level], pose: np.ndarray) -> bool:
     """Whether the points fit much better somewhere else. Being hidden or out of view is no evidence."""
     still = assess(points[0], levels[0], pose)
-    if still.seen < 0.6 or still.cost < 0.1:
+    if still.seen < 0.6 or still.cost < 0.12:
         return False
     free = follow(points, levels, [pose], _POOR, _STIFFNESS)
     pixels = project(frames.camera, transform(np.array([pose, free.pose]), points[0][:, :3]))
     shift = np.linalg.norm(pixels[1] - pixels[0], axis=1).mean()
     LOG.append((round(still.cost, 2), round(free.cost, 2), round(float(shift), 1)))
-    return bool(free.cost < 0.6 * still.cost and free.seen > 0.5 and shift > 2)
+    return bool(free.cost < min(0.5 * still.cost, still.cost - 0.1, _POOR) and free.seen > 0.5 and shift > 2)

@@ -8,7 +8,7 @@ import numpy as np
 
 from evseg.core.threads import read_ahead
 from evseg.labelling.frames import Frames, inside, project
-from evseg.labelling.poses import invert, transform
+from evseg.labelling.poses import invert, nearest_rigid, transform
 from evseg.labelling.tracking import follow, pick_points, pyramid
 
 _POINTS = (3000, 1500, 800, 400)
@@ -35,7 +35,7 @@ def estimate_poses(frames: Frames, reached: Callable[[int], None]) -> np.ndarray
             key = _best_key(frames, keys, guess)
             fit = follow(key.points, levels, [invert(pose) @ key.pose for pose in (guess, poses[-1])], usual)
             usual = min(fit.cost, 1.1 * usual) if usual else fit.cost
-            poses.append(key.pose @ invert(fit.pose))
+            poses.append(nearest_rigid(key.pose @ invert(fit.pose)))
         if not any(_overlap(frames, key, poses[-1]) > _OVERLAP + 0.1 for key in keys):
             points = [
                 pick_points(level, level.image[..., 1] > 0, n)

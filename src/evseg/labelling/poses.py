@@ -21,6 +21,12 @@ def invert(pose: np.ndarray) -> np.ndarray:
     return _assemble(back, -(back @ pose[..., :3, 3:])[..., 0])
 
 
+def nearest_rigid(pose: np.ndarray) -> np.ndarray:
+    """With a true rotation again. Rounding errors that feed back through `invert` grow exponentially."""
+    left, _, right = np.linalg.svd(pose[..., :3, :3])
+    return _assemble(left @ right, pose[..., :3, 3])
+
+
 def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
     """`points` [N, 3] under each pose, as [..., N, 3]."""
     return points @ pose[..., :3, :3].swapaxes(-1, -2) + pose[..., None, :3, 3]
@@ -46,8 +52,7 @@ class Motion:
             secant = min(_SECANT_US, self._length)
             slope = (values - self._spline(inside - np.sign(beyond) * secant)) / secant
             values += slope * np.abs(beyond)[..., None, None]
-        left, _, right = np.linalg.svd(values[..., :3])  # the nearest true rotation
-        return _assemble(left @ right, values[..., 3])
+        return nearest_rigid(values)
 
 
 def _assemble(rotation: np.ndarray, shift: np.ndarray) -> np.ndarray:
