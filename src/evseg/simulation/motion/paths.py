@@ -15,7 +15,7 @@ def wander(rng: Generator, t: np.ndarray, speed: float, low_hz: float, high_hz: 
 
 def camera_path(rng: Generator, t: np.ndarray, focal: float) -> tuple[np.ndarray, np.ndarray]:
     """`turn` [T, 3, 3] and `shift` [T, 3], such that a still plane moves by turn + shift ⊗ plane."""
-    speed = log_uniform(rng, 25, 280) * (rng.random() > 0.04) / focal
+    speed = log_uniform(rng, 25, 280) * (rng.random() > 0.08) / focal
     sway, shake = speed * rng.random(2) ** 0.7, speed * rng.uniform(0, 0.7)
     pitch, yaw, roll = (
         wander(rng, t, sway[0] * share, 0.15, 1.5) + wander(rng, t, shake * rng.random(), 2, 14)
@@ -56,6 +56,11 @@ def limb_path(rng: Generator, t: np.ndarray) -> np.ndarray:
     angle = rng.uniform(0, 2 * np.pi) + wander(rng, t, rng.uniform(1, 5), 0.7, 2.5)
     cos, sin = np.cos(angle), np.sin(angle)
     return np.stack([cos, -sin, 0 * t, sin, cos, 0 * t, 0 * t, 0 * t, 1 + 0 * t], axis=1).reshape(-1, 3, 3)
+
+
+def flicker(rng: Generator, t: np.ndarray) -> np.ndarray:
+    """The brightness [T] of a lamp or a screen, which fires many events without moving."""
+    return np.exp(log_uniform(rng, 0.1, 1) * np.cos(2 * np.pi * rng.uniform(25, 100) * t))
 
 
 def translation(x: float, y: float) -> np.ndarray:

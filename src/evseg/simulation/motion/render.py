@@ -25,9 +25,10 @@ def render(
     for step, t in enumerate(times):
         intensity, moving = np.zeros((height, width), np.float32), np.zeros((height, width), np.uint8)
         for layer, inverse, box in zip(layers, to_picture, boxes, strict=True):
-            _paint(
-                intensity, moving, layer.moving[step], layer.picture, inverse[step], box[step], layer.endless
-            )
+            picture = layer.picture
+            if layer.brightness is not None:
+                picture = picture * np.float32([layer.brightness[step], 1])
+            _paint(intensity, moving, layer.moving[step], picture, inverse[step], box[step], layer.endless)
         intensity, moving = cv2.remap(intensity, lens, None, cv2.INTER_LINEAR), moving.take(nearest)
         # Depth only decides whom an edge belongs to, and here that is always the moving thing.
         yield Exposure(int(t), intensity, depth=2 - moving, label=moving)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evseg.simulation.motion import textures
-from evseg.simulation.motion.paths import camera_path, limb_path, own_time, thing_path, translation
+from evseg.simulation.motion.paths import camera_path, flicker, limb_path, own_time, thing_path, translation
 from evseg.simulation.sensor import log_uniform
 
 _MARGIN = 1.7  # backdrops are this much larger than the view
@@ -27,6 +27,8 @@ class Layer:
     nearness: float
     moving: np.ndarray
     endless: bool = False
+    brightness: np.ndarray | None = None
+    """[T]: how a lamp or a screen flickers."""
 
 
 class Scene:
@@ -34,6 +36,7 @@ class Scene:
         self._rng, self._size, self._t = rng, np.array([width, height]), t
         self._turn, self._shift = camera_path(rng, t, width * rng.uniform(0.6, 1.4))
         self._blur, self._light = rng.uniform(0.35, 0.9), rng.normal(-1.4, 0.4)
+        self._lamp_share = 0.2 * (rng.random() < 0.2)
         self._wall = np.array([*rng.normal(0, (0.3 / width, 0.1 / height)), 1])
         backdrops = [self._backdrop(self._wall_picture(), self._wall, endless=True)]
         self._floor: np.ndarray | None = None
@@ -80,7 +83,7 @@ class Scene:
 
     def _thing(self, moves: bool) -> list[Layer]:
         rng, t = self._rng, self._t
-        extent = log_uniform(rng, *((0.035, 0.2) if rng.random() < 0.8 else (0.15, 0.5))) * self._size[0]
+        extent = log_uniform(rng, *((0.035, 0.2) if rng.random() < 0.8 else (0.15, 0.6))) * self._size[0]
         aspect = np.exp(rng.normal(0.1, 0.45))
         size = np.maximum([extent * aspect**0.5, extent / aspect**0.5], 5).astype(int)
         centre = rng.uniform(-1, 1, 2) * self._size * (0.45 if moves else 0.6)
@@ -102,7 +105,11 @@ class Scene:
             limb = np.maximum(extent * rng.uniform((0.4, 0.1), (0.9, 0.3)), 3).astype(int)
             joint = translation(*rng.uniform(-0.3, 0.3, 2) * size) @ limb_path(rng, t * moves)
             parts.append((limb, path @ joint @ translation(0, -limb[1] / 2)))
-        return [Layer(self._thing_picture(size), path, nearness, moving) for size, path in parts]
+        brightness = flicker(rng, t) if not moves and rng.random() < self._lamp_share else None
+        return [
+            Layer(self._thing_picture(size), path, nearness, moving, False, brightness)
+            for size, path in parts
+        ]
 
     def _thing_picture(self, size: np.ndarray) -> np.ndarray:
         image, opacity = textures.thing(self._rng, *size)

@@ -20,7 +20,7 @@ from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
 CLASSES = ("background", "moving")
 _STEP_US = 5_000
 _MASK_US = 50_000
-_DEMO_SEED = 1
+_DEMO_SEED = 12
 
 
 def simulate_motion(
