@@ -17,8 +17,9 @@ ROWS = {  # the recipe, the segments of a clip that gives three targets, and the
     "C: with SME and ER²SM": ("dsec", 6, "57.75"),
 }
 WIDTH, HEIGHT = 192, 144
-FROM_SCRATCH = {"learning_rate": 1e-3, "warmup": 0.05, "gradient_clip": 1.0, "mask_points": 4096}
+SHORT_RUN = {"optimiser": "muon", "learning_rate": 2e-3, "warmup": 0.05, "gradient_clip": 1.0}
 AUGMENTATION = {"scale": (1, 1), "vertical_flip": True, "polarity_flip": True}
+LOADING = {"mask_points": 8192, "in_memory": True, "validations": 0}
 
 
 def main() -> None:
@@ -30,7 +31,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     settings = vars(parser.parse_args())
     scenes = {"scenes": settings.pop("scenes"), "width": WIDTH, "height": HEIGHT}
-    settings |= FROM_SCRATCH | AUGMENTATION | {"in_memory": True, "validations": 0}
+    settings |= SHORT_RUN | AUGMENTATION | LOADING
     with tempfile.TemporaryDirectory() as scratch:
         data = evseg.simulate("motion", Path(scratch, "scenes"), **scenes, workers=settings["workers"])
         print("| | accuracy | mIoU | IoU of moving objects | seconds | the paper's mIoU on DSEC |")

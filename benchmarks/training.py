@@ -3,7 +3,6 @@
 The DSEC-sized sequence has uniformly random events, which compress worse than real ones.
 """
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ import cv2
 import h5py
 import numpy as np
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import evseg
 from evseg.training.clips import Clips
@@ -82,29 +82,28 @@ def print_loader_table(dsec: Path, motion: Path) -> None:
 
 
 def print_training_row(name: str, data: Path, run: Path, **keys) -> None:
+    """The rate is that between the first and the last logged loss, so it leaves out the warm-up."""
     result = evseg.train(data, run, overwrite=True, validations=0, **keys)
-    waiting = result.seconds_waiting / result.seconds
-    print(f"| {name} | {result.steps} | {result.segments_per_second:,.0f} | {waiting:.0%} |", flush=True)
+    first, *_, last = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("train/loss")
+    seconds = (last.wall_time - first.wall_time) / (last.step - first.step)
+    segments, waiting = result.recipe.batch_size * result.recipe.clip_segments, result.seconds_waiting
+    print(f"| {name} | {1000 * seconds:.0f} | {segments / seconds:,.0f} | {waiting / result.seconds:.0%} |")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8, help="of training for each row")
-    parser.add_argument("--no-blosc", action="store_true", help="where hdf5plugin is absent")
-    arguments = parser.parse_args()
+    on_gpu = torch.cuda.is_available()
     with tempfile.TemporaryDirectory() as scratch:
-        dsec = write_dsec_sequence(Path(scratch, "zurich_city_00_a"), not arguments.no_blosc)
-        motion, run = evseg.simulate("motion", Path(scratch, "motion"), scenes=12), Path(scratch, "run")
-        if not arguments.no_blosc:
+        dsec = write_dsec_sequence(Path(scratch, "zurich_city_00_a"), blosc=not on_gpu)
+        motion, run = evseg.simulate("motion", Path(scratch, "motion"), scenes=6), Path(scratch, "run")
+        if not on_gpu:
             print_loader_table(dsec, motion)
-        print("| training, warm-up included | steps | segments/s | waiting for data |\n|---|---|---|---|")
-        budget = {"minutes": arguments.seconds / 60}
-        if torch.cuda.is_available():
-            lite = LITE | budget | {"batch_size": 32, "in_memory": True}
+        print("| training | ms a step | segments/s | waiting for data |\n|---|---|---|---|")
+        if on_gpu:
+            print_training_row("`--recipe dsec`, uncompressed events", dsec, run, recipe="dsec", steps=25)
+            lite = LITE | {"batch_size": 32, "in_memory": True, "steps": 60}
             print_training_row("kwyaf-lite, 32 clips of 8 segments at 346×260", motion, run, **lite)
-            print_training_row("`--recipe dsec`", dsec, run, recipe="dsec", **budget)
         else:
-            print_training_row("the defaults, on the motion scenes", motion, run, **budget)
+            print_training_row("the defaults, on the motion scenes", motion, run, steps=10)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def test_bundled_recipes_are_valid_and_survive_being_saved(name, tmp_path):
 
 def test_the_papers_settings():
     dsec, ddd17 = load_recipe("dsec"), load_recipe("DDD17")
-    assert (dsec.learning_rate, ddd17.learning_rate) == (6e-5, 1e-3)
+    assert (dsec.learning_rate, ddd17.learning_rate, ddd17.optimiser) == (6e-5, 1e-3, "adamw")
     assert (ddd17.arch, ddd17.epochs, ddd17.batch_size, ddd17.pretrained) == ("kwyaf", 60, 32, None)
 
 

@@ -199,16 +199,10 @@ def test_cuda_graphs_train_as_eager_passes_do(instances, data, tmp_path, monkeyp
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_training_learns_across_a_validation_and_a_resume(data, tmp_path, monkeypatch):
-    keys = {
-        "options": TINY["options"],
-        "steps": 80,
-        "learning_rate": 1e-2,
-        "checkpoint_seconds": 0,
-        "workers": 1,
-    }
+    keys = {"options": TINY["options"], "steps": 80, "learning_rate": 1e-2, "validations": 2, "workers": 1}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        fail_at(patch, 30, interrupt)
-        train(data, tmp_path, **keys)
+        fail_at(patch, 4, interrupt)
+        train(data, tmp_path, checkpoint_seconds=0, **keys)
     assert evaluate(data, train(data, tmp_path, **keys).model).miou > 0.8
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count, islice
 from time import monotonic
 
 import torch
@@ -46,6 +46,10 @@ def learning_rate(recipe: Recipe, done: float, done_after: float) -> float:
     return recipe.learning_rate * warmed * (1 - done) ** recipe.poly_power
 
 
+def _is_finite(model: Model) -> bool:
+    return bool(torch.stack([weight.isfinite().all() for weight in model.state_dict().values()]).all())
+
+
 class Trainer:
     """Every process of a job runs one, in step with the others. Only the first writes."""
 
@@ -74,6 +78,7 @@ class Trainer:
         progress, recipe = self._progress, self._recipe
         freeze(self._model.train(), recipe.freeze)
         batches = in_workers(self._clips.batch, self._clip_numbers(), workers, pin=self._on_gpu)
+        batches = chain(list(islice(batches, 1)), batches)  # The clock starts once the loader has.
         run_pass: Pass = self._eager_pass
         if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
             run_pass = GraphedPass(run_pass, self._fabric.device)
@@ -154,8 +159,7 @@ class Trainer:
         """Logs the losses since the last look, and stops if they or the weights are no longer numbers."""
         losses = torch.as_tensor(self._fabric.all_reduce(torch.stack(self._losses))).tolist()
         self._losses, step, rate = [], self._progress.step, self._optimiser.param_groups[0]["lr"]
-        weights = self._model.state_dict().values() if check_weights else ()
-        if not math.isfinite(sum(losses)) or not all(weight.isfinite().all() for weight in weights):
+        if not math.isfinite(sum(losses)) or (check_weights and not _is_finite(self._model)):
             kept = f" {self._folder.last} is the last good checkpoint." if self._folder.last.exists() else ""
             raise InputError(
                 f"Training diverged: the loss or a weight is NaN or infinite by step {step}, at a learning "
