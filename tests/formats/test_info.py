@@ -5,7 +5,7 @@ import numpy as np
 from event_files import evt3_file, random_events, rows
 from small_models import small_model
 
-from evseg import Events
+from evseg import Events, info
 from evseg.formats.stored import RecordingWriter
 from evseg.formats.survey import hot_pixels
 from evseg.models.checkpoint import save_model
@@ -15,7 +15,9 @@ EVENTS = random_events()
 
 def facts(cli, path):
     assert cli("info", path).status == 0
-    return json.loads(cli("info", path, "--json").out)
+    printed = json.loads(cli("info", path, "--json").out)
+    assert printed == json.loads(json.dumps(info(str(path))))
+    return printed
 
 
 def test_a_recording(cli, tmp_path):

@@ -1,29 +1,10 @@
 """What `evseg info` says about each kind of thing."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
-from evseg.formats.open import is_recording_folder, open_source
-from evseg.formats.source import Hints
-from evseg.formats.survey import survey
-from evseg.models.spec import BUNDLED, find_model, read_spec
+from evseg.facts import Facts
 
-Facts = dict[str, Any]
 Rows = Iterator[tuple[str, object]]
-
-
-def describe(path: Path, **reading: Any) -> Facts:
-    """Ready for JSON; `kind` says what the path is."""
-    bundled = not path.is_file() and (BUNDLED / f"{path}.safetensors").is_file()
-    if bundled or path.suffix == ".safetensors" or (path / "model.safetensors").is_file():
-        return _model_facts(find_model(str(path)))
-    if path.is_dir() and not is_recording_folder(path):
-        from evseg.formats.capture import is_capture
-
-        return _capture_facts(path) if is_capture(path) else _dataset_facts(path, reading)
-    return survey(open_source(path, Hints.parse(**reading)))
 
 
 def as_text(facts: Facts) -> str:
@@ -31,40 +12,6 @@ def as_text(facts: Facts) -> str:
     lines = (f"{name:<13} {value}" for name, value in rows(facts) if value)
     # Names come from the file, and must not steer the terminal.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
-
-
-def _model_facts(file: Path) -> Facts:
-    return {"kind": "model", "file": str(file), "bytes": file.stat().st_size, **asdict(read_spec(file))}
-
-
-def _dataset_facts(folder: Path, reading: dict[str, Any]) -> Facts:
-    from evseg.datasets.open import open_dataset
-    from evseg.datasets.summary import summarise
-
-    return {"kind": "dataset", **summarise(open_dataset(folder, **reading))}
-
-
-def _capture_facts(folder: Path) -> Facts:
-    from evseg.formats.capture import open_capture
-
-    capture = open_capture(folder, need_masks=False)
-    return {
-        "kind": "capture",
-        "width": capture.camera.width,
-        "height": capture.camera.height,
-        "frames": len(capture.t),
-        "masks": len(capture.annotated),
-        "poses": len(capture.trajectory.t) if capture.trajectory else 0,
-        "start_us": int(capture.t[0]),
-        "end_us": int(capture.t[-1]),
-        "classes": list(capture.classes),
-        "event_cameras": {
-            camera.name: survey(
-                open_source(camera.recording.path, Hints((camera.camera.width, camera.camera.height)))
-            )
-            for camera in capture.event_cameras
-        },
-    }
 
 
 def _recording(facts: Facts) -> Rows:

@@ -19,7 +19,8 @@ def info(
     topic: Topic = None,
 ) -> None:
     """Describe a recording, a dataset, a capture or a model."""
-    from evseg.cli.descriptions import as_text, describe
+    from evseg.cli.descriptions import as_text
+    from evseg.facts import info as describe
 
     facts = describe(path, size=size, columns=columns, time_unit=time_unit, topic=topic)
     print(json.dumps(facts, indent=2) if as_json else as_text(facts))

@@ -30,7 +30,11 @@ class Hints:
 
     @classmethod
     def parse(
-        cls, size: tuple[int, int] | str | None, columns: str | None, time_unit: str | None, topic: str | None
+        cls,
+        size: tuple[int, int] | str | None = None,
+        columns: str | None = None,
+        time_unit: str | None = None,
+        topic: str | None = None,
     ) -> "Hints":
         if isinstance(size, str):
             if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", size)):
