@@ -79,15 +79,15 @@ class Segmentation:
         return [_measure(int(instance), ids == instance) for instance in np.unique(ids[ids > 0])]
 
     def picture(self) -> np.ndarray:
-        """RGB [H, W, 3]: the mask over the window's events, or over the frame. Instances show their ids."""
-        events = self.geometry.apply(self.window).events
-        height, width = self.mask.shape
-        scene = pictures.draw_plain(events, width, height) if self.frame is None else self.frame
-        if self.instance_mask is None:
-            return pictures.overlay(scene, self.mask, self.colours)
-        picture = pictures.overlay(
-            scene, pictures.instance_shades(self.instance_mask), pictures.INSTANCE_COLOURS
-        )
+        """RGB [H, W, 3]: the mask over the labelled events, or over the frame. Instances show their ids."""
+        events, mask, colours = self.events, self.mask, self.colours
+        if self.instance_mask is not None and events.instance is not None:
+            events = replace(events, label=pictures.instance_shades(events.instance))
+            mask, colours = pictures.instance_shades(self.instance_mask), pictures.INSTANCE_COLOURS
+        if (scene := self.frame) is None:
+            seen = self.geometry.apply(replace(self.window, events=events)).events
+            scene = pictures.draw_shaded(seen, self.geometry.width, self.geometry.height, colours)
+        picture = pictures.overlay(scene, mask, colours)
         for found in self.objects:
             write_on(picture, str(found.instance), round(found.x) - 4, round(found.y))
         return picture

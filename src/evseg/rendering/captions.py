@@ -42,7 +42,10 @@ def write_on(picture: np.ndarray, text: str, left: int, middle: int) -> None:
     top = max(0, min(middle - _LINE // 2, len(picture) - _LINE))
     line = np.hstack([_glyph(character) for character in text])
     area = picture[top : top + _LINE, max(left, 0) :][:, : line.shape[1]]
-    np.maximum(area, line[: area.shape[0], : area.shape[1], None], out=area)
+    ink = line[: area.shape[0], : area.shape[1]]
+    if ink.size:
+        area[cv2.dilate(ink, None) > 64] = PAPER  # a halo keeps it legible over events
+        np.maximum(area, ink[..., None], out=area)
 
 
 @lru_cache(maxsize=4)

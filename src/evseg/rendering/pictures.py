@@ -11,7 +11,7 @@ from evseg.core.palette import Colour, default_colours
 BACKDROP: Colour = (22, 24, 29)
 POLARITY: tuple[Colour, Colour] = ((64, 126, 201), (240, 240, 240))
 """OFF, then ON."""
-PLAIN: Colour = (125, 130, 140)
+PLAIN: Colour = (135, 140, 150)
 """Events of a class whose own colour is black, and so would not show."""
 UNLABELLED: Colour = (70, 62, 84)
 INSTANCE_COLOURS = default_colours(UNKNOWN)
@@ -34,6 +34,13 @@ def draw_events(
     if colours is None or events.label is None:
         return _scatter(events, events.p > 0, POLARITY, width, height)
     return _scatter(events, events.label, colours, width, height)
+
+
+def draw_shaded(events: Events, width: int, height: int, colours: Sequence[Colour]) -> np.ndarray:
+    """Labelled events with the OFF ones darker, which keeps the texture of a dense scene."""
+    picture = draw_events(events, width, height, colours)
+    off = _latest(events, events.p == 0, 0, width, height)
+    return cv2.copyTo(cv2.convertScaleAbs(picture, alpha=0.55), off, picture)
 
 
 def draw_plain(events: Events, width: int, height: int) -> np.ndarray:
@@ -72,7 +79,9 @@ def overlay(image: np.ndarray, mask: np.ndarray, colours: Sequence[Colour]) -> n
 
 def instance_shades(instances: np.ndarray) -> np.ndarray:
     """Instance ids of any size as positions in `INSTANCE_COLOURS`, with 0 kept for none."""
-    return np.where(instances > 0, (instances - 1) % (UNKNOWN - 2) + 1, 0).astype(np.uint8)
+    if instances.max(initial=0) < _NO_EVENT:
+        return instances.astype(np.uint8)
+    return np.where(instances > 0, (instances - 1) % (_NO_EVENT - 1) + 1, 0).astype(np.uint8)
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
@@ -86,9 +95,13 @@ def _scatter(
     table = _table(colours, missing=UNLABELLED)
     table[~table.any(axis=1)] = PLAIN
     table[_NO_EVENT] = BACKDROP
-    latest = np.full(height * width, _NO_EVENT, np.uint8)
-    latest[events.y.astype(np.intp) * width + events.x] = ids
-    return _coloured(latest.reshape(height, width), table)
+    return _coloured(_latest(events, ids, _NO_EVENT, width, height), table)
+
+
+def _latest(events: Events, values: np.ndarray, elsewhere: int, width: int, height: int) -> np.ndarray:
+    latest = np.full(height * width, elsewhere, np.uint8)
+    latest[events.y.astype(np.intp) * width + events.x] = values
+    return latest.reshape(height, width)
 
 
 def _coloured(ids: np.ndarray, table: np.ndarray) -> np.ndarray:

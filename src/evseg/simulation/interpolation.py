@@ -16,7 +16,7 @@ _FOLLOWS_ABOVE = 0.75  # driving footage correlates by about 0.9 at 15 Hz, and b
 def exposures_between(first: Exposure, second: Exposure) -> Iterator[Exposure]:
     """Exposures about a pixel of motion apart, strictly between two frames.
 
-    The flow from an instant to each frame is Eq. 4 of Super SloMo (Jiang et al., 2018).
+    The flow from an instant to each frame is blended from both directions, as Super SloMo does it.
     """
     forward, backward = _flow(first.intensity, second.intensity), _flow(second.intensity, first.intensity)
     fastest = np.percentile(np.linalg.norm(forward[::4, ::4], axis=2), 95)
