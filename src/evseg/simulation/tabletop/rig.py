@@ -77,7 +77,7 @@ class Sweep:
         heading = rng.choice([0, np.pi / 2, *rng.uniform(0, np.pi, 2)])
         return cls(
             height=height,
-            speed=mix * metres * log_uniform(rng, 0.08, 2),
+            speed=mix * metres * log_uniform(rng, 0.09, 2.2),
             reach=np.array([0.25, 0.2, 0.1, 0.18, 0.2, 0.8]) * metres * rng.uniform(0.4, 1, 6),
             phase=rng.uniform(0, 2 * np.pi, 6),
             heading=rotation(0, 0, heading),

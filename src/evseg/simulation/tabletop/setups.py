@@ -87,12 +87,12 @@ def esd_setup(conditions: dict[str, Any], unknown: bool, rng: Generator) -> Setu
 
 def varied_setup(rng: Generator) -> Setup:
     """New objects, any table, lens and sensor, and one class for all objects."""
-    count, height = int(rng.integers(2, 13)), rng.uniform(0.48, 0.95)
+    count, height = int(rng.integers(3, 15)), rng.uniform(0.48, 0.95)
     known = [
         objects.known_items()[index] for index in rng.permutation(10)[: rng.binomial(min(count, 10), 0.05)]
     ]
     items = known + [objects.new_item(rng) for _ in range(count - len(known))]
-    reach = (np.array([0.1, 0.08]) + 0.01 * count) * rng.uniform(0.9, 1.6)
+    reach = (np.array([0.1, 0.08]) + 0.01 * count) * rng.uniform(0.9, 1.45)
     sensor = replace(SensorSettings.random(rng), threshold=log_uniform(rng, 0.12, 0.5))
     if rng.random() < 0.4:
         sensor = replace(sensor, lag_us=0, flicker=0, refractory_us=rng.uniform(0, 500))
