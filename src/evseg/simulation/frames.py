@@ -100,6 +100,8 @@ def simulate_frames(
         shots[part.split] += pieces * (takes if part.split == "train" else 1)
         if progress:
             print(f"{part.path}: {description}", file=sys.stderr)
+    # Splits with long videos go first, so that no core is left to finish one alone.
+    shots = dict(sorted(shots.items(), key=lambda split: -max(len(shot.masks) for shot in split[1])))
     write = partial(_record, rig)
     return write_scenes(out, write, shots, seed=seed, workers=workers, overwrite=overwrite, progress=progress)
 
