@@ -69,6 +69,7 @@ def peak_bytes(run: Callable[[], None]) -> int:
 
 
 def main() -> None:
+    torch.set_flush_denormal(True)  # or tiny softmax weights would slow the oracle down unfairly
     print(
         "| forward and backward, float32 | tiled | dense | share | tiled | dense | share |\n"
         + "|---" * 7

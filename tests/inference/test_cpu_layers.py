@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from evseg.inference.cpu.attention_layers import faster_attention
-from evseg.inference.cpu.lanes import HAS_BFLOAT16
+from evseg.inference.attention_layers import faster_attention
+from evseg.inference.cpu.lanes import HAS_AMX, HAS_BFLOAT16
 from evseg.inference.cpu.layers import faster_in_bfloat16
 from evseg.models.attention import LocalAttention
 from evseg.models.cfm import SOURCES, WindowAttention
@@ -27,7 +27,7 @@ def check(layer, *inputs, atol=2e-3):
     for weight in layer.parameters():
         weight.copy_(noise(*weight.shape, scale=0.4))
     layer.requires_grad_(False)
-    if (fast := faster_attention(layer)) is not layer:
+    if (fast := faster_attention(layer, torch.device("cpu"))) is not layer:
         torch.testing.assert_close(fast(*inputs), layer(*inputs), atol=5e-4, rtol=0)
     else:
         fast = faster_in_bfloat16(layer)
@@ -38,6 +38,7 @@ def check(layer, *inputs, atol=2e-3):
 
 
 @needs_bfloat16
+@pytest.mark.skipif(HAS_AMX, reason="torch's layer runs here")
 @given(sides, st.sampled_from([2, 30, 96]), st.sampled_from([1, 11, 32, 70]), st.booleans(), st.booleans())
 def test_linear(rows, inputs, outputs, bias, gelu):
     linear = nn.Linear(inputs, outputs, bias)

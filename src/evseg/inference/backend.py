@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.inference.cpu.attention_layers import faster_attention
+from evseg.inference.attention_layers import faster_attention
 from evseg.inference.cpu.lanes import HAS_BFLOAT16
 from evseg.inference.cpu.layers import faster_in_bfloat16
 from evseg.inference.folding import folded, replace_modules
@@ -15,6 +15,7 @@ from evseg.inference.masks import best_classes
 from evseg.inference.runners import GraphRunner, ParallelRunner, Runner
 from evseg.models.base import ClipModel, Inputs, Model
 from evseg.models.cores import one_core
+from evseg.models.gpu import triton_works
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -46,16 +47,22 @@ def pick_dtype(device: torch.device) -> torch.dtype:
 def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """A copy for inference only, which takes its inputs in `dtype`."""
     model = folded(model)
-    if device.type == "cpu" and dtype == torch.float32:
-        replace_modules(model, faster_attention)
-    elif device.type == "cpu" and dtype == torch.bfloat16 and HAS_BFLOAT16:
-        replace_modules(model, lambda module: faster_in_bfloat16(faster_attention(module)))
+    if _has_kernels(device, dtype):
+        replace_modules(model, lambda module: faster_attention(module, device))
+        if (device.type, dtype) == ("cpu", torch.bfloat16):
+            replace_modules(model, faster_in_bfloat16)
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]
     model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     for norm, exact in zip(norms, statistics, strict=True):  # bfloat16 would shift whole channels
         norm.float().load_state_dict(exact)
     return model
+
+
+def _has_kernels(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type == "cuda":
+        return dtype == torch.bfloat16 and triton_works(device)
+    return device.type == "cpu" and (dtype == torch.float32 or (dtype == torch.bfloat16 and HAS_BFLOAT16))
 
 
 class Backend:

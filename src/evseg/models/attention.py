@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from evseg.models.gpu import on_triton, working_dtype
+
 TILE = 8
 
 
@@ -44,10 +46,15 @@ class LocalAttention(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, usable: Tensor) -> Tensor:
         """`usable` is [B, H, W, 1], positive at the keys that may take part."""
-        _, height, width, _ = queries.shape
+        _, height, width, channels = queries.shape
         if not self.window:
             flat = [part.flatten(1, 2)[:, None] for part in (queries, keys, values, usable)]
             return attend(flat[0], flat[1], flat[2], flat[3].mT > 0).reshape(values.shape)
+        if on_triton(queries) and (dtype := working_dtype(queries)).itemsize == 2 and channels <= 256:
+            from evseg.models.gpu.local_attention import Attend
+
+            maps = (part.to(dtype).contiguous() for part in (queries, keys, values, usable))
+            return Attend.apply(*maps, self.window)
         span = TILE + self.window - 1
         tiled = tiles(queries, TILE)
         keys, values, usable = (tiles(part, TILE, span).flatten(1, 2) for part in (keys, values, usable))

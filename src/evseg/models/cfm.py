@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
 from evseg.models.attention import tiles, untile
+from evseg.models.layer_norm import LayerNorm
 from evseg.models.mit import convolve, initialise
 
 WINDOW = 7
@@ -39,7 +40,7 @@ class WindowPooling(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         shares = (self.weight[:, None] * self.resize).sum(1)
-        return untile(shares @ tiles(features, WINDOW) + self.bias, self.tokens)
+        return untile(shares @ tiles(features, WINDOW), self.tokens) + self.bias.to(features.dtype)
 
 
 class WindowAttention(nn.Module):
@@ -88,7 +89,7 @@ class CoarseToFineMining(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm1, self.norm2 = LayerNorm(width), LayerNorm(width)
         self.poolings = nn.ModuleList(WindowPooling(tokens) for tokens, _ in SOURCES[:-1])
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.attend = WindowAttention()

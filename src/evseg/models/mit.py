@@ -1,11 +1,13 @@
 """SegFormer's Mix Transformer (Xie et al., 2021), on feature maps that stay [B, H, W, C] throughout."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
+
+from evseg.models.layer_norm import LayerNorm
 
 HEADS = (1, 2, 5, 8)
 REDUCTIONS = (8, 4, 2, 1)
@@ -20,9 +22,9 @@ SIZES = {  # each stage's width, then its number of blocks
 }
 
 
-def convolve(conv: nn.Module, features: Tensor) -> Tensor:
-    """A convolution of a [B, H, W, C] map. To torch that is channels-last memory, so nothing is copied."""
-    return conv(features.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+def convolve(layer: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    """Runs a layer made for [B, C, H, W] on a [B, H, W, C] map. It is channels-last, so nothing moves."""
+    return layer(features.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class GlobalAttention(nn.Module):
@@ -45,7 +47,7 @@ class ReducedAttention(nn.Module):
         super().__init__()
         self.query = nn.Linear(width, width)
         self.reduce = nn.Conv2d(width, width, reduction, reduction) if reduction > 1 else nn.Identity()
-        self.norm = nn.LayerNorm(width) if reduction > 1 else nn.Identity()
+        self.norm = LayerNorm(width) if reduction > 1 else nn.Identity()
         self.key_value = nn.Linear(width, 2 * width)
         self.attend = GlobalAttention(heads)
         self.output = nn.Linear(width, width)
@@ -72,8 +74,8 @@ class MixFeedForward(nn.Module):
 class Block(nn.Module):
     def __init__(self, width: int, heads: int, reduction: int, drop_path: float) -> None:
         super().__init__()
-        self.norm1, self.attention = nn.LayerNorm(width), ReducedAttention(width, heads, reduction)
-        self.norm2, self.mlp = nn.LayerNorm(width), MixFeedForward(width)
+        self.norm1, self.attention = LayerNorm(width), ReducedAttention(width, heads, reduction)
+        self.norm2, self.mlp = LayerNorm(width), MixFeedForward(width)
         self.drop_path = drop_path
 
     def forward(self, features: Tensor) -> Tensor:
@@ -85,16 +87,16 @@ class Block(nn.Module):
         if not (self.training and self.drop_path):
             return features + branch
         kept = torch.rand(len(branch), 1, 1, 1, device=branch.device) >= self.drop_path
-        return torch.addcmul(features, branch, kept / (1 - self.drop_path))
+        return torch.addcmul(features, branch, kept.to(branch.dtype) / (1 - self.drop_path))
 
 
 class Stage(nn.Module):
     def __init__(self, channels: int, width: int, stride: int, blocks: list[Block]) -> None:
         super().__init__()
         self.embed = nn.Conv2d(channels, width, 2 * stride - 1, stride, stride - 1)
-        self.embed_norm = nn.LayerNorm(width)
+        self.embed_norm = LayerNorm(width)
         self.blocks = nn.Sequential(*blocks)
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.norm(self.blocks(self.embed_norm(convolve(self.embed, features))))

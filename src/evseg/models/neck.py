@@ -1,11 +1,13 @@
 """SegFormer's MLP neck: an encoder's scales, fused into one map."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate
 
 from evseg.models.encoders import Scale
+from evseg.models.mit import convolve
 
 
 class Neck(nn.Module):
@@ -27,17 +29,17 @@ class Neck(nn.Module):
         """[B, ⌈height / stride⌉, ⌈width / stride⌉, C], from the encoder's [B, C, h, w] maps."""
         rows, columns = -(-height // self.stride), -(-width // self.stride)
         first, *rest = (
-            self._resized(outputs[scale.index], scale, project)[..., :rows, :columns]
+            self._resized(outputs[scale.index], scale, project)[:, :rows, :columns]
             for scale, project in zip(self.scales, self.projections, strict=True)
         )
-        return self.activate(sum(rest, first)).permute(0, 2, 3, 1)
+        return convolve(self.activate, sum(rest, first))
 
-    def _resized(self, features: Tensor, scale: Scale, project: nn.Module) -> Tensor:
-        if scale.channels_last:
-            features = features.permute(0, 3, 1, 2)
+    def _resized(self, output: Tensor, scale: Scale, project: nn.Module) -> Tensor:
+        features = output if scale.channels_last else output.permute(0, 2, 3, 1)
         if scale.stride < self.stride:
-            features = avg_pool2d(features, self.stride // scale.stride)
-        features = project(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+            features = convolve(partial(avg_pool2d, kernel_size=self.stride // scale.stride), features)
+        features = project(features)
         if scale.stride > self.stride:
-            features = interpolate(features, scale_factor=scale.stride // self.stride, mode="bilinear")
+            enlarge = partial(interpolate, scale_factor=scale.stride // self.stride, mode="bilinear")
+            features = convolve(enlarge, features).to(features.dtype)  # autocast would leave it in float32
         return features

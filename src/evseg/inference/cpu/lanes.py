@@ -18,7 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 32
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-HAS_AVX512, HAS_BFLOAT16 = "+avx512f" in _FEATURES, "+avx512bf16" in _FEATURES
+HAS_AVX512, HAS_BFLOAT16, HAS_AMX = (name in _FEATURES for name in ("+avx512f", "+avx512bf16", "+amx-bf16"))
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from evseg.inference.cpu import kernels
-from evseg.inference.cpu.lanes import LANES
+from evseg.inference.cpu.lanes import HAS_AMX, LANES
 from evseg.inference.cpu.tensors import as_rows, floats
+from evseg.models.layer_norm import LayerNorm
 
 
 def faster_in_bfloat16(module: nn.Module) -> nn.Module:
@@ -14,14 +15,15 @@ def faster_in_bfloat16(module: nn.Module) -> nn.Module:
     layers = list(module) if type(module) is nn.Sequential else [module]
     match [layer for layer in layers if type(layer) is not nn.Identity]:
         case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
-            if not rest or _is_only(rest, nn.GELU):
+            # torch's own layer reaches Intel's matrix unit, which is faster still.
+            if not HAS_AMX and (not rest or _is_only(rest, nn.GELU)):
                 return FastLinear(linear, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
             if _is_depthwise(conv) and _is_only(rest, nn.GELU):
                 return FastDepthwiseGelu(conv)
             if conv is module or (len(layers) == 3 and _is_only(rest, nn.ReLU)):
                 return FastConv(conv, relu=bool(rest))
-        case [nn.LayerNorm() as norm] if type(norm) is nn.LayerNorm and norm.bias is not None:
+        case [nn.LayerNorm() as norm] if type(norm) in (nn.LayerNorm, LayerNorm) and norm.bias is not None:
             if norm.weight.ndim == 1 and len(norm.weight) % LANES == 0:
                 return FastLayerNorm(norm)
     return module
