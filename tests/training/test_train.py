@@ -152,8 +152,11 @@ def test_the_rate_warms_up_then_decays_polynomially():
 def test_a_budget_in_minutes_ends_by_the_clock(data, tmp_path, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("evseg.training.trainer.monotonic", lambda: clock[0])
-    fail_at(monkeypatch, 2, lambda _: clock.insert(0, 61.0))
-    assert train(data, tmp_path, minutes=1, **QUICK).steps == 3
+    for step, seconds in enumerate([20.0, 40.0, 61.0]):
+        fail_at(monkeypatch, step, lambda _, seconds=seconds: clock.insert(0, seconds))
+    train(data, tmp_path, minutes=1, learning_rate=1, poly_power=1, **QUICK)
+    rates = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("train/learning_rate")
+    assert [rate.value for rate in rates] == [0, 0, 0.5]  # The slow first step leaves the warm-up whole.
 
 
 @pytest.mark.parametrize("arch", ["kwyaf", "unet", "kwyaf-lite"])

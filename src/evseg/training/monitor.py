@@ -30,7 +30,12 @@ def training_progress(start: Progress, show: bool) -> Iterator[Callable[[float, 
         if progress.best_score is not None:
             status += f", best validation mIoU {progress.best_score:.3f}"
         update(completed=done, description=status)
-        if show and not sys.stderr.isatty() and progress.seconds - last_line >= _SECONDS_BETWEEN_LINES:
+        if (
+            show
+            and done
+            and not sys.stderr.isatty()
+            and progress.seconds - last_line >= _SECONDS_BETWEEN_LINES
+        ):
             last_line, left = progress.seconds, timedelta(seconds=round(progress.seconds * (1 / done - 1)))
             print(f"{status}; {left} left.", file=sys.stderr)
 

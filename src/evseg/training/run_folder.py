@@ -25,6 +25,8 @@ class Progress:
     micro_batch: int
     step: int = 0
     seconds: float = 0.0
+    startup_seconds: float = 0.0
+    """Until the end of the first step, which may compile kernels."""
     loss: float | None = None
     reviews: int = 0
     best_score: float | None = None

@@ -88,6 +88,8 @@ class Trainer:
             while self._done(progress.step) < 1:
                 clip, points = self._step(batches, run_pass)
                 progress.seconds = self._fabric.broadcast(monotonic() - started)
+                if progress.step == 1:
+                    progress.startup_seconds = progress.seconds
                 done = self._done(progress.step)
                 review = int(done * max(recipe.validations, 1)) > progress.reviews
                 save = progress.seconds - saved_at >= recipe.checkpoint_seconds
@@ -115,8 +117,11 @@ class Trainer:
 
     def _done(self, step: int) -> float:
         """The share of the budget that is spent after `step` steps."""
-        minutes = self._recipe.minutes
-        return min(1.0, self._progress.seconds / (60 * minutes) if minutes else step / self._steps)
+        if self._recipe.minutes is None:
+            return min(1.0, step / self._steps)
+        # A slow first step uses up the budget, but not the warm-up.
+        now, start, end = self._progress.seconds, self._progress.startup_seconds, 60 * self._recipe.minutes
+        return 1.0 if now >= end else (now - start) / (end - start)
 
     def _clip_numbers(self) -> Iterator[range]:
         """This process's passes. Together, the processes see the clips that one alone would."""
