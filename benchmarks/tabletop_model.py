@@ -1,0 +1,76 @@
+"""Scores the `tabletop` model on simulated scenes, and on events made from ESD's photograph if it is at hand.
+
+python benchmarks/tabletop_model.py [--model FILE] [--scenes 15] [--seed 100] [--photograph FOLDER]
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+
+import evseg
+
+RATES = {"sparse, 26 kev/s": 26e3, "as the sensor gives": None, "dense, 1 Mev/s": 1e6}
+PHOTOGRAPH = Path(__file__).parents[2] / "shared" / "data" / "esd-frame"
+TAKES = 8
+
+
+def film_photograph(photograph: Path, folder: Path, size: str, seed: int) -> Path:
+    """Several camera motions over RGB.png. Each colour of Mask.png is one object."""
+    colours = cv2.imread(str(photograph / "Mask.png")).astype(int) @ [1, 1 << 8, 1 << 16]
+    ids = np.unique(colours, return_inverse=True)[1].reshape(colours.shape).astype(np.uint8)
+    source = folder / "stills" / "test"
+    for name in ("images", "masks"):
+        (source / name).mkdir(parents=True)
+    for take in range(TAKES):
+        shutil.copy(photograph / "RGB.png", source / "images" / f"{take}.png")
+        cv2.imwrite(str(source / "masks" / f"{take}.png"), ids)
+    options = {"kind": "stills", "duration": 1.0, "size": size, "seed": seed}
+    return evseg.simulate("frames", folder / "events", source=source.parent, **options)
+
+
+def print_row(name: str, rate: str, data: Path, model: str) -> None:
+    scores = evseg.evaluate(
+        data, model, split="unknown" if (data / "unknown").exists() else "test", over="events"
+    )
+    print(
+        f"| {name} | {rate} | {len(scores.matches)} | {scores.matched_iou:.3f} | {scores.foreground_iou:.3f} |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="tabletop")
+    parser.add_argument("--scenes", type=int, default=15, help="one-second recordings for each row")
+    parser.add_argument("--seed", type=int, default=100)
+    parser.add_argument("--photograph", type=Path, default=PHOTOGRAPH)
+    options = parser.parse_args()
+
+    print("| Objects | Events | Objects scored | Matched IoU | Foreground IoU |\n|---|---|---|---|---|")
+    for name, rate in RATES.items():
+        with TemporaryDirectory() as folder:
+            shared = {"captures": 0, "event_rate": rate, "seed": options.seed}
+            known = evseg.simulate(
+                "tabletop", Path(folder, "known"), scenes=options.scenes, unknown=0, **shared
+            )
+            # The model was trained on none of these scenes, so all the splits are pooled.
+            for path in [*known.glob("train/*"), *known.glob("val/*")]:
+                path.rename(known / "test" / f"{path.parent.name}-{path.name}")
+            for split in ("train", "val"):
+                shutil.rmtree(known / split, ignore_errors=True)
+            print_row("known", name, known, options.model)
+            unknown = evseg.simulate(
+                "tabletop", Path(folder, "new"), scenes=0, unknown=options.scenes, **shared
+            )
+            print_row("unknown", name, unknown, options.model)
+    if options.photograph.is_dir():
+        with TemporaryDirectory() as folder:
+            data = film_photograph(options.photograph, Path(folder), "346x260", options.seed)
+            print_row("ESD's photograph", "346×260", data, options.model)
+
+
+if __name__ == "__main__":
+    main()
