@@ -118,13 +118,13 @@ def _packet(identifier, fields):
     return struct.pack("<I", len(body)) + body
 
 
-def aedat4_file(events, frames=(), compress=bytes, compression=0):
+def aedat4_file(events, frames=(), compress=bytes, compression=0, streams=(("EVTS", "a"), ("FRME", "a"))):
     """With no closing index, as a recorder leaves it while it runs. Frames are a time and a BGR image."""
     size = f'<attr key="sizeX" type="int">{WIDTH}</attr><attr key="sizeY" type="int">{HEIGHT}</attr>'
     nodes = "".join(
         f'<node name="{number}"><attr key="typeIdentifier">{kind}</attr>'
-        f'<node name="info">{size}</node></node>'
-        for number, kind in enumerate(["EVTS", "FRME"])
+        f'<node name="info">{size}<attr key="source">{camera}</attr></node></node>'
+        for number, (kind, camera) in enumerate(streams)
     )
     description = f'<dv version="2.0"><node name="outInfo">{nodes}</node></dv>'.encode()
     header = _packet(

@@ -24,6 +24,13 @@ def test_aedat2_dvs128(tmp_path):
     assert_same(open_recording(tmp_path / "a").read(), events)
 
 
+def test_aedat2_with_a_preference_over_several_lines(tmp_path):
+    events = random_events()
+    chip = 'DAVI346\r\n#<entry value="a\nb"/>\r\n\r\n#End Of ASCII Header'
+    (tmp_path / "a").write_bytes(aedat2_file(events, chip))
+    assert_same(open_recording(tmp_path / "a").read(), events)
+
+
 def test_aedat2_that_names_no_camera(tmp_path):
     events = random_events()
     (tmp_path / "a").write_bytes(aedat2_file(events, chip=""))
@@ -45,6 +52,17 @@ def test_aedat4_with_colour_frames(tmp_path, compress, code):
     assert recording.frames.t.tolist() == [5, 9]
     np.testing.assert_array_equal(recording.frames[1], bgr[..., ::-1] // 2)
     np.testing.assert_array_equal(recording.frames[0], next(aedat.Decoder(tmp_path / "a"))["frame"]["pixels"])
+
+
+def test_aedat4_cameras_are_chosen_by_name(tmp_path):
+    events = random_events()
+    streams = [("EVTS", "left"), ("FRME", "right"), ("EVTS", "right")]
+    (tmp_path / "a").write_bytes(aedat4_file(events, [(5, np.ones((260, 346, 3), "u1"))], streams=streams))
+    with pytest.raises(InputError, match="--topic from: left, right"):
+        open_recording(tmp_path / "a")
+    left, right = (open_recording(tmp_path / "a", topic=name) for name in ("left", "right"))
+    assert_same(left.read(), events)
+    assert (left.frames, len(right.frames)) == (None, 1)
 
 
 def test_aedat4_cut_short_keeps_its_whole_packets(tmp_path):

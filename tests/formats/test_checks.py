@@ -39,7 +39,6 @@ def test_slight_disorder_is_a_stable_sort_however_it_is_cut(seed, jitter, cuts):
 @pytest.mark.parametrize(
     ("events", "message"),
     [
-        (changed("t", slice(300, None), -100_000), "at event 301 the clock goes back"),
         (changed("t", 300, 10**12), "at event 301 the clock leaps ahead"),
         (changed("x", 300, 346), "event 301 .* is outside the 346×260 sensor"),
     ],
@@ -49,6 +48,14 @@ def test_a_fault_is_named_after_the_events_before_it(events, message, cuts):
     found = []
     with pytest.raises(InputError, match=message):
         found.extend(CHECKS(cut(events, cuts)))
+    assert_same(Events.concatenate(found), EVENTS[:300])
+
+
+@given(CUTS)
+def test_a_stray_time_within_the_longest_pause_is_never_handed_on(cuts):
+    found = []
+    with pytest.raises(InputError, match="at event 302 the clock goes back"):
+        found.extend(CHECKS(cut(changed("t", 300, 3600 * 10**6), cuts)))
     assert_same(Events.concatenate(found), EVENTS[:300])
 
 

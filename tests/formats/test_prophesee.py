@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -84,12 +85,25 @@ def test_another_decoder_reads_written_evt3(tmp_path):
         ("plugin_name hal_plugin_imx636_evk4", (1280, 720)),
         ("sensor_name GenX320", (320, 320)),
         ("sensor_generation 4.1", (1280, 720)),
+        ("sensor_generation 320.0", (320, 320)),
+        ("system_ID 21", (640, 480)),
+        ("plugin_name silky_common_plugin\n% generation 4.2", (1280, 720)),
+        ("plugin_name hal_plugin_imx637_evk3\n% sensor_generation 4.2", (640, 512)),
+        ("date 2024\n%\n% format EVT3; height=480; width=640", (640, 480)),
     ],
 )
 def test_the_header_names_the_sensor(tmp_path, line, size):
     (tmp_path / "a.raw").write_bytes(f"% evt 3.0\n% {line}\n".encode() + evt3_words(random_events(9)))
     recording = open_recording(tmp_path / "a.raw")
     assert (recording.width, recording.height) == size
+
+
+@pytest.mark.parametrize("write", [evt2_file, evt3_file])
+def test_the_words_show_an_encoding_that_the_header_omits(tmp_path, write):
+    events = random_events()
+    words = re.sub(rb"^(% [ -~]+\n)+", b"", write(events))
+    (tmp_path / "a.raw").write_bytes(b"% plugin_name hal_plugin_gen31_evk3\n" + words)
+    assert_same(open_recording(tmp_path / "a.raw").read(), events)
 
 
 def test_data_that_starts_like_a_header_line(tmp_path):

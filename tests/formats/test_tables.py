@@ -29,6 +29,11 @@ def save_hdf5(path, arrays, matlab=False, **attributes):
             file.write(b"MATLAB 7.3 MAT-file")
 
 
+def save_indexed(path, t, **others):
+    arrays = {f"events/{name}": values for name, values in (COLUMNS | {"t": t}).items()}
+    save_hdf5(path, arrays | others | {"ms_to_idx": np.searchsorted(E.t, np.arange(0, E.t[-1], 1000))})
+
+
 SAVERS = {
     "structured.npy": lambda path: np.save(path, STRUCTURED),
     "rows.npy": lambda path: np.save(path, MATRIX),
@@ -38,6 +43,9 @@ SAVERS = {
     "columns.npz": lambda path: np.savez(path, **COLUMNS, label=[3], notes=np.array({})),
     "packed.npz": lambda path: np.savez_compressed(path, events=STRUCTURED),
     "xy.npz": lambda path: np.savez(path, xy=MATRIX[:, 1:3], ts=E.t * 1000, pol=MATRIX[:, 3].astype("i1")),
+    "nameless.npz": lambda path: np.savez(path, *COLUMNS.values()),
+    "nameless.npy": lambda path: np.save(path, np.rec.fromarrays([*COLUMNS.values()])),
+    "unit.npz": lambda path: np.savez(path, **COLUMNS | {"t": E.t / 1e3}, time_unit=b"ms"),
     "columns.mat": lambda path: savemat(path, COLUMNS),
     "struct.mat": lambda path: savemat(path, {"TD": COLUMNS}, do_compression=True, oned_as="column"),
     "from_one.mat": lambda path: savemat(path, COLUMNS | {"x": E.x + 1.0, "y": E.y + 1.0}),
@@ -45,6 +53,11 @@ SAVERS = {
     "columns73.mat": lambda path: save_hdf5(path, COLUMNS, matlab=True),
     "matrix73.mat": lambda path: save_hdf5(path, {"data": MATRIX}, matlab=True),
     "group.h5": lambda path: save_hdf5(path, {f"events/{name}s": values for name, values in COLUMNS.items()}),
+    "offset.h5": lambda path: save_hdf5(path, COLUMNS | {"t": E.t - 700, "t_offset": 700}),
+    "versioned.h5": lambda path: save_hdf5(path, COLUMNS, format_version="2.1"),
+    "dsec.h5": lambda path: save_indexed(path, E.t, t_offset=0),
+    "indexed_s.h5": lambda path: save_indexed(path, E.t / 1e6),
+    "indexed_ns.h5": lambda path: save_indexed(path, E.t * 1000),
     "compound.h5": lambda path: save_hdf5(path, {"CD/events": STRUCTURED}),
     "mvsec.h5": lambda path: save_hdf5(
         path, {"left/events": MATRIX[:, [1, 2, 0, 3]], "left/imu": np.ones((99, 7))}
@@ -62,6 +75,21 @@ def test_layouts(tmp_path, name):
     assert (recording.width, recording.height) == (346, 260)
     assert_same(recording.read(), E)
     assert_same(recording.read(50_000, 90_000), E.between(50_000, 90_000))
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [{"geometry": "640x480"}, {"sensor_resolution": (480, 640)}, {"sensor_resolution": (640, 480)}],
+)
+def test_other_ways_to_state_the_size(tmp_path, stated):
+    save_hdf5(tmp_path / "a.h5", {"CD/events": STRUCTURED}, **stated)
+    recording = open_recording(tmp_path / "a.h5")
+    assert (recording.width, recording.height) == (640, 480)
+
+
+def test_an_order_does_not_rename_named_arrays(tmp_path):
+    save_hdf5(tmp_path / "a.h5", COLUMNS)  # HDF5 lists them as p, t, x, y.
+    assert_same(open_recording(tmp_path / "a.h5", columns="x,y,t,p").read(), E)
 
 
 def test_domel(tmp_path):

@@ -36,6 +36,10 @@ FORMS = {
     "x y t p": lines("{x}, {y}, {t}, {sign}"),
     "quoted": '"Polarity","Y","X","Time (ms)"\n' + lines('"{on}","{y}","{x}","{ms}"'),
     "index and words": ",t_ns,x,y,p,note\n" + lines('7,{ns},{x},{y},{p},"a, b"'),
+    "brackets": "t (us),y (pixel),x (pixel),Polarity (0/1)\n" + lines("{t},{y},{x},{p}"),
+    "tuples": lines("({x}, {y}, {p}, {t})"),
+    "on and off": "t,x,y,p\n" + lines("{t},{x},{y},{on}").replace("True", "ON").replace("False", "off"),
+    "titles like signatures": "MATLAB 2024 export\n# 2024 05\n# packet size 16 32\n" + CLEAN,
     "nanoseconds": lines("{ns} {x} {y} {p}"),
     "milliseconds": lines("{ms} {x} {y} {p}"),
     "exponents": lines("{s:.18e} {x:.18e} {y:.18e} {p:.18e}"),
@@ -60,6 +64,28 @@ def test_what_is_unclear_is_asked_for(tmp_path, text, flag, option):
     with pytest.raises(InputError, match=f"unclear.*{flag}"):
         read(tmp_path, text)
     assert_same(read(tmp_path, text, **option), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("heading", "time"),
+    [("t", lambda t: t * 1000), ("t", lambda t: t + 17 * 10**11), ("t_us", lambda t: f"{t:,}")],
+    ids=["a moment in ns", "a date in ms", "thousands separators"],
+)
+def test_a_unit_that_only_seems_plain(tmp_path, heading, time):
+    events = random_events(span=4000)
+    text = "".join(f"{time(t)};{x};{y};{p}\n" for x, y, t, p in rows(events))
+    with pytest.raises(InputError, match=r"unclear.*--time-unit"):
+        read(tmp_path, f"{heading};x;y;p\n{text}")
+
+
+def test_row_numbers_are_not_taken_for_times(tmp_path):
+    text = "".join(f"{row},{line}\n" for row, line in enumerate(lines("{t},{x},{y},{p}").split()))
+    with pytest.raises(InputError, match="--columns _,t,x,y,p"):
+        read(tmp_path, text)
+
+
+def test_a_given_size_beats_a_title(tmp_path):
+    assert_same(read(tmp_path, "260 346\n" + CLEAN, size="346x260"), EVENTS)
 
 
 @pytest.mark.parametrize("bad", ["0.1 5 5", "0.1 five 5 1", "#N/A 5 5 1"])

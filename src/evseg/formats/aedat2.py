@@ -17,7 +17,8 @@ from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
 from evseg.formats.source import Hints, RollingClock, Source, read_header, read_words
 
-_HEADER_LINE = rb"#[^\x00-\x08\n\x0e-\x1f]+\n|#\n(?=#)"
+# A preference may run over several lines, so any text counts if another comment follows it.
+_HEADER_LINE = rb"#[^\x00-\x08\n\x0e-\x1f]+\n|#?[^\x00-\x08\x0e-\x1f#]*\n(?=#)"
 _WORD = np.dtype(">2u4")
 _DVS128 = (128, 128)
 _DAVIS = {"128": (128, 128), "208": (208, 192), "240": (240, 180), "346": (346, 260), "640": (640, 480)}
@@ -29,7 +30,7 @@ def read(path: Path, hints: Hints) -> Source:
     header = read_header(path, _HEADER_LINE)
     named = re.search(rb"AEChip: *(\S+)", header)
     chip = named[1].decode("latin-1").lower() if named else ""
-    model = re.search(rf"(?:davis|dvs)\D*({'|'.join(_DAVIS)})", chip.rpartition(".")[2])
+    model = re.search(rf"(?:davi|dvs)\D*({'|'.join(_DAVIS)})", chip.rpartition(".")[2])
     inferred = doubts = tuple[str, ...]()
     if re.search("dvs128|tmpdiff128", chip):
         davis, size = False, _DVS128

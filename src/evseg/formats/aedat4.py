@@ -17,8 +17,8 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
-from evseg.formats.packets import batched, decompress, parsing, read_exactly, read_fields, until_cut
-from evseg.formats.source import Hints, Source
+from evseg.formats.packets import batched, decompress, read_exactly, read_fields, until_cut
+from evseg.formats.source import Hints, Source, parsing
 
 SIGNATURE = b"#!AER-DAT4.0\r\n"
 _COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
@@ -108,15 +108,9 @@ def read(path: Path, hints: Hints) -> Source:
             path, _COMPRESSIONS[header.number(0, "<i")], file.tell(), header.number(1, "<q", -1)
         )
         streams = _streams(header.vector(2, np.dtype(np.uint8)).tobytes())
-        cameras = [stream for stream in streams if stream.kind == "EVTS"]
-        if not cameras:
-            raise InputError(f"{path} has no stream of events. Record it again with the events output on.")
-        named = {stream.name: stream for stream in cameras}
-        named = named if len(named) == len(cameras) else {str(stream.id): stream for stream in cameras}
-        camera = named[hints.choose(path, named)]
-        views = [s for s in streams if s.kind == "FRME" and s.size == camera.size]
-        views = [s for s in views if len(cameras) == 1 or s.source == camera.source]
-        frames = _read_frames(packets, views[0]) if views else None
+        camera = _choose_camera(path, streams, hints)
+        view = _frame_stream(streams, camera)
+        frames = _read_frames(packets, view) if view else None
     events = SequentialStream(partial(_decode, packets, camera.id))
     return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames))
 
@@ -140,6 +134,21 @@ def _streams(description: bytes) -> list[_Stream]:
         size = int(facts.get("sizeX", 0)), int(facts.get("sizeY", 0))
         streams.append(_Stream(int(node.attrib["name"]), kind, name, source, size))
     return streams
+
+
+def _choose_camera(path: Path, streams: list[_Stream], hints: Hints) -> _Stream:
+    """By its output's name, else its camera's, else its number: the first that tells them all apart."""
+    if not (cameras := [stream for stream in streams if stream.kind == "EVTS"]):
+        raise InputError(f"{path} has no stream of events. Record it again with the events output on.")
+    namings = [{str(getattr(stream, key)): stream for stream in cameras} for key in ("name", "source", "id")]
+    named = max(namings, key=len)
+    return named[hints.choose(path, named)]
+
+
+def _frame_stream(streams: list[_Stream], camera: _Stream) -> _Stream | None:
+    alone = sum(stream.kind == "EVTS" for stream in streams) == 1
+    views = (stream for stream in streams if stream.kind == "FRME" and stream.size == camera.size)
+    return next((view for view in views if alone or view.source == camera.source), None)
 
 
 def _read_frames(packets: _Packets, stream: _Stream) -> Timeline | None:

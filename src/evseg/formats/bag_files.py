@@ -5,18 +5,17 @@ They are walked from the start and need no closing index, so what a crashed reco
 
 import re
 import sqlite3
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, ClassVar, NamedTuple
 
-from evseg.formats.packets import decompress, read_exactly, read_fields, until_cut
-from evseg.formats.source import MAX_PACKET_BYTES, warn_cut_short
-
-ROS1_SIGNATURE, MCAP_SIGNATURE, SQLITE_SIGNATURE = b"#ROSBAG V2.0\n", b"\x89MCAP0\r\n", b"SQLite format 3\0"
+from evseg.formats.packets import MAX_PACKET_BYTES, decompress, read_exactly, read_fields, until_cut
+from evseg.formats.source import warn_cut_short
 
 
 class Message(NamedTuple):
@@ -31,22 +30,40 @@ class Topic(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ros1File:
-    """wiki.ros.org/Bags/Format/2.0"""
+class _RecordFile(ABC):
+    """A file that declares each topic before its messages, and once more in a closing index."""
 
     path: Path
-    _MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
+    signature: ClassVar[bytes]
 
     def topics(self) -> list[Topic]:
-        with self.path.open("rb") as file:
-            file.seek(len(ROS1_SIGNATURE))
-            index = int.from_bytes(self._fields(_sized(file))["index_pos"], "little")
-        indexed = [entry for entry in self._walk(index) if isinstance(entry, Topic)] if index else []
-        return indexed or [entry for entry in self._walk(len(ROS1_SIGNATURE)) if isinstance(entry, Topic)]
+        for start in filter(None, (self._index_position(), len(self.signature))):
+            if topics := [entry for entry in self._walk(start) if isinstance(entry, Topic)]:
+                return topics
+        return []
 
     def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        entries = self._walk(len(ROS1_SIGNATURE))
+        entries = self._walk(len(self.signature))
         return (entry for entry in entries if isinstance(entry, Message) and entry.topic in topics)
+
+    @abstractmethod
+    def _index_position(self) -> int:
+        """0 if the recorder never wrote one."""
+
+    @abstractmethod
+    def _walk(self, start: int) -> Iterator[Topic | Message]: ...
+
+
+class Ros1File(_RecordFile):
+    """wiki.ros.org/Bags/Format/2.0"""
+
+    signature = b"#ROSBAG V2.0\n"
+    _MESSAGE, _CHUNK, _CONNECTION = b"\x02", b"\x05", b"\x07"
+
+    def _index_position(self) -> int:
+        with self.path.open("rb") as file:
+            file.seek(len(self.signature))
+            return int.from_bytes(self._fields(_sized(file))["index_pos"], "little")
 
     def _walk(self, start: int) -> Iterator[Topic | Message]:
         names = {}
@@ -84,25 +101,18 @@ class Ros1File:
         return fields
 
 
-@dataclass(frozen=True)
-class McapFile:
+class McapFile(_RecordFile):
     """mcap.dev/spec"""
 
-    path: Path
+    signature = b"\x89MCAP0\r\n"
     _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = range(2, 7)
     _SUMMARY_POINTER_FROM_END = 28
 
-    def topics(self) -> list[Topic]:
+    def _index_position(self) -> int:
         with self.path.open("rb") as file:
             file.seek(max(0, self.path.stat().st_size - self._SUMMARY_POINTER_FROM_END))
             summary, signature = read_fields(file, "<Q12x8s")
-        closed = summary and signature == MCAP_SIGNATURE
-        indexed = [entry for entry in self._walk(summary) if isinstance(entry, Topic)] if closed else []
-        return indexed or [entry for entry in self._walk(len(MCAP_SIGNATURE)) if isinstance(entry, Topic)]
-
-    def messages(self, topics: Collection[str]) -> Iterator[Message]:
-        entries = self._walk(len(MCAP_SIGNATURE))
-        return (entry for entry in entries if isinstance(entry, Message) and entry.topic in topics)
+        return summary if signature == self.signature else 0
 
     def _walk(self, start: int) -> Iterator[Topic | Message]:
         types, names = {0: ""}, {}
@@ -142,6 +152,7 @@ class McapFile:
 @dataclass(frozen=True)
 class SqliteFile:
     path: Path
+    signature = b"SQLite format 3\0"
 
     def topics(self) -> list[Topic]:
         return [Topic(str(name), str(kind)) for name, kind in self._query("SELECT name, type FROM topics")]
@@ -156,11 +167,9 @@ class SqliteFile:
         with self.path.open("rb") as file:
             (page_bytes,) = read_fields(file, ">16xH")
         page_bytes = page_bytes if page_bytes > 1 else 1 << 16
-        return (
-            self._before_last_page(messages, page_bytes)
-            if self.path.stat().st_size % page_bytes
-            else messages
-        )
+        if self.path.stat().st_size % page_bytes:
+            return self._before_last_page(messages, page_bytes)
+        return messages
 
     def _before_last_page(self, messages: Iterator[Message], page_bytes: int) -> Iterator[Message]:
         """SQLite reads zeros for the missing part of a page, so a page's worth of last rows is left out."""
@@ -188,11 +197,6 @@ class SqliteFile:
 
 
 BagFile = Ros1File | McapFile | SqliteFile
-_BY_SIGNATURE: dict[bytes, type[BagFile]] = {
-    ROS1_SIGNATURE: Ros1File,
-    MCAP_SIGNATURE: McapFile,
-    SQLITE_SIGNATURE: SqliteFile,
-}
 
 
 def is_bag(path: Path) -> bool:
@@ -213,10 +217,9 @@ def bag_files(path: Path) -> tuple[BagFile, ...]:
 
 def _bag_file(path: Path) -> BagFile | None:
     with path.open("rb") as file:
-        start = file.read(len(SQLITE_SIGNATURE))
-    return next(
-        (kind(path) for signature, kind in _BY_SIGNATURE.items() if start.startswith(signature)), None
-    )
+        start = file.read(16)
+    kinds = Ros1File, McapFile, SqliteFile
+    return next((kind(path) for kind in kinds if start.startswith(kind.signature)), None)
 
 
 def _sized(file: BinaryIO) -> bytes:

@@ -11,6 +11,7 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
+from evseg.formats.source import no_events
 
 MAX_DISORDER_US = 10_000
 """An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
@@ -39,10 +40,6 @@ def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, 
                 )
 
 
-def no_events(path: Path) -> InputError:
-    return InputError(f"{path} holds no events. Copy or record it again.")
-
-
 @dataclass(frozen=True)
 class Checks:
     path: Path
@@ -62,7 +59,10 @@ class Checks:
                 held = _merge(held, chunk[:sound], released)
             latest = int(held[-1].t[-1]) if held else latest
             if sound < len(chunk):
-                yield from held
+                if chunk.t[sound] < latest - MAX_DISORDER_US:
+                    # The newest may be strays, and nobody should wait through the empty time before them.
+                    held = [part.between(None, latest - MAX_DISORDER_US) for part in held]
+                yield from filter(len, held)
                 raise self._fault(position + sound, chunk[sound:], latest)
             position += len(chunk)
             while held and (

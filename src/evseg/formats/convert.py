@@ -16,7 +16,7 @@ from evseg.core.output import new_file
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
-from evseg.formats.checks import no_events, split_at_jumps
+from evseg.formats.checks import split_at_jumps
 from evseg.formats.numpy_files import write_npz
 from evseg.formats.open import open_source, settle
 from evseg.formats.source import Hints
@@ -87,9 +87,8 @@ def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[
     """The recording with the images of that time, and the events of that time."""
     if not all(isfinite(seconds) and abs(seconds) < 1e12 for seconds in (start or 0, end or 0)):
         raise InputError("--start and --end are seconds after the first event. Give ordinary numbers.")
-    if (first := next(iter(recording), None)) is None:
-        raise no_events(recording.path)
-    span = [None if seconds is None else int(first.t[0]) + round(seconds * 1e6) for seconds in (start, end)]
+    origin = int(next(iter(recording)).t[0])
+    span = [None if seconds is None else origin + round(seconds * 1e6) for seconds in (start, end)]
     chunks = recording.events.chunks(*span)
     if (first := next(chunks, None)) is None:
         raise InputError(
@@ -97,9 +96,8 @@ def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[
         )
     timelines = (recording.masks, recording.instance_masks, recording.frames)
     masks, instance_masks, frames = (timeline and _within(timeline, *span) for timeline in timelines)
-    return replace(recording, masks=masks, instance_masks=instance_masks, frames=frames), chain(
-        [first], chunks
-    )
+    cut = replace(recording, masks=masks, instance_masks=instance_masks, frames=frames)
+    return cut, chain([first], chunks)
 
 
 class _Later:

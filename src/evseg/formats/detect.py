@@ -13,7 +13,7 @@ _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 # Readers load on demand, so a file waits only for the libraries that it needs.
 _READERS = {
-    rb"MATLAB \d": "matlab.read",
+    rb"MATLAB \d\.\d MAT-file": "matlab.read",
     rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": "hdf5.read",
     rb"#!AER-DAT4\.0\r\n": "aedat4.read",
     rb"#!AER-DAT2": "aedat2.read",
@@ -23,7 +23,7 @@ _READERS = {
 }
 _OTHERS = {
     rb"#!AER-DAT[13]": "is AEDAT 1 or 3. Convert it to AEDAT 4 with iniVation's DV, or to AEDAT 2 with jAER",
-    rb"Event Stream": "is an Event Stream (.es) file. Convert it to CSV or AEDAT 4 with faery",
+    rb"Event Stream[\x00-\x08]": "is an Event Stream (.es) file. Convert it to CSV or AEDAT 4 with faery",
     rb"#ROSBAG|#ROSRECORD": "is a ROS bag older than version 2.0. Update it with `rosbag fix`",
     rb"PAR1|ARROW1": "is a Parquet or Arrow table. Save its x, y, t and p columns as CSV or .npz",
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ|7z\xbc|.{257}ustar": "is an archive. Unpack it first",

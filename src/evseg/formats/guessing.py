@@ -1,9 +1,9 @@
 """What a table of numbers means when its file does not say. A guess that may be wrong comes with a doubt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import combinations, permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.formats.columns import NANOSECONDS, Conventions
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
-from evseg.formats.source import Hints
+from evseg.formats.source import Hints, no_events
 
 SAMPLE_EVENTS = 100_000
+MOST_COLUMNS = 8
 
 _UNITS = {
     "s": "s|secs?|seconds?",
@@ -35,8 +36,8 @@ _SLOWEST_RATE, _FASTEST_RATE, _FASTEST_PIXEL_RATE = 1e3, 1.2e7, 150
 
 
 def column_name(heading: str) -> str | None:
-    """Our name for a heading such as "X", "Polarity" or "time (µs)"."""
-    letters = _letters(heading).removeprefix("events").removeprefix("event")
+    """Our name for a heading such as "X", "Polarity (0/1)" or "time_us"."""
+    letters = _letters(re.split(r"(?<=.)[(\[]", heading)[0]).removeprefix("events").removeprefix("event")
     return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, letters)), None)
 
 
@@ -68,29 +69,25 @@ class Meaning:
     doubts: list[str] = field(default_factory=list)
 
 
+@np.errstate(all="ignore")  # A damaged file holds any number.
 def interpret(
     path: Path, sample: Sequence[np.ndarray], headings: Sequence[str], hints: Hints, unit: str | None = None
 ) -> Meaning:
     """From the start of each column, the file's headings if any, and the time `unit` if it states one."""
+    if not len(sample[0]):
+        raise no_events(path)
     meaning = Meaning()
     if hints.columns:
         headings = _given_headings(path, hints.columns, len(sample))
     elif not names_events(headings):
-        headings = _guess_order(path, sample, meaning)
+        headings = _guess_order(sample, meaning)
     for position, heading in enumerate(headings):
         if name := column_name(heading):
             meaning.positions.setdefault(name, position)
     x, y, t = (sample[meaning.positions[name]] for name in "xyt")
-    unit = hints.time_unit or unit or _heading_unit(headings[meaning.positions["t"]])
-    if unit is None:
-        unit, certain = _guess_unit(
-            t[np.isfinite(t)], pixels=float(x.max(initial=0)) * float(y.max(initial=0))
-        )
-        meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
-        if not certain:
-            meaning.doubts.append(
-                "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
-            )
+    stated = unit or _heading_unit(headings[meaning.positions["t"]])
+    pixels = float(x.max()) * float(y.max())
+    unit = hints.time_unit or _settle_unit(t[np.isfinite(t)], pixels, stated, meaning)
     meaning.conventions = Conventions(unit, origin=_guess_origin(x, y, meaning))
     return meaning
 
@@ -107,21 +104,17 @@ def _given_headings(path: Path, columns: str, count: int) -> Sequence[str]:
     return headings
 
 
-def _guess_order(path: Path, sample: Sequence[np.ndarray], meaning: Meaning) -> Sequence[str]:
+def _guess_order(sample: Sequence[np.ndarray], meaning: Meaning) -> Sequence[str]:
     """x is taken to come before y. Most values must fit, so that a bad one is reported in its place later."""
-    if len(sample) < 4:
-        raise InputError(
-            f"{path} has {len(sample)} columns, and events need four: x, y, t and p. Add the rest."
-        )
-    with np.errstate(invalid="ignore"):
-        fits = [_fitness(column.astype(float)) for column in sample[:4]]
-    usual = ["txyp", "xytp", "xypt", "tpxy"]
-    orders = dict.fromkeys(usual + ["".join(o) for o in permutations("xytp") if o.index("x") < o.index("y")])
-    scores = {order: min(fit[name] for fit, name in zip(fits, order, strict=True)) for order in orders}
+    fits = [_fitness(column.astype(float)) for column in sample[:MOST_COLUMNS]]
+    scores = {
+        order: min(fit[name] for fit, name in zip(fits, order, strict=True) if name != "_")
+        for order in _orders(len(fits))
+    }
     best = max(scores, key=scores.__getitem__)
-    rivals = [order for order in orders if scores[order] >= scores[best] - 0.05]
+    rivals = [order for order in scores if scores[order] >= scores[best] - 0.05]
     meaning.inferred.append(f"The columns are taken as {', '.join(best)}.")
-    extent = tuple(sample[best.index(axis)].max(initial=0).item() + 1 for axis in "yx")
+    extent = tuple(sample[best.index(axis)].max().item() + 1 for axis in "yx")
     turned = extent in KNOWN_SIZES and extent[0] != extent[1]
     if scores[best] < 0.6 or len(rivals) > 1 or len(sample) > 4 or turned:
         meaning.doubts.append(
@@ -130,14 +123,39 @@ def _guess_order(path: Path, sample: Sequence[np.ndarray], meaning: Meaning) -> 
     return list(best)
 
 
+def _orders(columns: int) -> Iterator[str]:
+    """Every way to place x, y, t and p among the columns, with the usual ones first."""
+    others = ("".join(order) for order in permutations("xytp") if order.index("x") < order.index("y"))
+    for order, places in product(["txyp", "xytp", "xypt", "tpxy", *others], combinations(range(columns), 4)):
+        yield "".join(order[places.index(place)] if place in places else "_" for place in range(columns))
+
+
 def _fitness(values: np.ndarray) -> dict[str, float]:
     """The share of a column's values that suit each role."""
     pixel = np.mean((values == np.floor(values)) & (values >= 0) & (values < MAX_SIDE))
     polarity = np.isin(values, (-1, 0, 1)).mean()
     lag = max(1, len(values) // 20)  # Looking this far ahead sees past slight disorder.
     rising = np.mean(values[lag:] >= values[:-lag]) if len(values) > 1 else 1.0
-    varied = 0.9 if polarity == 1 and len(values) > 2 else 1.0
+    row_numbers = (values - np.arange(len(values)) == values[0]).all()
+    varied = 0.9 if (polarity == 1 or row_numbers) and len(values) > 2 else 1.0
     return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
+
+
+def _settle_unit(t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
+    if stated is None:
+        unit, certain = _guess_unit(t, pixels)
+        meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
+        if not certain:
+            meaning.doubts.append(
+                "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
+            )
+        return unit
+    if stated in ("us", "ns") and len(t) > 100 and (t % 1).any() and np.ptp(t) < len(t) / 100:
+        meaning.doubts.append(
+            f"The unit of its times is unclear: they are marked as {stated}, but are fractions too close "
+            "together for that. Remove any thousands separators, or give the unit with --time-unit."
+        )
+    return stated
 
 
 def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
@@ -146,8 +164,11 @@ def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     By convention whole numbers are µs and fractions are seconds. That holds if the event rate is credible.
     """
     unit, finer, tick = ("us", "ns", 1000) if (t == np.floor(t)).all() else ("s", "ms", 0.001)
-    if len(t) and np.median(t.astype(float)) > 1e17:  # Only in ns is that a date.
+    typical = np.median(t.astype(float)) if len(t) else 0
+    if typical > 1e17:  # Only in ns is that a date.
         return "ns", True
+    if 1.1e12 < typical < 2.2e12 and (t % 1000).any():  # A date in ms, or two weeks on a clock in µs.
+        return "ms", unit == "s"
     steps = np.diff(np.sort(t).astype(float))
     if not steps.any():
         return unit, True
@@ -156,19 +177,20 @@ def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     rate = len(t) / seconds
     if rate > max(_FASTEST_RATE, _FASTEST_PIXEL_RATE * pixels) and len(t) > 100 and unit == "us":
         return "ms", False
-    if len(t) < 10_000 and seconds <= 5:  # Too short a recording to be in a finer unit.
-        return unit, True
     # A sensor ticks once a µs, which in the finer unit is `tick`.
     ticks = np.rint(steps / tick)
     ticks_fit = bool((np.abs(steps / tick - ticks) < 0.0025).all() and (ticks == 1).any())
+    short = len(t) < 10_000 and seconds <= 5
+    if short and (len(t) < 100 or not ticks_fit or ticks.min() == ticks.max()):  # Few, or evenly spaced.
+        return unit, True
     if rate >= _SLOWEST_RATE and not ticks_fit:
         return unit, True
-    certain = ticks_fit and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE
+    certain = ticks_fit and not short and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE
     return finer if ticks_fit or rate >= _SLOWEST_RATE / 100 else unit, certain
 
 
 def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:
-    if len(x) and min(x.min(), y.min()) >= 1 and (x.max().item(), y.max().item()) in KNOWN_SIZES:
+    if min(x.min(), y.min()) >= 1 and (x.max().item(), y.max().item()) in KNOWN_SIZES:
         meaning.inferred.append("Pixels are taken to count from 1.")
         return 1
     return 0

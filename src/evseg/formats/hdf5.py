@@ -11,12 +11,13 @@ from evseg.core.errors import InputError
 from evseg.formats.arrays import Array, read_arrays
 from evseg.formats.guessing import column_name
 from evseg.formats.hdf5_arrays import Hdf5Array, open_hdf5
+from evseg.formats.sensors import size_around
 from evseg.formats.source import Hints, Source
 from evseg.formats.stored import RECTIFY_MAP, is_stored, read_stored
 
 _PROPHESEE_FILTER = 36559
 _DSEC_SIZE = 640, 480
-_FACTS = ("width", "height", "time_unit", "unit", "units")
+_FACTS = ("width", "height", "geometry", "sensor_resolution", "t_offset", "time_unit", "unit", "units")
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -36,7 +37,9 @@ def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
     sized = recording.width or hints.size or path.with_name(RECTIFY_MAP).exists()
     if not sized and "t_offset" in file and "ms_to_idx" in file:
         start = recording.events.table().rows(0, 1 << 18)
-        if (start.x < _DSEC_SIZE[0]).all() and (start.y < _DSEC_SIZE[1]).all():
+        reach = int(start.x.max(initial=0)) + 1, int(start.y.max(initial=0)) + 1
+        size, _, fills_a_sensor = size_around(reach)
+        if size == _DSEC_SIZE or (not fills_a_sensor and np.less_equal(reach, _DSEC_SIZE).all()):
             note = "The sensor size is not stated; the file has DSEC's layout, so it is taken as DSEC's."
             recording = replace(recording, width=_DSEC_SIZE[0], height=_DSEC_SIZE[1], inferred=(note,))
     return Source(recording)
@@ -51,14 +54,10 @@ def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray
         if isinstance(node, h5py.Dataset) and node.shape is not None:
             arrays[name] = Array(node.shape, node.dtype, partial(Hdf5Array.of, node))
             if leaf in _FACTS and node.size == 1:
-                facts[leaf] = _plain(node[()])
+                facts[leaf] = np.asarray(node[()])
         if not name or "event" in leaf.lower() or column_name(leaf) == "t":
-            facts.update({key: _plain(node.attrs[key]) for key in _FACTS if key in node.attrs})
+            facts.update({key: np.asarray(node.attrs[key]) for key in _FACTS if key in node.attrs})
 
     note("", file)
     file.visititems(note)
     return arrays, facts
-
-
-def _plain(value: object) -> np.ndarray:
-    return np.asarray(value.decode(errors="replace") if isinstance(value, bytes) else value)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from evseg.formats.arrays import Array, read_arrays
 from evseg.formats.columns import ColumnTable
 from evseg.formats.hdf5 import list_arrays
 from evseg.formats.hdf5_arrays import open_hdf5
-from evseg.formats.source import Hints, Source, damaged
+from evseg.formats.source import Hints, Source, parsing
 
 _DOMEL_FIELDS = {"X", "Y", "Time", "Polarity", "Label"}
 _DOMEL_SIZE = 346, 260
@@ -52,14 +52,10 @@ def _load_v73(dataset: h5py.Dataset) -> np.ndarray:
     return values
 
 
-@contextmanager
-def _parsing_v5(path: Path) -> Iterator[None]:
+def _parsing_v5(path: Path) -> AbstractContextManager[None]:
     from scipy.io.matlab import MatReadError
 
-    try:
-        yield
-    except (MatReadError, OSError, LookupError, TypeError, ValueError, zlib.error) as error:
-        raise damaged(path, f"it cannot be read as a MAT file ({error})") from error
+    return parsing(path, MatReadError, TypeError, UnboundLocalError, zlib.error)
 
 
 def read(path: Path, hints: Hints) -> Source:

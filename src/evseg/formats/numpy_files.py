@@ -23,9 +23,10 @@ from evseg.core.events import COLUMN_TYPES, Events
 from evseg.core.streams import CHUNK_EVENTS, SequentialStream
 from evseg.formats.arrays import Array, Part, read_arrays, select
 from evseg.formats.columns import ColumnTable
-from evseg.formats.source import Hints, Source, damaged, warn_cut_short
+from evseg.formats.source import Hints, Source, parsing, warn_cut_short
 
 _LARGEST_FACT_BYTES = 1 << 16
+_ERRORS = BadZipFile, RuntimeError, TokenError, zlib.error
 
 
 @dataclass(frozen=True)
@@ -66,26 +67,9 @@ class _Stored:
 
 @contextmanager
 def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
-    with _parsing(path), ExitStack() as stack:
+    with parsing(path, *_ERRORS), ExitStack() as stack:
         source = path.open("rb") if member is None else stack.enter_context(ZipFile(path)).open(member)
         yield stack.enter_context(source)
-
-
-@contextmanager
-def _parsing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (
-        BadZipFile,
-        EOFError,
-        OSError,
-        RuntimeError,
-        SyntaxError,
-        TokenError,
-        ValueError,
-        zlib.error,
-    ) as error:
-        raise damaged(path, f"it cannot be read as a NumPy file ({error})") from error
 
 
 def _describe(path: Path, member: str | None) -> Array:
@@ -95,12 +79,9 @@ def _describe(path: Path, member: str | None) -> Array:
         )
         shape, transposed, dtype = read_header(file)
         stored = _Stored(path, member, file.tell(), shape[::-1] if transposed else shape, dtype)
-    if (
-        member is None
-        and not transposed
-        and prod(shape) * dtype.itemsize > path.stat().st_size - stored.offset
-    ):
-        rows = (path.stat().st_size - stored.offset) // (prod(shape[1:]) * dtype.itemsize)
+    available = path.stat().st_size - stored.offset
+    if member is None and not transposed and prod(shape) * dtype.itemsize > available:
+        rows = available // (prod(shape[1:]) * dtype.itemsize)
         warn_cut_short(path, f"after {rows:,} of its {shape[0]:,} rows")
         stored = replace(stored, shape=(shape := (rows, *shape[1:])))
 
@@ -120,7 +101,7 @@ def read_npy(path: Path, hints: Hints) -> Source:
 
 
 def read_npz(path: Path, hints: Hints) -> Source:
-    with _parsing(path), ZipFile(path) as archive:
+    with parsing(path, *_ERRORS), ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
             raise InputError(f"{path} is a ZIP archive, not a recording. Unpack it, or export it as CSV.")

@@ -18,20 +18,8 @@ from evseg.formats.source import Hints, Source, damaged
 from evseg.formats.stored import RECTIFY_MAP
 
 _TEXT_SUFFIXES = {".txt", ".csv", ".tsv"}
-_SUFFIXES = {
-    ".h5",
-    ".hdf5",
-    ".raw",
-    ".dat",
-    ".aedat",
-    ".aedat4",
-    ".bag",
-    ".mcap",
-    ".db3",
-    ".mat",
-    ".npy",
-    ".npz",
-}
+_CAMERA_SUFFIXES = {".raw", ".dat", ".aedat", ".aedat2", ".aedat4", ".bag", ".mcap", ".db3"}
+_SUFFIXES = _CAMERA_SUFFIXES | {".h5", ".hdf5", ".mat", ".npy", ".npz"}
 
 
 def open_recording(

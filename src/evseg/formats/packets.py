@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from evseg.core.events import Events
-from evseg.formats.source import MAX_PACKET_BYTES, damaged, warn_cut_short
+from evseg.formats.source import warn_cut_short
 
+MAX_PACKET_BYTES = 1 << 30
 _STEP_BYTES = 1 << 22
 _BATCH_EVENTS = 1 << 16
 
@@ -56,15 +57,6 @@ def _decompressor(method: str) -> tuple[Any, type[Exception]]:
         zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
         return zstd.ZstdDecompressor(), zstd.ZstdError
     raise ValueError(f"a packet names the unknown compression {method[:20]!r}")
-
-
-@contextmanager
-def parsing(path: Path) -> Iterator[None]:
-    """Names the file when its bytes make no sense."""
-    try:
-        yield
-    except (EOFError, LookupError, OSError, OverflowError, SyntaxError, ValueError, struct.error) as error:
-        raise damaged(path, str(error) or "it ends in the middle of a header") from error
 
 
 @contextmanager

@@ -22,14 +22,23 @@ from evseg.formats.evt import (
 )
 from evseg.formats.source import Hints, RollingClock, Source, damaged, read_header, read_words
 
-_HEADER_LINE = rb"% [ -~][^\x00-\x08\n-\x1f]*\r?\n"
+_HEADER_LINE = rb"% [ -~][^\x00-\x08\n-\x1f]*\r?\n|% ?\r?\n(?=% )"
+# By name, or by the number that the vendor's oldest headers give their camera.
 _SENSORS = {
-    "genx320": (320, 320),
-    "imx636|imx646|gen4": (1280, 720),
-    "imx637|imx647": (640, 512),
-    "gen3|silky_common": (640, 480),
+    "genx?320|#64$": (320, 320),
+    "imx6[34]7|#5[24]$": (640, 512),
+    "imx6[34]6|gen4|#(26|3[0129]|4[689]|5[038])$": (1280, 720),
+    "gen3|#(2[13589]|3[345]|4[01])$": (640, 480),
     "gen1": (304, 240),
 }
+_SENSOR_FIELDS = {
+    "sensor_name": "",
+    "plugin_name": "",
+    "system_id": "#",
+    "sensor_generation": "gen",
+    "generation": "gen",
+}
+_EVT2_KINDS = (0x0, 0x1, 0x8, 0xA, 0xE, 0xF)
 _DAT_EVENT_KINDS = (0x00, 0x0C)
 
 
@@ -83,8 +92,8 @@ class _Words(EventStream):
 
 def read(path: Path, hints: Hints) -> Source:
     fields, offset = _read_fields(path)
-    if encoding := _encoding(path, fields):
-        name, new_decoder = encoding, _raw_decoder(path, encoding, fields, offset)
+    if name := _encoding(path, fields, offset):
+        new_decoder = _raw_decoder(path, name, fields, offset)
     else:
         name, new_decoder, offset = "DAT", _dat_decoder(path, fields, offset), offset + 2
     events = _Words(path, offset, new_decoder, _number(path, fields, "t_offset"))
@@ -102,19 +111,20 @@ def _read_fields(path: Path) -> tuple[dict[str, str], int]:
         fields[key], length = value.strip(), length + len(line)
         if key == "end":
             break
-    fields["format"], *options = fields.get("format", "").split(";")
+    fields["format"], *options = fields.get("format", "").replace(" ", "").split(";")
     return fields | dict(option.partition("=")[::2] for option in options), length
 
 
-def _encoding(path: Path, fields: dict[str, str]) -> str | None:
+def _encoding(path: Path, fields: dict[str, str], offset: int) -> str | None:
     """None for a DAT file, whose header may repeat that of the RAW file it came from."""
     if "data" in fields or (path.suffix.lower() == ".dat" and "version" in fields):
         return None
     if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}"):
         return stated.upper().removesuffix(".0").replace("21", "2.1")
     if "plugin_name" in fields or "system_id" in fields:
-        # The oldest recordings name no encoding, and have their camera's default.
-        return "EVT3" if re.search("evk3|imx636", fields.get("plugin_name", "")) else "EVT2"
+        # The oldest recordings name no encoding. Most of EVT3's kinds of word do not exist in EVT2.
+        kinds = np.fromfile(path, Evt2Decoder.word, 1 << 16, offset=offset) >> 28
+        return "EVT2" if np.isin(kinds, _EVT2_KINDS).sum() >= 0.99 * len(kinds) else "EVT3"
     return None
 
 
@@ -151,7 +161,7 @@ def _sensor_size(path: Path, fields: dict[str, str]) -> tuple[tuple[int, int], t
         fields = dict(zip(("width", "height"), fields["geometry"].split("x"), strict=False)) | fields
     if "width" in fields and "height" in fields:
         return (_number(path, fields, "width"), _number(path, fields, "height")), ()
-    for key, prefix in {"sensor_name": "", "plugin_name": "", "sensor_generation": "gen"}.items():
+    for key, prefix in _SENSOR_FIELDS.items():
         for pattern, size in _SENSORS.items():
             if re.search(pattern, prefix + fields.get(key, "")):
                 return size, (f"The sensor size follows from the header's {key}, {fields[key]}.",)

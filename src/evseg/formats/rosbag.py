@@ -12,9 +12,9 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
 from evseg.formats.bag_files import BagFile, Message, Ros1File, bag_files
-from evseg.formats.packets import batched, decompress, parsing
+from evseg.formats.packets import batched, decompress
 from evseg.formats.ros_events import EVENT_TYPES, EventDecoder, EventMessage
-from evseg.formats.source import Hints, Source
+from evseg.formats.source import Hints, Source, parsing
 
 _ZSTD_SIGNATURE = b"\x28\xb5\x2f\xfd"
 _CLOCK_MESSAGES = 200

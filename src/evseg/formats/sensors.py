@@ -6,7 +6,7 @@ import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.streams import EventStream
-from evseg.formats.checks import no_events
+from evseg.formats.source import no_events
 
 MAX_SIDE = 8192
 KNOWN_SIZES = {

@@ -1,8 +1,10 @@
 """What every reader is told, and what it hands back."""
 
 import re
+import struct
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -14,9 +16,9 @@ from evseg.core.recording import Recording
 from evseg.formats.columns import NANOSECONDS
 
 MAX_HEADER_BYTES = 1 << 24
-MAX_PACKET_BYTES = 1 << 30
 _BLOCK_BYTES = 1 << 19
 _FEWEST_LOST_BYTES = 512
+_PARSE_ERRORS = (EOFError, LookupError, OSError, OverflowError, SyntaxError, ValueError, struct.error)
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,11 @@ class Source:
 def read_header(path: Path, line: bytes) -> bytes:
     """The lines at the start of a binary file that match the regular expression `line`."""
     with path.open("rb") as file:
-        start = file.read(1 << 16)
-        while (header := re.match(b"(?:%s)*+" % line, start)) and header.end() > len(start) - (1 << 15):
-            if header.end() > MAX_HEADER_BYTES:
-                raise damaged(path, f"its header is longer than {MAX_HEADER_BYTES >> 20} MiB")
-            if not (more := file.read(len(start))):
-                break
-            start += more
-    return header[0] if header else b""
+        header = re.match(b"(?:%s)*+" % line, file.read(MAX_HEADER_BYTES + (1 << 16)))
+    assert header  # Even no lines at all match.
+    if header.end() > MAX_HEADER_BYTES:
+        raise damaged(path, f"its header is longer than {MAX_HEADER_BYTES >> 20} MiB")
+    return header[0]
 
 
 def read_words(path: Path, offset: int, word: np.dtype) -> Iterator[np.ndarray]:
@@ -124,6 +123,20 @@ class RollingClock:
 
 def warn_cut_short(path: Path, where: str) -> None:
     warnings.warn(f"{path} is cut short {where}. The events before that are read.", InputWarning, 1)
+
+
+def no_events(path: Path) -> InputError:
+    return InputError(f"{path} holds no events. Copy or record it again.")
+
+
+@contextmanager
+def parsing(path: Path, *library_errors: type[Exception]) -> Iterator[None]:
+    """Names the file when its bytes make no sense."""
+    failures = _PARSE_ERRORS + library_errors
+    try:
+        yield
+    except failures as error:
+        raise damaged(path, str(error) or "it ends in the middle of a header") from error
 
 
 def damaged(path: Path, cause: str) -> InputError:

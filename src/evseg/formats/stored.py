@@ -128,10 +128,15 @@ class RecordingWriter:
 
 def is_stored(file: h5py.File) -> bool:
     """Whether the file has DSEC's layout, and so its times are microseconds."""
-    if "format_version" in file.attrs:
+    if not all(isinstance(file.get(f"events/{name}"), h5py.Dataset) for name in "xytp"):
+        return False
+    if "format_version" in file.attrs or any(name in file for name in ("t_offset", "masks/t", "frames/t")):
         return True
-    marked = any(name in file for name in ("t_offset", "ms_to_idx", "masks/t", "frames/t"))
-    return marked and all(f"events/{name}" in file for name in "xytp")
+    # Others borrow the index for times in other units, which then disagree with its length.
+    t, index = file["events/t"], file.get("ms_to_idx")
+    if not isinstance(index, h5py.Dataset) or t.ndim != 1 or t.dtype.kind not in "iu":
+        return False
+    return bool((Hdf5Array.of(t)[-1:] < 10_000 * index.size).all())
 
 
 def read_stored(path: Path, file: h5py.File) -> Recording:

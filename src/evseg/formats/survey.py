@@ -7,9 +7,9 @@ import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
-from evseg.formats.checks import no_events, split_at_jumps
+from evseg.formats.checks import split_at_jumps
 from evseg.formats.sensors import MAX_SIDE, size_around
-from evseg.formats.source import Source
+from evseg.formats.source import Source, no_events
 
 _MOST_LISTED = 20
 _HOT_FACTOR = 10

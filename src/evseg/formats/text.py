@@ -22,10 +22,11 @@ _BLOCK_CHARACTERS = 1 << 21
 _LONGEST_LINE = 1 << 16
 _MOST_TITLE_LINES = 10_000
 _SPREADSHEET_ERROR = r"#(?=N/A|[A-Z/0]{3,5}[!?])"  # It only looks like a comment.
+_WORDS = {"true": "1", "false": "0", "on": "1", "off": "0"}
 _SIZE = re.compile(
-    r"(?:geometry|resolution|size)\W{1,9}(\d{1,9}) ?[x×, ] ?(\d{1,9})"
+    r"(?:geometry|resolution|(?:sensor|^)\W{0,9}size)\W{1,9}(\d{1,9}) ?[x×, ] ?(\d{1,9})"
     r"|width\W{1,9}(\d{1,9})\W{1,9}height\W{1,9}(\d{1,9})"
-    r"|^[# ]{0,9}(\d{2,4})[ ,;x\t](\d{2,4})[\s,;]*$",
+    r"|^[# ]{0,9}([1-9]\d{1,3})[ ,;x\t]([1-9]\d{1,3})[\s,;]*$",
     re.IGNORECASE,
 )
 
@@ -48,9 +49,9 @@ class _Layout:
         if "#" in text:
             text = re.sub(_SPREADSHEET_ERROR, "?", text)
         comma = "." if self.decimal_comma else " "
-        text = text.translate(str.maketrans(",;|\"'%\0−", f"{comma}    # -"))
-        if "e" in text or "E" in text:
-            text = text.lower().replace("true", "1").replace("false", "0")
+        text = text.lower().translate(str.maketrans(",;|\"'()[]%\0−", f"{comma}        # -"))
+        for word, number in _WORDS.items():
+            text = text.replace(word, number) if word[0] in text else text
         return text.split("\n")
 
     def _kept_cells(self, line: str) -> str:
@@ -62,7 +63,8 @@ def read(path: Path, hints: Hints) -> Source:
     layout = _read_layout(path, by_headings=not hints.columns)
     meaning = interpret(path, list(next(_blocks(path, layout)).T), layout.headings, hints)
     stated = next(filter(None, map(_SIZE.search, layout.preamble)), None)
-    width, height = map(int, filter(None, stated.groups())) if stated else (0, 0)
+    # A title may only look like a size, so the user's word comes first.
+    width, height = hints.size or (map(int, filter(None, stated.groups())) if stated else (0, 0))
     events = SequentialStream(partial(_decode, path, layout, meaning))
     recording = Recording(path, width, height, events, format="text", inferred=tuple(meaning.inferred))
     return Source(recording, tuple(meaning.doubts))
