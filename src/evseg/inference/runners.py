@@ -10,8 +10,8 @@ from torch import Tensor
 
 from evseg.models.base import ClipModel, Encoded, Inputs, Model
 
-MOST_WORKERS = 4
-"""Each holds one window's activations. Further cores become threads within the workers."""
+SMALL_CHANNEL_BYTES = 640 * 480 * 2
+"""Each worker holds a window's activations, so inputs with larger channels get two workers, not four."""
 
 
 class Runner:
@@ -74,7 +74,8 @@ class ParallelRunner(Runner):
     def __init__(self, model: Model, empty: Inputs) -> None:
         assert isinstance(model, ClipModel)
         self._model, self._like = model, getattr(empty, model.needs[0])
-        self._workers = min(torch.get_num_threads(), MOST_WORKERS)
+        small = self._like[0, 0].nbytes <= SMALL_CHANNEL_BYTES
+        self._workers = min(torch.get_num_threads(), 4 if small else 2)
         self._pool = _worker_pool(self._workers)
         self._silence = self._pool.submit(self._encode, empty)
         self.reset()
