@@ -42,7 +42,7 @@ def cast(view: View, sweep: Sweep, rays: np.ndarray, events: Events) -> Hits:
     return Hits(*_cast(events.x, events.y, position, rays, sweep.poses, intrinsics(view.camera), *maps))
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
 def _cast(
     xs: np.ndarray,
     ys: np.ndarray,

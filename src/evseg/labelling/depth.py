@@ -14,6 +14,7 @@ STEEPEST = 0.12
 """A larger share between neighbouring pixels of an object is a gap, not a slope."""
 _CURVING = 1.5  # Holes gather where a surface turns away, so slopes steepen into them.
 _RIM = np.ones((5, 5), np.uint8)
+_BINS = 400  # of log depth, from 7 mm to 150 m
 _BACKGROUND_REACH = 32  # Past this many pixels, the background's depth could be anything.
 
 
@@ -21,24 +22,37 @@ def repair(nearness: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """Inverse depth with a value for every object pixel, taken from that object alone where it has any."""
     measured = nearness * (mask != UNKNOWN)
     # Depth and mask never agree to the pixel, so a rim's depth counts only where the inside bears it out.
-    rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, _RIM) > 0
-    filled = measured * ~rim
+    doubtful = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, _RIM) > 0
+    doubtful.flat[_strays(measured, mask)] = True
+    filled = measured * ~doubtful
     _spread(filled, mask, True, 0.0)
-    _restore_rim(filled, measured, rim, mask)
+    _restore(filled, measured, doubtful, mask)
     _spread(filled, mask, True, _CURVING)
     _spread(filled, mask, False, 0.0)  # objects with no depth at all, such as glass
     return _smooth(filled, mask)
 
 
+def _strays(nearness: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The pixels whose depth is cut off from the bulk of their object's, as where a mask spills over."""
+    pixels = np.flatnonzero((mask > 0) & (nearness > 0))
+    ids = mask.take(pixels).astype(np.intp)
+    bins = (np.log(nearness.take(pixels)) / SAME_SURFACE + _BINS / 2).clip(1, _BINS - 1).astype(np.intp)
+    counts = np.bincount(ids * _BINS + bins, minlength=_BINS * (ids.max(initial=0) + 1)).reshape(-1, _BINS)
+    share = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    cluster = np.cumsum(share < 0.002)  # runs of filled bins
+    is_small = np.bincount(cluster, share.ravel())[cluster] < 0.2
+    return pixels[is_small[ids * _BINS + bins]]
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
-def _restore_rim(filled: np.ndarray, measured: np.ndarray, rim: np.ndarray, mask: np.ndarray) -> None:
+def _restore(filled: np.ndarray, measured: np.ndarray, doubtful: np.ndarray, mask: np.ndarray) -> None:
     """Takes back the plausible measurements, and reopens the objects' holes to be filled from them."""
-    for y in range(rim.shape[0]):
-        for x in range(rim.shape[1]):
+    for y in range(mask.shape[0]):
+        for x in range(mask.shape[1]):
             guess, value = filled[y, x], measured[y, x]
             if value == 0 and mask[y, x]:
                 filled[y, x] = 0
-            elif rim[y, x]:
+            elif doubtful[y, x]:
                 fall = STEEPEST if mask[y, x] else SAME_SURFACE
                 if guess == 0 or -fall * guess < value - guess < SAME_SURFACE * guess:
                     filled[y, x] = value

@@ -15,6 +15,7 @@ class Frames:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.t, self.annotated = capture.t, np.array(sorted(capture.annotated))
+        self._handovers = (self.t[self.annotated[1:]] + self.t[self.annotated[:-1]]) // 2
         self.camera, self._map = capture.camera, None
         if any(capture.camera.distortion) or capture.camera.lens != "radtan":
             self.camera = pinhole_around(usable_rays(capture.camera), capture.camera.fx)
@@ -33,7 +34,7 @@ class Frames:
         return self._straighten(self._capture.masks[frame], cv2.INTER_NEAREST, UNKNOWN)
 
     def nearest_annotated(self, t: int) -> int:
-        return int(self.annotated[np.abs(self.t[self.annotated] - t).argmin()])
+        return int(self.annotated[np.searchsorted(self._handovers, t)])
 
     def _straighten(self, image: np.ndarray, interpolation: int, outside: int) -> np.ndarray:
         if self._map is None:

@@ -21,9 +21,8 @@ from evseg.labelling.refinement import refine, thin
 from evseg.labelling.scene import Scene
 from evseg.labelling.steps import Labelled, Step, centred_steps, frame_interval
 
-_STEP_US = 60_000
+_STEP_US = 90_000
 _PROBES, _PROBE_EVENTS = 5, 30_000
-P = dict(refine=True)
 
 
 class GeometricMethod:
@@ -34,9 +33,9 @@ class GeometricMethod:
         frames = Frames(capture)
         self._distance = distance
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
-        self._scene = Scene(frames, self._bodies, distance)
         self._eyes = list(pool.map(lambda rig: Eye(rig, frames.camera), capture.event_cameras))
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
+        self._scene = Scene(frames, self._bodies, [step.middle for step in self.steps], distance)
         self.offsets = self._estimate_offsets(pool)
         if None in self.offsets:
             warnings.warn(
@@ -54,8 +53,7 @@ class GeometricMethod:
             for number, sight in enumerate(self._look(body, step)):
                 eye, events = self._eyes[number], batches[number]
                 sweep = eye.sweep(sight, body.motion, step.start, step.end, self.offsets[number] or 0)
-                if P["refine"]:
-                    sweep = refine(sight.view, sweep, eye, events)
+                sweep = refine(sight.view, sweep, eye, events)
                 hits[number].append(cast(sight.view, sweep, eye.rays, events))
                 residuals[number].append(claim_edges(sight.view, hits[number][-1], eye.pixel))
         return [
@@ -64,9 +62,8 @@ class GeometricMethod:
         ]
 
     def _look(self, body: Body, step: Step) -> list[Sight]:
-        middle = (step.start + step.end) // 2
-        viewpoints = [eye.pose(body.motion, middle) for eye in self._eyes]
-        layers = self._scene.layers(body, middle, viewpoints, [eye.grid for eye in self._eyes])
+        viewpoints = [eye.pose(body.motion, step.middle) for eye in self._eyes]
+        layers = self._scene.layers(body, step.middle, viewpoints, [eye.grid for eye in self._eyes])
         return [eye.look(layers, body.motion, step.start, step.end, self._distance) for eye in self._eyes]
 
     def _estimate_offsets(self, pool: Executor) -> list[int | None]:

@@ -18,7 +18,6 @@ _POINTS = (400, 200, 100)
 _FEWEST_POINTS = 40
 _POOR, _LOST = 0.3, 0.55  # costs of a fit
 _STIFFNESS = 10.0
-LOG = []
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def check_frames(frames: Frames, camera: Motion, pool: Executor) -> list[Check]:
         reference, frame = pair
         before, after = camera.at(frames.t[[reference, frame]])
         objects = _objects(frames.mask(reference), levels_of(reference))
-        pose = invert(after) @ before
+        pose = _settled(frames, objects, levels_of(frame), invert(after) @ before)
         strays = (
             label for label, points in objects.items() if _strayed(frames, points, levels_of(frame), pose)
         )
@@ -128,13 +127,31 @@ def _objects(mask: np.ndarray, levels: list[Level], ids: Iterable[int] = ()) -> 
     return found
 
 
+def _settled(
+    frames: Frames, objects: dict[int, list[np.ndarray]], levels: list[Level], pose: np.ndarray
+) -> np.ndarray:
+    """`pose` less any small error that all objects share, which is the camera's and not their motion."""
+    if not objects:
+        return pose
+    points = [np.concatenate(parts) for parts in zip(*objects.values(), strict=True)][:2]
+    fit = align(points, levels, pose)
+    return fit.pose if _shift(frames, points[0], pose, fit.pose) < 6 else pose
+
+
+def _shift(frames: Frames, points: np.ndarray, *poses: np.ndarray) -> float:
+    """How many pixels apart two poses put the points."""
+    first, second = project(frames.camera, transform(np.array(poses), points[:, :3]))
+    return float(np.median(np.linalg.norm(second - first, axis=1)))
+
+
 def _strayed(frames: Frames, points: list[np.ndarray], levels: list[Level], pose: np.ndarray) -> bool:
     """Whether the points fit much better somewhere else. Being hidden or out of view is no evidence."""
     still = assess(points[0], levels[0], pose)
     if still.seen < 0.6 or still.cost < 0.12:
         return False
     free = follow(points, levels, [pose], _POOR, _STIFFNESS)
-    pixels = project(frames.camera, transform(np.array([pose, free.pose]), points[0][:, :3]))
-    shift = np.linalg.norm(pixels[1] - pixels[0], axis=1).mean()
-    LOG.append((round(still.cost, 2), round(free.cost, 2), round(float(shift), 1)))
-    return bool(free.cost < min(0.5 * still.cost, still.cost - 0.1, _POOR) and free.seen > 0.5 and shift > 2)
+    return bool(
+        free.cost < min(0.5 * still.cost, still.cost - 0.1, _POOR)
+        and free.seen > 0.5
+        and _shift(frames, points[0], pose, free.pose) > 2.5
+    )

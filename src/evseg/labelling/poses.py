@@ -21,6 +21,11 @@ def invert(pose: np.ndarray) -> np.ndarray:
     return _assemble(back, -(back @ pose[..., :3, 3:])[..., 0])
 
 
+def about(pivot: np.ndarray, motion: np.ndarray) -> np.ndarray:
+    """`motion`, turning about `pivot` instead of the origin."""
+    return _assemble(motion[..., :3, :3], motion[..., :3, 3] + pivot - motion[..., :3, :3] @ pivot)
+
+
 def nearest_rigid(pose: np.ndarray) -> np.ndarray:
     """With a true rotation again. Rounding errors that feed back through `invert` grow exponentially."""
     left, _, right = np.linalg.svd(pose[..., :3, :3])

@@ -73,9 +73,7 @@ def _chart(
 ) -> Chart:
     series = []
     for camera in cameras:
-        points = np.array([((row.step.start + row.step.end) / 2, value(row)) for row in camera.rows]).reshape(
-            -1, 2
-        )
+        points = np.array([(row.step.middle, value(row)) for row in camera.rows]).reshape(-1, 2)
         points = points[np.isfinite(points[:, 1])]
         parts = np.array_split(points, min(len(points), _MOST_POINTS)) if len(points) else []
         series.append([part[part[:, 1].argmax()] for part in parts])  # the worst of each part

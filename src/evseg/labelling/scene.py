@@ -24,16 +24,17 @@ class Layers:
 
 
 class Scene:
-    def __init__(self, frames: Frames, bodies: list[Body], distance: float) -> None:
-        """`distance` is the typical depth, in metres."""
+    def __init__(self, frames: Frames, bodies: list[Body], times: list[int], distance: float) -> None:
+        """Only the annotated frames nearest to `times` are used. `distance` is the typical depth."""
+        self._used = np.unique([frames.nearest_annotated(t) for t in times])
         self._frames, self._distance = frames, distance
-        self.surface = lru_cache(16)(self._lift)
-        self._poses = {body: body.motion.at(frames.t[frames.annotated]) for body in bodies}
+        self.surface = lru_cache(20)(self._lift)
+        self._poses = {body: body.motion.at(frames.t[self._used]) for body in bodies}
         self._keys = {body: self._key_frames(poses) for body, poses in self._poses.items()}
 
     def layers(self, body: Body, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]) -> Layers:
         """The annotated frame nearest to `t`, and what others add for cameras at these poses and `rays`."""
-        annotated, poses = self._frames.annotated, self._poses[body]
+        annotated, poses = self._used, self._poses[body]
         main = int(np.abs(self._frames.t[annotated] - t).argmin())
         surface = self.surface(int(annotated[main]))
         squares = [_only(body, surface.squares)]
@@ -48,7 +49,7 @@ class Scene:
         self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
     ) -> list[int]:
         """For each camera, the frame taken nearest to where it stands. Then those that widen the view most."""
-        times, keys = self._frames.t[self._frames.annotated], self._keys[body]
+        times, keys = self._frames.t[self._used], self._keys[body]
         keys = keys[np.argsort(np.abs(times[keys] - t), kind="stable")[:_CANDIDATES]]
         keys = np.append(main, keys[keys != main])
         poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
@@ -63,9 +64,9 @@ class Scene:
         for viewpoint in viewpoints:
             apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self._distance
             chosen.append(int((apart + 0.2 * (1 - sees.mean(axis=1)) + 0.005 * delay).argmin()))
-        for _ in range(3):
+        for _ in range(2):
             gain = (sees & ~sees[chosen].any(axis=0)).mean(axis=1)
-            if gain.max() > 0.002:
+            if gain.max() > 0.005:
                 chosen.append(int((gain / (1 + 0.2 * delay)).argmax()))
         return [int(keys[number]) for number in dict.fromkeys(chosen) if number]
 

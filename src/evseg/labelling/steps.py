@@ -19,6 +19,10 @@ class Step:
     end: int
     frame: int
 
+    @property
+    def middle(self) -> int:
+        return (self.start + self.end) // 2
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numba import njit
 
@@ -18,7 +19,7 @@ _MOST_COPIES = 12
 class Surface:
     """`squares` [N, 5] are x, y, z, half the side, and the id, in the frame of `camera`.
 
-    `sides` are more of them, which were not seen but inferred.
+    The side is negative for background whose depth is a guess. `sides` are more of them, which were not seen but inferred.
     """
 
     camera: Camera
@@ -30,7 +31,8 @@ class Surface:
     @classmethod
     def lift(cls, camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> "Surface":
         repaired = repair(nearness, mask)
-        seen = _squares(repaired, mask, intrinsics(camera))
+        guessed = (cv2.dilate(nearness, np.ones((3, 3), np.uint8)) == 0) & (mask == 0)
+        seen = _squares(repaired, mask, guessed, intrinsics(camera))
         return cls(camera, repaired, mask, seen, hidden_sides(camera, repaired, mask))
 
     def news(self, other: "Surface", to_self: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, float]:
@@ -38,12 +40,16 @@ class Surface:
 
         Also the share of its objects, among those that this frame could see, on which the two agree.
         """
-        squares = np.vstack([other.squares, other.sides])
-        return _news(squares, to_self, ids, self.nearness, self.mask, intrinsics(self.camera))
+        own = self.nearness, self.mask, intrinsics(self.camera)
+        seen, agreement = _news(other.squares, to_self, ids, *own, 0.5)
+        sides, _ = _news(other.sides, to_self, ids, *own, 0.12)  # Further in, this frame has its own.
+        return np.vstack([seen, sides]), agreement
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _squares(nearness: np.ndarray, mask: np.ndarray, lens: tuple[float, float, float, float]) -> np.ndarray:
+def _squares(
+    nearness: np.ndarray, mask: np.ndarray, guessed: np.ndarray, lens: tuple[float, float, float, float]
+) -> np.ndarray:
     height, width = mask.shape
     fx, fy, cx, cy = lens
     squares, count = np.empty((2 * mask.size, 5), np.float32), 0
@@ -58,14 +64,15 @@ def _squares(nearness: np.ndarray, mask: np.ndarray, lens: tuple[float, float, f
                     # A slope opens up when seen from the side, so it is stacked with copies.
                     step = _step_back(nearness, mask, y, x) if side == 1 else 0.0
                     copies = 1 + min(
-                        int(0.3 * step / near * fx), _MOST_COPIES, len(squares) - count - mask.size
+                        int(0.5 * step / near * fx), _MOST_COPIES, len(squares) - count - mask.size
                     )
                     for copy in range(max(copies, 1)):
                         z, middle = 1 / (near - step * copy / max(copies, 1)), (side - 1) / 2
                         squares[count, 0] = (x + middle - cx) / fx * z
                         squares[count, 1] = (y + middle - cy) / fy * z
                         squares[count, 2] = z
-                        squares[count, 3] = (0.55 if side == 1 else 0.65 * side) / fx * z
+                        squares[count, 3] = (0.55 if side == 1 else 0.72 * side) / fx * z
+                        squares[count, 3] *= 1 - 2 * guessed[y, x]
                         squares[count, 4] = mask[y, x]
                         count += 1
     return squares[:count].copy()
@@ -119,7 +126,9 @@ def _news(
     nearness: np.ndarray,
     mask: np.ndarray,
     lens: tuple[float, float, float, float],
+    border: float,
 ) -> tuple[np.ndarray, float]:
+    """Keeps squares that are out of view, or hidden within the `border` share of the picture."""
     height, width = mask.shape
     fx, fy, cx, cy = lens
     kept, count = np.empty_like(squares), 0
@@ -130,8 +139,10 @@ def _news(
             continue
         x, y, z = moved(pose, squares[i, 0], squares[i, 1], squares[i, 2])
         near = 1 / z
-        u, v, half = fx * x * near + cx + 0.5, fy * y * near + cy + 0.5, fx * squares[i, 3] * near
+        u, v, half = fx * x * near + cx + 0.5, fy * y * near + cy + 0.5, fx * abs(squares[i, 3]) * near
         if z > 0 and half <= u < width - half and half <= v < height - half:
+            if min(u / width, 1 - u / width, v / height, 1 - v / height) > border:
+                continue
             row, column, reach = int(v), int(u), int(half)
             nearest, gap = nearness[row, column], nearness[row, column] == 0
             for dv, du in ((reach, reach), (reach, -reach), (-reach, reach), (-reach, -reach)):

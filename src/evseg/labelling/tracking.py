@@ -8,7 +8,7 @@ from numba import njit
 
 from evseg.core.cameras import Camera
 from evseg.labelling.frames import Frames, intrinsics
-from evseg.labelling.poses import rigid, transform
+from evseg.labelling.poses import about, rigid, transform
 from evseg.labelling.surface import moved
 
 LEVELS = 4
@@ -116,9 +116,7 @@ def _descend(points: np.ndarray, level: Level, pose: np.ndarray, stiffness: floa
         step = -np.linalg.solve(hessian + damping, gradient + damping @ turned)
         step[:6] *= 1.3  # Reweighted least squares falls short at every step.
         turned += step
-        change = rigid(step[:6])
-        change[:3, 3] += pivot - change[:3, :3] @ pivot
-        pose, exposure = change @ pose, exposure + step[6]
+        pose, exposure = about(pivot, rigid(step[:6])) @ pose, exposure + step[6]
         if level.lens[0] * (np.abs(step[3:6]).max() / abs(pivot[2]) + 0.3 * np.abs(step[:3]).max()) < 0.03:
             break
     return pose

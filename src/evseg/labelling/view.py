@@ -16,6 +16,7 @@ from evseg.labelling.surface import moved
 BAND = 6
 """Pixels this close to an outline know their nearest piece of it."""
 TILE = 8
+_GUESS = np.float32(2**-24)
 _FIT = 3  # An outline's place and direction come from the pixels this close.
 
 
@@ -41,6 +42,7 @@ def draw(camera: Camera, layers: Iterable[np.ndarray], pose: np.ndarray) -> View
     nearness = np.zeros(ids.shape, np.float32)
     for number, squares in enumerate(layers):
         _splat(ids, nearness, squares, pose, intrinsics(camera), 1 - SAME_SURFACE / 2 if number else 1.0)
+    nearness[nearness < 1e-4] /= _GUESS
     for stride in (1, camera.width):
         _close_cracks(ids.ravel(), nearness.ravel(), stride)
     rim = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
@@ -64,10 +66,12 @@ def _splat(
     for i in range(len(squares)):
         x, y, z = moved(pose, squares[i, 0], squares[i, 1], squares[i, 2])
         near = np.float32(1 / z)
-        u, v, half = fx * x * near + cx + 1, fy * y * near + cy + 1, fx * squares[i, 3] * near
+        u, v, half = fx * x * near + cx + 1, fy * y * near + cy + 1, fx * abs(squares[i, 3]) * near
         if not (0 < half < 32 and 0 < u < width and 0 < v < height):
             continue
         label, claim = np.uint8(squares[i, 4]), np.float32(near * handicap)
+        if squares[i, 3] < 0:  # A guess hides nothing, so it counts as all but infinitely far.
+            near = claim = near * _GUESS
         for row in range(np.uint32(max(v - half, 0)), np.uint32(min(v + half, height))):
             for column in range(np.uint32(max(u - half, 0)), np.uint32(min(u + half, width))):
                 wins = claim > nearness[row, column]
