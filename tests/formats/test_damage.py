@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
 from numba.core.dispatcher import Dispatcher
+from scipy.io import savemat
 
 from evseg import Events, InputError, convert, open_recording
 from evseg.formats import csv_writer, evt, raw_writer, ros_events
@@ -46,6 +47,9 @@ def sample(name, folder):
     if " " in name:
         bag = files.write_bag(folder / "bag", *name.split(), {"/events": EVENTS})
         return (bag if bag.is_file() else next(bag.glob("bag*"))).read_bytes()
+    if name.startswith("mat"):
+        savemat(folder / "a.mat", {"events": EVENTS.columns()}, do_compression=name == "mat_zlib")
+        return (folder / "a.mat").read_bytes()
     np.save(folder / "a.npy", np.column_stack(list(EVENTS.columns().values())))
     if name != "npy":
         convert(folder / "a.npy", folder / f"a.{name}")
@@ -72,7 +76,7 @@ def read_or_refuse(path):
 
 
 SAMPLES = ["evt2", "evt21", "evt3", "dat", "aedat2", "aedat4", "aedat4 lz4", "npy", "npz", "csv", "h5"]
-SAMPLES += ["ros1 dvs_msgs", "ros1 libcaer", "MCAP libcaer_cmp", "SQLITE3 evt3"]
+SAMPLES += ["mat", "mat_zlib", "ros1 dvs_msgs", "ros1 libcaer", "MCAP libcaer_cmp", "SQLITE3 evt3"]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -80,6 +84,13 @@ def test_damaged_files(tmp_path, name):
     data, rng = sample(name, tmp_path), np.random.default_rng(0)
     for _ in range(30):
         (tmp_path / "damaged").write_bytes(damage(data, rng))
+        read_or_refuse(tmp_path / "damaged")
+
+
+def test_any_byte_of_a_mat_files_tags(tmp_path):
+    data = sample("mat", tmp_path)
+    for position in range(128, 300):
+        (tmp_path / "damaged").write_bytes(data[:position] + b"\xf9" + data[position + 1 :])
         read_or_refuse(tmp_path / "damaged")
 
 

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from event_files import assert_same, random_events
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 
 from evseg import InputError, open_recording
 from evseg.core.errors import InputWarning
@@ -139,6 +139,18 @@ def test_prophesee_hdf5_is_named(tmp_path):
         file.create_dataset("CD/events", (9,), STRUCTURED.dtype, compression=36559, allow_unknown_filter=True)
     with pytest.raises(InputError, match=r"Prophesee's compressed HDF5.*metavision_file_to_dat"):
         open_recording(tmp_path / "a.hdf5")
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_mat_v5_variables_are_scipys(tmp_path, compressed):
+    cells = np.fromiter([MATRIX, np.empty((0, 0)), np.uint8(3), np.ones((2, 3, 4), "i2")], object, 4)
+    variables = {"cells": cells.reshape(2, 2), "tiny": np.int8(-1), "flags": E.p > 0, "unit": "ms"}
+    savemat(tmp_path / "a.mat", variables, do_compression=compressed)
+    ours, theirs = load_variables(tmp_path / "a.mat", variables), loadmat(tmp_path / "a.mat")
+    for name in variables:
+        assert ours[name].shape == theirs[name].shape
+        for mine, expected in zip(ours[name].flat, theirs[name].flat, strict=True):
+            assert np.array_equal(mine, expected)
 
 
 def test_named_variables_have_matlabs_shapes_in_both_versions(tmp_path):

@@ -50,6 +50,7 @@ def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray
     arrays, facts = {}, {}
 
     def note(name: str, node: h5py.Dataset | h5py.Group) -> None:
+        name = str(name)  # h5py gives bytes for a name that is not UTF-8.
         leaf = name.rpartition("/")[2]
         if isinstance(node, h5py.Dataset) and node.shape is not None:
             arrays[name] = Array(node.shape, node.dtype, partial(Hdf5Array.of, node))

@@ -1,19 +1,18 @@
-"""MATLAB's MAT files: v5, which SciPy reads, and v7.3, which is HDF5 with its axes reversed."""
+"""MATLAB's MAT files: v5, and v7.3, which is HDF5 with its axes reversed."""
 
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from evseg.formats import mat5
 from evseg.formats.arrays import Array, read_arrays
 from evseg.formats.columns import ColumnTable
 from evseg.formats.hdf5 import list_arrays
 from evseg.formats.hdf5_arrays import open_hdf5
-from evseg.formats.source import Hints, Source, parsing
+from evseg.formats.source import Hints, Source
 
 _DOMEL_FIELDS = {"X", "Y", "Time", "Polarity", "Label"}
 _DOMEL_SIZE = 346, 260
@@ -24,10 +23,7 @@ def variable_names(path: Path) -> list[str]:
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             return [name for name in file if not name.startswith("#")]
-    from scipy.io import whosmat
-
-    with _parsing_v5(path):
-        return [name for name, *_ in whosmat(path)]
+    return mat5.names(path)
 
 
 def load_variables(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
@@ -36,10 +32,7 @@ def load_variables(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             return {name: _load_v73(file[name]) for name in names if isinstance(file.get(name), h5py.Dataset)}
-    from scipy.io import loadmat
-
-    with _parsing_v5(path):
-        return {name: value for name, value in loadmat(path, variable_names=names).items() if name in names}
+    return {name: value for name, value in mat5.load(path, names).items() if isinstance(value, np.ndarray)}
 
 
 def _load_v73(dataset: h5py.Dataset) -> np.ndarray:
@@ -52,28 +45,22 @@ def _load_v73(dataset: h5py.Dataset) -> np.ndarray:
     return values
 
 
-def _parsing_v5(path: Path) -> AbstractContextManager[None]:
-    from scipy.io.matlab import MatReadError
-
-    return parsing(path, MatReadError, TypeError, UnboundLocalError, zlib.error)
-
-
 def read(path: Path, hints: Hints) -> Source:
     if h5py.is_hdf5(path):
         with open_hdf5(path) as file:
             return _read_arrays(path, "MAT v7.3", *list_arrays(file), hints)
-    values = dict(_flatten("", load_variables(path, variable_names(path))))
+    values = dict(_flatten("", mat5.load(path, mat5.names(path))))
     facts = {name.rpartition("/")[2]: value.reshape(()) for name, value in values.items() if value.size == 1}
     arrays = {name: Array.in_memory(value) for name, value in values.items()}
     return _read_arrays(path, "MAT v5", arrays, facts, hints)
 
 
-def _flatten(prefix: str, variables: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+def _flatten(prefix: str, variables: dict[str, mat5.Value]) -> Iterator[tuple[str, np.ndarray]]:
     """The fields of structs, named like HDF5 paths."""
     for name, value in variables.items():
-        if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
-            yield from _flatten(f"{prefix}{name}/", dict(zip(value.dtype.names, value.item(), strict=True)))
-        elif isinstance(value, np.ndarray):
+        if isinstance(value, dict):
+            yield from _flatten(f"{prefix}{name}/", value)
+        else:
             yield prefix + name, value
 
 

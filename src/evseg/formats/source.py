@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import BinaryIO
 
@@ -68,12 +69,12 @@ class Source:
 
 def read_header(path: Path, line: bytes) -> bytes:
     """The lines at the start of a binary file that match the regular expression `line`."""
-    with path.open("rb") as file:
-        header = re.match(b"(?:%s)*+" % line, file.read(MAX_HEADER_BYTES + (1 << 16)))
-    assert header  # Even no lines at all match.
-    if header.end() > MAX_HEADER_BYTES:
+    with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        lines = re.compile(b"(?:%s)*+" % line).match(content, 0, 2 * MAX_HEADER_BYTES)
+        header = lines[0] if lines else b""
+    if len(header) > MAX_HEADER_BYTES:
         raise damaged(path, f"its header is longer than {MAX_HEADER_BYTES >> 20} MiB")
-    return header[0]
+    return header
 
 
 def read_words(path: Path, offset: int, word: np.dtype) -> Iterator[np.ndarray]:
