@@ -120,3 +120,21 @@ def test_ddd17_masks_numbered_from_zero_are_refused(tmp_path):
     write_ddd17(tmp_path / "dir1", numbers=(0, 1))
     with pytest.raises(InputError, match="not numbered from 1 to 11"):
         open_dataset(tmp_path).splits["test"][0]
+
+
+def test_ddd17_frames_beyond_the_index_are_left_out(tmp_path):
+    write_ddd17(tmp_path)
+    for number in (0, 11, 12):
+        write_png(tmp_path / f"imgs/img_{number:08d}.png", np.full((260, 346), number))
+    frames = open_recording(tmp_path).frames
+    assert (frames.t.tolist(), frames[0].max()) == ([1_487_000_000_550_000], 11)
+
+
+def test_the_name_of_the_folder_that_dsec_is_unpacked_in_is_no_split(tmp_path):
+    write_dsec(tmp_path / "test", "train", TRAIN, labels=7)
+    assert list(open_dataset(tmp_path / "test").splits) == ["train"]
+
+
+def test_one_split_of_the_dsec_download_finds_its_events(tmp_path):
+    write_dsec(tmp_path, "test", TEST, labels=7)
+    assert len(open_dataset(tmp_path / "test").splits["test"][0].read()) == 14

@@ -13,6 +13,7 @@ from evseg.datasets.esd import is_esd, open_esd
 from evseg.formats.esd import open_esd_recording, parse_conditions
 from evseg.formats.esd_writer import write_esd
 from evseg.formats.stored import RecordingWriter
+from evseg.training.benchmark import benchmark
 
 NAME = "10_obj_015speed_linear_goodlight_082height"
 START_NS = 1_650_000_000 * 10**9
@@ -91,6 +92,18 @@ def test_a_sequence_in_either_mat_version(tmp_path, save):
 def test_without_stamps_frames_are_timed_by_their_events(tmp_path):
     folder = write_sequence(tmp_path / NAME, events_cell=cells(TABLE[:2], TABLE[2:]))
     assert (open_esd_recording(folder / "left.mat").masks.t - START_NS // 1000).tolist() == [70_000, 130_000]
+
+
+def test_without_any_times_frames_are_spread_over_the_events_and_masks_left_out(tmp_path):
+    recording = open_esd_recording(write_sequence(tmp_path / NAME, event_labeled=TABLE) / "left.mat")
+    assert ((recording.frames.t - START_NS // 1000).tolist(), recording.masks) == ([70_000, 100_000], None)
+
+
+def test_the_benchmark_runs_on_event_labels_alone(tmp_path):
+    for name in ("ESD-1/2_obj", "ESD-1/4_obj"):
+        write_sequence(tmp_path / name, images=False, event_labeled=TABLE)
+    comparison = benchmark(tmp_path, tmp_path / "out", ["kwyaf-lite"], steps=1, batch_size=1, crop=[64, 64])
+    assert comparison.models["kwyaf-lite"].scores["events"]["test"]["scored"] == 6
 
 
 @pytest.mark.parametrize(

@@ -70,3 +70,11 @@ def test_the_summary_counts_by_condition_and_compares_frames(tmp_path):
         "0.15": {"sequences": 1, "frames": 2, "masks": 0, "events": 2},
         "1.0": {"sequences": 2, "frames": 3, "masks": 0, "events": 4},
     }
+
+
+def test_masks_on_another_clock_are_refused(tmp_path):
+    with RecordingWriter(tmp_path / "a.h5", 2, 1, CLASSES) as writer:
+        writer.add_events(Events([0, 1], [0, 0], [9_000_000, 9_040_000], [1, 0]))
+        writer.add_mask(50_000, [[0, 1]])
+    with pytest.raises(InputError, match="t_offset included"):
+        open_dataset(tmp_path)

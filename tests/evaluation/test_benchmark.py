@@ -4,7 +4,7 @@ import pytest
 from labelled_data import EventDetector, write_recording
 from small_models import small_model
 
-from evseg import evaluate
+from evseg import InputError, evaluate
 from evseg.models.checkpoint import save_model
 from evseg.training.benchmark import benchmark
 
@@ -45,6 +45,16 @@ def test_a_repeated_call_adds_models_but_keeps_the_budget(data, tmp_path, cli):
 
     assert list(comparison.models) == files
     assert "other results" in cli("benchmark", data, files[0], "--steps", 2, "-o", tmp_path / "out").err
+
+
+def test_a_repeated_call_scores_a_changed_file_again_but_keeps_a_trained_model(data, tmp_path):
+    file, quick = str(tmp_path / "a.safetensors"), {"steps": 1, "batch_size": 1}
+    for slices in (1, 2):
+        save_model(model := small_model("kwyaf-lite", slices=slices), file)
+        comparison = benchmark(data, tmp_path / "out", [file, "kwyaf-lite"], **quick)
+    assert comparison.models[file].parameters == sum(weight.numel() for weight in model.parameters())
+    with pytest.raises(InputError, match="other results than those of these settings"):
+        benchmark(data, tmp_path / "out", ["kwyaf-lite"], **quick, **{"kwyaf-lite:seed": 5})
 
 
 def test_known_objects_are_not_scored_after_training_on_all_of_them(data, tmp_path):

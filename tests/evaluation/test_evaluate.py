@@ -198,6 +198,31 @@ def test_predicted_events_must_cover_the_recording(tmp_path):
         evaluate(source, predictions=write_recording(tmp_path / "b.h5", seed=1, masks=0))
 
 
+def test_predictions_that_name_other_classes_are_refused(tmp_path):
+    predicted = write_recording(tmp_path / "predicted.h5", classes=CLASSES[::-1])
+    with pytest.raises(InputError, match="has the classes 0 background"):
+        evaluate(write_recording(tmp_path / "a.h5"), predictions=predicted)
+
+
+def test_predicted_instance_masks_are_matched(tmp_path):
+    with RecordingWriter(tmp_path / "a.h5", 3, 1) as writer:
+        writer.add_events(Events([0], [0], [0], [1]))
+        writer.add_mask(1, None, [[0, 1, 2]])
+    write_png(tmp_path / "predicted/masks/0.png", [[0, 1, 1]])
+    write_png(tmp_path / "predicted/instances/0.png", [[0, 9, 4]])
+    for predicted in ("predicted", "a.h5"):
+        assert evaluate(tmp_path / "a.h5", predictions=tmp_path / predicted).matched_iou == 1
+
+
+def test_masks_and_labelled_events_are_not_pooled(tmp_path):
+    write_recording(tmp_path / "events.h5", masks=0)
+    with RecordingWriter(tmp_path / "masks.h5", 1, 1) as writer:
+        writer.add_events(Events([0], [0], [0], [1]))
+        writer.add_mask(1, [[1]])
+    with pytest.raises(InputError, match="separate folders"):
+        evaluate(tmp_path, EventDetector())
+
+
 def test_objects_are_matched_once_for_a_whole_recording(tmp_path):
     """The predicted ids are perfect in each window, but swap for the last of four."""
     t, x = np.repeat(50_000 * np.arange(4), 2), np.tile([0, 1], 4)

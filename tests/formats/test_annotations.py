@@ -43,9 +43,9 @@ def assert_masks(annotations, frames=(0, 1, 2, 3)):
         np.testing.assert_array_equal(annotations.masks[frame], mask(frame), strict=True)
 
 
-def with_palette(ids):
+def with_palette(ids, colours=COLOURS):
     image = Image.fromarray(ids)
-    image.putpalette(COLOURS.tobytes())
+    image.putpalette(colours.tobytes())
     return image
 
 
@@ -60,17 +60,34 @@ def runs(inside):
         lambda ids: ids.astype(np.uint16),
         lambda ids: np.dstack([ids] * 3),
         with_palette,
+        lambda ids: with_palette(ids, 255 - COLOURS),
         lambda ids: COLOURS[ids],
         lambda ids: Image.fromarray(COLOURS[ids]).quantize(),
         lambda ids: np.array([(255, 255, 255, 0), (10, 200, 30, 255), (240, 20, 90, 128)], np.uint8)[ids],
         lambda ids: np.array([(0, 0, 0), (128, 0, 0), (0, 128, 0)], np.uint8)[ids],
         lambda ids: np.array([(0, 0, 0), (240, 120, 240), (42, 125, 209)], np.uint8)[ids],
     ],
-    ids=["ids", "16 bits", "grey", "palette", "colours", "own palettes", "transparent", "VOC", "ESD-2"],
+    ids=[
+        "ids",
+        "16 bits",
+        "grey",
+        "palette",
+        "on white",
+        "colours",
+        "own palettes",
+        "transparent",
+        "VOC",
+        "ESD-2",
+    ],
 )
 def test_pngs_give_ids_that_last_when_an_object_leaves(tmp_path, image_of):
     save(tmp_path, image_of)
     assert_masks(read(tmp_path))
+
+
+def test_colours_of_no_known_palette_name_their_ids(tmp_path):
+    save(tmp_path, lambda ids: COLOURS[ids])
+    assert read(tmp_path).classes == ("background", "#0ac81e", "#f0145a")
 
 
 def test_black_and_white_masks_are_one_object(tmp_path):

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
+
+_CLOCK_SLACK_US = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,5 +43,17 @@ class LazyRecordings(Sequence[Recording]):
             return [self[position] for position in range(len(self))[index]]
         path = self._paths[index]
         if path not in self._opened:
-            self._opened[path] = self._opener(path)
+            self._opened[path] = _on_one_clock(self._opener(path))
         return self._opened[path]
+
+
+def _on_one_clock(recording: Recording) -> Recording:
+    """Masks on another clock would be learnt from, and scored against, clips without events."""
+    if masks := recording.masks or recording.instance_masks:
+        first, last = recording.events.table().span()
+        if masks.t[-1] < first - _CLOCK_SLACK_US or masks.t[0] > last + _CLOCK_SLACK_US:
+            raise InputError(
+                f"{recording.path}: its masks ({masks.t[0]} to {masks.t[-1]} µs) all lie outside its events "
+                f"({first} to {last} µs). Put both on one clock, t_offset included."
+            )
+    return recording

@@ -9,7 +9,7 @@ from textwrap import fill
 from typing import Any
 
 from evseg.datasets.dataset import Dataset
-from evseg.evaluation.protocol import MATCHING, has_event_labels
+from evseg.evaluation.protocol import MATCHING, choose_over
 from evseg.evaluation.score import score
 from evseg.models.base import Model
 from evseg.rendering.plots import plot_conditions
@@ -50,9 +50,8 @@ def score_entry(
     scores: dict[str, dict[str, Any]] = {}
     for split in splits:
         recordings = dataset.splits[split]
-        masks = all(recording.masks is not None for recording in recordings)
-        for over in ["pixels"] * masks + ["events"] * (not masks or has_event_labels(recordings[0])):
-            unknown = split == "unknown"
+        unknown = split == "unknown"
+        for over in dict.fromkeys(choose_over(None, recordings, events) for events in (False, True)):
             result = score(
                 model, recordings, over=over, matched=True, unknown=unknown, device=device, progress=progress
             )

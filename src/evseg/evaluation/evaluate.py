@@ -55,6 +55,7 @@ def evaluate(
     options: dict[str, Any] = {
         "over": over,
         "matched": matched,
+        "unknown": split == "unknown",
         "keep": SHOWN if report else 0,
         "progress": progress,
     }
@@ -62,7 +63,7 @@ def evaluate(
     output = new_file(Path(report), overwrite) if report and is_first_rank() else nullcontext()
     with output as page, torchrun_group(device) as device:
         if model is not None:
-            result = _score_model(model, recordings, unknown=split == "unknown", device=device, **options)
+            result = _score_model(model, recordings, device=device, **options)
         elif predictions is not None:
             result = score_predictions(Path(predictions), recordings, data.classes, **options)
         result = replace(result, split=split if data.divided else None)

@@ -7,6 +7,7 @@ from os.path import commonpath
 from pathlib import Path
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.evaluation.samples import Over
@@ -42,33 +43,58 @@ class Protocol:
         return rules
 
 
+def choose_classes(
+    own: tuple[str, ...], instances: bool, recordings: Sequence[Recording], unknown: bool
+) -> tuple[tuple[str, ...], bool]:
+    """The classes to score predictions of their `own` classes by, and whether that is class-agnostic.
+
+    `unknown` objects are not the predicted classes, whatever they are called: only their ids are compared.
+    """
+    if instances and len(own) == 2:
+        return own, True
+    recording = max(recordings, key=lambda one: len(one.classes))
+    return _by_id(recording.classes, own) if unknown else _common_classes(own, recording), False
+
+
 def choose_over(requested: str | None, recordings: Sequence[Recording], prefer_events: bool) -> Over:
     """Pixels where there are masks, unless events are preferred and have labels."""
     if requested is not None:
         if requested.lower() not in ("pixels", "events"):
             raise unknown_name("choice for --over", requested, ("pixels", "events"))
         return "pixels" if requested.lower() == "pixels" else "events"
-    if any(one.masks is None and one.instance_masks is None for one in recordings):
+    bare = next((one for one in recordings if one.masks is None and one.instance_masks is None), None)
+    if bare is None and not prefer_events:
+        return "pixels"
+    if (unlabelled := next((one for one in recordings if not _has_event_labels(one)), None)) is None:
         return "events"
-    return "events" if prefer_events and has_event_labels(recordings[0]) else "pixels"
+    if bare is not None and _has_event_labels(bare) and (unlabelled.masks or unlabelled.instance_masks):
+        raise InputError(
+            f"{bare.path} has only labelled events and {unlabelled.path} only masks, and events and pixels "
+            "make no common score. Score the two kinds from separate folders."
+        )
+    return "pixels" if bare is None else "events"
 
 
-def has_event_labels(recording: Recording) -> bool:
+def first_events(recording: Recording) -> Events:
+    """As few as show which columns the recording has."""
     events = recording.events
-    first = events.rows(0, 0) if isinstance(events, EventTable) else next(iter(recording), None)
-    return first is not None and (first.label is not None or first.instance is not None)
+    return events.rows(0, 0) if isinstance(events, EventTable) else next(iter(recording), Events.empty())
 
 
-def common_classes(own: tuple[str, ...], recordings: Sequence[Recording]) -> tuple[str, ...]:
-    """The classes to score a model with its `own` by, provided that an id means the same on both sides."""
-    recording = max(recordings, key=lambda one: len(one.classes))
+def _has_event_labels(recording: Recording) -> bool:
+    first = first_events(recording)
+    return first.label is not None or first.instance is not None
+
+
+def _common_classes(own: tuple[str, ...], recording: Recording) -> tuple[str, ...]:
+    """Provided that an id means the same on both sides."""
     theirs = recording.classes
     if _unnamed(own) or _unnamed(theirs):
-        return by_id(theirs, own) if _unnamed(own) else by_id(own, theirs)
+        return _by_id(theirs, own) if _unnamed(own) else _by_id(own, theirs)
     ours_folded, theirs_folded = ([name.casefold() for name in names] for names in (own, theirs))
     same = [a == b for a, b in zip(ours_folded, theirs_folded, strict=False)]
     if all(same):
-        return by_id(own, theirs)
+        return _by_id(own, theirs)
     disagreement = f"{recording.path} has the classes {_listed(theirs)}, but the model has {_listed(own)}."
     only_renamed = len(own) == len(theirs) and 0 < sum(same) == len(set(ours_folded) & set(theirs_folded))
     if not only_renamed:
@@ -77,7 +103,7 @@ def common_classes(own: tuple[str, ...], recordings: Sequence[Recording]) -> tup
     return own
 
 
-def by_id(names: tuple[str, ...], further: tuple[str, ...]) -> tuple[str, ...]:
+def _by_id(names: tuple[str, ...], further: tuple[str, ...]) -> tuple[str, ...]:
     """`names`, and then those of the `further` ids that they lack."""
     rest = list(enumerate(further))[len(names) :]
     return names + tuple(f"{name} ({i})" if name in names else name for i, name in rest)

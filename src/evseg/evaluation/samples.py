@@ -45,7 +45,7 @@ def mask_timeline(recording: Recording) -> Timeline:
 def mask_labels(recording: Recording, index: int) -> Labels:
     instance = None if recording.instance_masks is None else recording.instance_masks[index]
     if recording.masks is None and instance is not None:
-        return _objects_only(instance)
+        return objects_only(instance)
     return Labels(mask_timeline(recording)[index], instance)
 
 
@@ -53,7 +53,7 @@ def event_labels(recording: Recording, events: Events) -> Labels:
     if events.label is not None:
         return Labels(events.label, events.instance)
     if events.instance is not None:
-        return _objects_only(events.instance)
+        return objects_only(events.instance)
     if recording.masks is not None:
         raise InputError(
             f"{recording.path} has no labels on its events. Pass --over pixels to use its masks."
@@ -61,5 +61,5 @@ def event_labels(recording: Recording, events: Events) -> Labels:
     raise InputError(f"{recording.path} has no labels. Make them with `evseg label` or `evseg simulate`.")
 
 
-def _objects_only(instance: np.ndarray) -> Labels:
+def objects_only(instance: np.ndarray) -> Labels:
     return Labels((instance > 0).view(np.uint8), instance)

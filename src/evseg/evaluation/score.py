@@ -8,7 +8,7 @@ import torch
 
 from evseg.core.recording import Recording
 from evseg.evaluation.clips import predict_clips
-from evseg.evaluation.protocol import Protocol, by_id, choose_over, common_classes
+from evseg.evaluation.protocol import Protocol, choose_classes, choose_over
 from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Sample, mask_timeline
 from evseg.evaluation.scores import Evaluation
@@ -36,19 +36,10 @@ def score(
     device: str | torch.device | None = None,
     progress: bool = False,
 ) -> Evaluation:
-    """Score `model` on at most `limit` samples, and `keep` that many of the best and the worst.
-
-    `unknown` objects are not the model's classes, whatever they are called: only their ids are compared.
-    """
-    device, own = pick_device(device), model.spec.classes
+    """Score `model` on at most `limit` samples, and `keep` that many of the best and the worst."""
+    device = pick_device(device)
     chosen = choose_over(over, recordings, prefer_events=model.instances or model.slices > 1)
-    class_agnostic = model.instances and len(own) == 2
-    if class_agnostic:
-        classes = own
-    elif unknown:
-        classes = by_id(max((recording.classes for recording in recordings), key=len), own)
-    else:
-        classes = common_classes(own, recordings)
+    classes, class_agnostic = choose_classes(model.spec.classes, model.instances, recordings, unknown)
 
     window = _describe_window(model.spec.inputs)
     if chosen == "events" or model.instances:

@@ -14,9 +14,10 @@ from evseg.core.cameras import Camera
 from evseg.core.errors import InputError
 from evseg.formats.capture_images import require_size
 
-_LENSES = {"radtan": "radtan", "plumb_bob": "radtan", "none": "radtan"} | dict.fromkeys(
-    ("equidistant", "equi", "fisheye"), "equidistant"
-)
+_LENSES = {
+    **dict.fromkeys(("radtan", "plumb_bob", "rational_polynomial", "none"), "radtan"),
+    **dict.fromkeys(("equidistant", "equi", "fisheye"), "equidistant"),
+}
 _COEFFICIENT_COUNTS = {"radtan": (4, 5, 8), "equidistant": (4,)}
 _LONGEST_BASELINE = 3.0  # metres; more than this is a translation in other units
 
@@ -126,7 +127,7 @@ def _kalibr_camera(entry: dict[str, Any]) -> Camera:
 
 def checked_camera(size: Any, intrinsics: Any, distortion: Any, lens_name: str) -> Camera:
     """A camera from values as files give them. Raises ValueError with the cause."""
-    lens: Any = _LENSES.get(str(lens_name).lower().replace("rational_polynomial", "radtan"))
+    lens: Any = _LENSES.get(str(lens_name).lower())
     if lens is None:
         raise ValueError(
             f"the distortion model is {lens_name}, but only radtan and equidistant are supported"

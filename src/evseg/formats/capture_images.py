@@ -1,7 +1,5 @@
 """A capture's colour and depth frames, decoded on demand."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import cv2
 import numpy as np
 
 from evseg.core.errors import InputError
+from evseg.formats.label_files import in_number_order
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 DEPTH_RANGE = (0.1, 6.0)
@@ -65,14 +64,7 @@ class DepthFrames:
 
 def image_files(folder: Path) -> tuple[Path, ...]:
     """The folder's images in the order of the numbers in their names."""
-    return in_number_order(file for file in folder.glob("[!.]*") if file.suffix.lower() in IMAGE_SUFFIXES)
-
-
-def in_number_order(paths: Iterable[Path]) -> tuple[Path, ...]:
-    def key(path: Path) -> tuple[list[float], str]:
-        return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", path.stem)], path.name
-
-    return tuple(sorted(paths, key=key))
+    return in_number_order(file for file in folder.glob("*") if file.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def read_image(path: Path, flags: int) -> np.ndarray:

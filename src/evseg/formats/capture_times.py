@@ -1,9 +1,10 @@
-"""A capture's timestamps.txt and poses.txt, as people and their tools save them."""
+"""Text files of image times and of poses, as people and their tools save them."""
 
 import re
 import warnings
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -29,19 +30,19 @@ class _Table:
 
 def read_timestamps(path: Path) -> np.ndarray:
     """Frame times in µs. Seconds, ms and ns are told apart by the time between frames."""
-    table = _read_table(path)
-    columns = [list(column) for column in zip(*table.rows, strict=True)]
-    if len(columns) > 1:
-        columns = [column for column in columns if not _counts_rows(column)]
-    if len(columns) != 1:
-        raise InputError(f"{path}, line {table.lines[0]}: expected one time a line, in whole microseconds.")
-    times = columns[0]
-    _require_increasing(path, times, table.lines)
+    times = _read_time_column(path)
     if (unit := _unit_of_frame_times(times)) != "µs":
         warnings.warn(
             f"{path}: reading times as {unit}, going by the frame rate.", InputWarning, stacklevel=2
         )
     return _microseconds(path, times, unit)
+
+
+def read_times(path: Path, images: int) -> np.ndarray:
+    """The times of this many `images`, which are known to be in µs."""
+    if len(times := _read_time_column(path)) != images:
+        raise InputError(f"{path} has {len(times)} times for {images} images. Give one time for each image.")
+    return _microseconds(path, times, "µs")
 
 
 def read_poses(path: Path, frame_times: np.ndarray) -> Trajectory:
@@ -72,6 +73,22 @@ def read_poses(path: Path, frame_times: np.ndarray) -> Trajectory:
 
 def describe_span(first: float, last: float) -> str:
     return f"{first / 1e6:.3f} s to {last / 1e6:.3f} s"
+
+
+def _read_time_column(path: Path) -> list[Decimal]:
+    table = _read_table(path)
+    columns = [list(column) for column in zip(*table.rows, strict=True)]
+    if len(columns) > 1:
+        columns = [column for column in columns if not _counts_rows(column)]
+    if len(columns) != 1:
+        raise InputError(f"{path}, line {table.lines[0]}: expected one time a line, in whole microseconds.")
+    for (before, time), line in zip(pairwise(columns[0]), table.lines[1:], strict=True):
+        if time <= before:
+            raise InputError(
+                f"{path}, line {line}: {time} is not later than {before}. List the times in order, "
+                "with all their digits."
+            )
+    return columns[0]
 
 
 def _read_table(path: Path) -> _Table:
@@ -110,15 +127,6 @@ def _cells(line: str) -> list[str]:
 
 def _counts_rows(column: list[Decimal]) -> bool:
     return column[0] in (0, 1) and all(value == column[0] + row for row, value in enumerate(column))
-
-
-def _require_increasing(path: Path, times: list[Decimal], lines: list[int]) -> None:
-    for before, time, line in zip(times, times[1:], lines[1:], strict=False):
-        if time <= before:
-            raise InputError(
-                f"{path}, line {line}: {time} is not later than {before}. List the frames' times in order, "
-                "with all their digits."
-            )
 
 
 def _unit_of_frame_times(times: list[Decimal]) -> str:

@@ -41,7 +41,8 @@ def is_evsegnet_release(folder: Path) -> bool:
 def open_ddd17_sequence(folder: Path) -> Recording:
     """Its masks cover the top 200 rows."""
     frame_times = _frame_times(folder)
-    frames = numbered_pngs(folder.glob("imgs/*"))
+    # The video that the frames are taken from may outlast the index.
+    frames = [path for path in numbered_pngs(folder.glob("imgs/*")) if 1 <= _number(path) <= len(frame_times)]
     return Recording(
         folder,
         WIDTH,
@@ -89,19 +90,23 @@ def _masks(folder: Path, frame_times: np.ndarray) -> Timeline:
         images = LabelFiles(paths, archive)
     if not paths:
         raise _missing(folder, "segmentation_masks/")
-    return Timeline(_times_of(paths, frame_times), images)
-
-
-def _times_of(paths: Sequence[Path], frame_times: np.ndarray) -> np.ndarray:
-    """Image number k belongs to row k - 1 of the index."""
-    numbers = [path.stem.rpartition("_")[2] for path in paths]
-    for path, number in zip(paths, numbers, strict=True):
-        if not (number.isdecimal() and 1 <= int(number) <= len(frame_times)):
+    for path in paths:
+        if not 1 <= _number(path) <= len(frame_times):
             raise InputError(
                 f"{path} is not numbered from 1 to {len(frame_times)}, like the frames in the index. "
                 f"Keep the file names of {ARCHIVE}."
             )
-    return frame_times[[int(number) - 1 for number in numbers]]
+    return Timeline(_times_of(paths, frame_times), images)
+
+
+def _times_of(images: Sequence[Path], frame_times: np.ndarray) -> np.ndarray:
+    """Image number k belongs to row k - 1 of the index."""
+    return frame_times[[_number(image) - 1 for image in images]]
+
+
+def _number(image: Path) -> int:
+    digits = image.stem.rpartition("_")[2]
+    return int(digits) if digits.isdecimal() else 0
 
 
 def _missing(folder: Path, piece: str) -> InputError:

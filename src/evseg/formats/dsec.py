@@ -7,7 +7,8 @@ from pathlib import Path
 from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
-from evseg.formats.label_files import LabelFiles, numbered_pngs, read_times
+from evseg.formats.capture_times import read_times
+from evseg.formats.label_files import LabelFiles, numbered_pngs
 
 TRAIN = tuple(f"zurich_city_0{number}_a" for number in (0, 1, 2, 4, 5, 6, 7, 8))
 TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
@@ -63,10 +64,10 @@ class DsecSequence:
 
     @property
     def split(self) -> str | None:
-        """A standard test sequence is one wherever it lies. Others follow the folder above them."""
+        """A standard test sequence is one wherever it lies. Others follow the folder above their labels."""
         if self.name in TEST:
             return "test"
-        above = {folder.parent.name.lower() for folder in self.folders}
+        above = {folder.parent.name.lower() for folder in self.folders if _has_labels(folder)}
         placed = next((split for split in ("test", "val", "train") if split in above), None)
         return placed or ("train" if self.name in TRAIN else None)
 
@@ -118,19 +119,21 @@ class DsecSequence:
 
 def sequence_at(folder: Path) -> DsecSequence | None:
     """The sequence that `folder` holds a part of, with the other parts that the download puts nearby."""
-    if not _is_part(folder):
-        return None
-    place = folder.resolve()
-    roots = (place.parent / "train", place.parent / "test", place.parent.parent)
-    nearby = (root / place.name for root in roots)
-    return DsecSequence(place.name, (folder, *filter(_is_part, nearby)))
+    return DsecSequence(folder.resolve().name, _with_nearby(folder)) if _is_part(folder) else None
 
 
 def sequences_under(root: Path) -> list[DsecSequence]:
     folders: dict[str, list[Path]] = {}
     for folder in _parts_under(root, _DEEPEST):
         folders.setdefault(folder.name, []).append(folder)
-    return [DsecSequence(name, tuple(parts)) for name, parts in sorted(folders.items())]
+    return [DsecSequence(name, _with_nearby(*parts)) for name, parts in sorted(folders.items())]
+
+
+def _with_nearby(*parts: Path) -> tuple[Path, ...]:
+    """The download puts a sequence's events in SEQUENCE, and its labels in train/ or test/SEQUENCE."""
+    place = parts[0].resolve()
+    roots = (place.parent / "train", place.parent / "test", place.parent.parent)
+    return parts if len(parts) > 1 else (*parts, *filter(_is_part, (root / place.name for root in roots)))
 
 
 def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
@@ -142,4 +145,8 @@ def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
 
 
 def _is_part(folder: Path) -> bool:
-    return (folder / _EVENTS).exists() or bool(DsecSequence(folder.name, (folder,)).class_counts)
+    return (folder / _EVENTS).exists() or _has_labels(folder)
+
+
+def _has_labels(folder: Path) -> bool:
+    return bool(DsecSequence(folder.name, (folder,)).class_counts)

@@ -1,7 +1,6 @@
 """One event camera of an ESD sequence: events/left.mat or right.mat, and the files beside it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +26,9 @@ OBJECTS = 10
 _DAVIS346 = (346, 260)
 _NANOSECONDS = Conventions(time_unit="ns")
 
+Images = dict[int, np.ndarray]
+"""By frame number."""
+
 
 @dataclass(frozen=True)
 class _PackedImages:
@@ -36,9 +38,8 @@ class _PackedImages:
     shape: tuple[int, ...]
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return np.frombuffer(bytearray(isal_zlib.decompress(self.packed[index])), np.uint8).reshape(
-            self.shape
-        )
+        pixels = bytearray(isal_zlib.decompress(self.packed[index]))
+        return np.frombuffer(pixels, np.uint8).reshape(self.shape)
 
 
 def is_esd_recording(path: Path) -> bool:
@@ -51,20 +52,26 @@ def open_esd_recording(path: Path) -> Recording:
         raise InputError(f"{path} has no variable {EVENTS}, as ESD's files do. Download it again.")
     events = _events(path, variables[EVENTS])
     width, height = map(int, np.ravel(variables.get(SENSOR_SIZE, _DAVIS346)))
-    times = _frame_times(path, variables, events)
+    table, size = checked(MemoryTable(events), path, width, height), (height, width)
+    inferred = ["It has ESD's layout: times in nanoseconds and depth in millimetres."]
+    times, frames = _frame_times(path, variables, events), _images(path, FRAMES_FILE)
+    masks = _images(path, MASKS_FILE) if times else {}  # An input's time may be estimated, but not a label's.
+    if not times and {image.shape[:2] for image in frames.values()} == {size}:
+        times = _even_times(frames, events)
+        inferred.append("It states no frame times, so frames are spread evenly and masks are not used.")
     assert events.label is not None
     highest = int(events.label.max(where=events.label != UNKNOWN, initial=OBJECTS))
     return Recording(
         path,
         width,
         height,
-        checked(MemoryTable(events), path, width, height),
+        table,
         "ESD",
         class_names(highest),
-        masks=_timeline(path, MASKS_FILE, times, (height, width)),
-        frames=_timeline(path, FRAMES_FILE, times, (height, width)),
+        masks=_timeline(path.with_name(MASKS_FILE), masks, times, size),
+        frames=_timeline(path.with_name(FRAMES_FILE), frames, times, size),
         conditions=parse_conditions(path.absolute().parent.parent.name),
-        inferred=("It has ESD's layout: times in nanoseconds and depth in millimetres.",),
+        inferred=tuple(inferred),
     )
 
 
@@ -107,11 +114,7 @@ def _frame_times(path: Path, variables: dict[str, np.ndarray], events: Events) -
     """By frame number. Without the camera's stamps, a frame's time is that of the first of its events."""
     if FRAME_TIMES in variables:
         times = _NANOSECONDS.microseconds(path, variables[FRAME_TIMES].ravel())
-        if (
-            len(times)
-            and len(events)
-            and (times[-1] < events.t[0] - 10**6 or times[0] > events.t[-1] + 10**6)
-        ):
+        if len(times) and (times[-1] < events.t[0] - 10**6 or times[0] > events.t[-1] + 10**6):
             raise InputError(
                 f"{path}: {FRAME_TIMES} and the events do not overlap. Give both in nanoseconds."
             )
@@ -120,28 +123,32 @@ def _frame_times(path: Path, variables: dict[str, np.ndarray], events: Events) -
     return {frame: int(_events(path, cell).t[0]) for frame, cell in enumerate(cells) if cell.size}
 
 
-def _timeline(recording: Path, name: str, times: dict[int, int], shape: tuple[int, int]) -> Timeline | None:
-    """This side's images. The cells of frames that the authors cropped away are empty."""
+def _even_times(frames: Images, events: Events) -> dict[int, int]:
+    """The camera runs at a constant rate, and the events are those of the frames that were kept."""
+    numbers = range(min(frames), max(frames) + 1)
+    start, span = int(events.t[0]), int(events.t[-1] - events.t[0])
+    return {frame: start + span * i // len(numbers) for i, frame in enumerate(numbers)}
+
+
+def _images(recording: Path, name: str) -> Images:
+    """This side's, from the file `name`. The cells of frames that the authors cropped away are empty."""
     path, side = recording.with_name(name), recording.stem.lower()
-    if not (times and side in SIDES and path.is_file()):
-        return None
+    if not (side in SIDES and path.is_file()):
+        return {}
     names = [variable for variable in variable_names(path) if side in variable.lower()]
     stack = max(load_variables(path, names).values(), key=lambda value: value.dtype == object, default=None)
     if stack is None:
-        return None
+        return {}
     cells = stack.ravel() if stack.dtype == object else np.moveaxis(np.atleast_3d(stack), -1, 0)
-    frames = [frame for frame, cell in enumerate(cells) if cell.size and frame in times]
-    if not frames:
+    return {frame: cell for frame, cell in enumerate(cells) if cell.size}
+
+
+def _timeline(path: Path, images: Images, times: dict[int, int], size: tuple[int, int]) -> Timeline | None:
+    if not (frames := [frame for frame in images if frame in times]):
         return None
-    return Timeline(
-        np.array([times[frame] for frame in frames]), _packed(path, [cells[f] for f in frames], shape)
-    )
-
-
-def _packed(path: Path, images: Sequence[np.ndarray], shape: tuple[int, int]) -> _PackedImages:
-    packed = []
-    for image in images:
-        if image.shape[:2] != shape or image.shape != images[0].shape:
+    shape, packed = (*size, *images[frames[0]].shape[2:]), []
+    for image in (images[frame] for frame in frames):
+        if image.shape != shape:
             raise InputError(f"{path} holds an image of shape {image.shape}, not {shape}. Download it again.")
         packed.append(isal_zlib.compress(np.nan_to_num(image).clip(0, 255).astype(np.uint8).tobytes(), 1))
-    return _PackedImages(tuple(packed), images[0].shape)
+    return Timeline(np.array([times[frame] for frame in frames]), _PackedImages(tuple(packed), shape))

@@ -1,9 +1,10 @@
-"""Masks kept as numbered PNG files, with their times in a text file."""
+"""Masks kept as numbered PNG files."""
 
 import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
@@ -43,26 +44,14 @@ def _in_memory(archive: Path) -> ZipFile:
     return ZipFile(BytesIO(archive.read_bytes()))
 
 
-def numbered_pngs(paths: Iterable[Path]) -> list[Path]:
-    """The visible PNG files among `paths`, with 9.png before 10.png."""
-    pngs = (path for path in paths if path.suffix.lower() == ".png" and not path.name.startswith("."))
-    return sorted(pngs, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.stem))
+def numbered_pngs(paths: Iterable[Path]) -> tuple[Path, ...]:
+    return in_number_order(path for path in paths if path.suffix.lower() == ".png")
 
 
-def read_times(path: Path, expected: int) -> np.ndarray:
-    """One time in µs on each line, for `expected` images."""
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
-    entries = [
-        (number, entry) for number, line in enumerate(lines, 1) if (entry := line.split("#")[0].strip())
-    ]
-    for number, entry in entries:
-        if not re.fullmatch(r"-?[0-9]{1,18}", entry):
-            raise InputError(f"{path}: line {number} is {entry[:40]!r}. Give one whole number of µs a line.")
-    t = np.array([int(entry) for _, entry in entries], np.int64)
-    if len(t) != expected:
-        raise InputError(f"{path} has {len(t)} times for {expected} images. Give one time for each image.")
-    if len(back := np.flatnonzero(np.diff(t) < 0)):
-        raise InputError(
-            f"{path}: time goes back on line {entries[back[0] + 1][0]}. List the times in order."
-        )
-    return t
+def in_number_order(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Those that are not hidden, with 9.png before 10.png and 1.25.png before 1.5.png."""
+
+    def key(path: Path) -> tuple[list[Decimal], str]:
+        return [Decimal(number) for number in re.findall(r"\d+(?:\.\d+)?", path.stem)], path.name
+
+    return tuple(sorted((path for path in paths if not path.name.startswith(".")), key=key))

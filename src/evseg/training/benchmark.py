@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,27 +53,22 @@ def benchmark(
     if not splits:
         raise InputError(f"{data} has nothing held out to score. Put recordings in its test/ or unknown/.")
 
+    train_on_data = partial(train, data, recipe=recipe, device=device, overwrite=overwrite, progress=progress)
     comparison = _begin(out, dataset, plan, overwrite)
     for name in models:
-        entry = comparison.models.get(name)
-        if entry is None or entry.settings != _plain(own[name]):
-            entry = comparison.models[name] = Entry(_plain(own[name]))
-        if entry.scores:
+        earlier, settings = comparison.models.get(name), _plain(own[name])
+        if earlier is None or earlier.steps is None:  # A model file is scored again: it may have changed.
+            comparison.models[name] = Entry(settings)
+        elif earlier.settings != settings:
+            raise _other_results(out / name, "these settings")
+    for name in models:
+        if (entry := comparison.models[name]).scores:
             continue
         if progress:
             print(f"{name} ({models.index(name) + 1} of {len(models)})", file=sys.stderr)
         try:
             if name in ARCHITECTURES and entry.steps is None:
-                keys = shared | own[name] | {"arch": name}
-                run = train(
-                    data,
-                    out / name,
-                    recipe=recipe,
-                    device=device,
-                    overwrite=overwrite,
-                    progress=progress,
-                    **keys,
-                )
+                run = train_on_data(out / name, **shared | own[name] | {"arch": name})
                 entry.steps, entry.training_seconds = run.steps, run.seconds
                 _save(out, comparison)
             model = load_model(out / name / "model.safetensors" if name in ARCHITECTURES else name)
@@ -123,11 +119,15 @@ def _begin(out: Path, dataset: Dataset, plan: Recipe, overwrite: bool) -> Compar
     except (FileNotFoundError, ValueError, TypeError, KeyError):
         earlier = None
     if earlier is None or replace(earlier, models={}) != fresh:
-        raise InputError(
-            f"{out} holds other results than those of this data and recipe. Choose another output, or pass "
-            "--overwrite to replace them."
-        )
+        raise _other_results(out, "this data and recipe")
     return earlier
+
+
+def _other_results(folder: Path, request: str) -> InputError:
+    return InputError(
+        f"{folder} holds other results than those of {request}. Choose another output, or pass --overwrite "
+        "to replace them."
+    )
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:

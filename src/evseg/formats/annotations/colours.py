@@ -71,7 +71,8 @@ def guess_legend(seen: Mapping[Colour, ExportFile], solid: set[Colour]) -> Legen
     if BLACK not in seen:
         raise InputError(f"{seen[objects[0]]}: no colour is black, so the background is unknown. {_REMEDY}")
     require_few(len(seen), seen[objects[-1]])
-    return Legend(_numbered((BLACK, *objects)))
+    # Another capture may show other colours. Naming the ids lets a dataset notice if theirs disagree.
+    return Legend(_numbered((BLACK, *objects)), ("background", *(f"#{bytes(rgb).hex()}" for rgb in objects)))
 
 
 def require_few(ids: int, source: object) -> None:

@@ -11,7 +11,9 @@ from pathlib import Path
 from evseg.core.errors import InputError
 from evseg.core.recording import ImageSource
 
-_EXPORT_NAMES = ("masks", "annotations", "annotations.xml", "labelmap.txt", "segmentationclass")
+_EXPORT_NAMES = re.compile(
+    r"(masks|annotations)(\.xml|\.json)?|instances.*\.json|labelmap\.txt|segmentationclass"
+)
 # Exports may carry the frames, and instance masks whose colours change from frame to frame.
 _OTHER_FOLDERS = {"images", "jpegimages", "segmentationobject", "__macosx"}
 _LARGEST_ARCHIVE = 2 << 30
@@ -65,9 +67,7 @@ class FrameNames:
 def list_export(folder: Path) -> list[ExportFile]:
     """The mask PNGs, label maps and annotation documents of a capture. Unzipped ones take precedence."""
     entries = sorted(folder.iterdir())
-    roots = [
-        entry for entry in entries if entry.name.lower() in _EXPORT_NAMES or entry.match("instances*.json")
-    ]
+    roots = [entry for entry in entries if _EXPORT_NAMES.fullmatch(entry.name.lower())]
     files = [file for root in roots for file in (sorted(root.rglob("*")) if root.is_dir() else [root])]
     loose = [ExportFile(file) for file in files if _is_annotation(file.relative_to(folder))]
     if any(file.suffix != ".txt" for file in loose):

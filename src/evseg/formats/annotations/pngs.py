@@ -17,6 +17,7 @@ from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
 from evseg.formats.capture_images import require_size
 
 _ID_MODES = ("1", "L", "I", "I;16")
+_OPAQUE_BLACK = 0xFF << 24
 _MOST_SLIVERS = 8  # a few objects may be all but hidden; more such ids are a smoothed edge
 
 
@@ -86,10 +87,17 @@ def _hold_ids(pngs: Sequence[ExportFile], size: tuple[int, int]) -> bool:
             require_size(file, image.size, size)
             if image.mode == "P" and image.palette:
                 shorter, longest = sorted((longest, bytes(image.palette.palette)), key=len)
-                hold_ids &= longest.startswith(shorter) and longest.startswith(bytes(BLACK))
+                hold_ids &= longest.startswith(shorter) and _background_is_0(image, longest)
             else:
                 hold_ids &= image.mode in _ID_MODES
     return hold_ids
+
+
+def _background_is_0(image: Image.Image, palette: bytes) -> bool:
+    if palette.startswith(bytes(BLACK)):
+        return True
+    uses = image.histogram()
+    return uses[0] == max(uses) and _packed(image.convert("RGB")).min() > _OPAQUE_BLACK
 
 
 def _require_sharp(ids: np.ndarray, file: ExportFile) -> None:
