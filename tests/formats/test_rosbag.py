@@ -63,6 +63,11 @@ def test_a_bag_split_into_files(tmp_path):
     assert_same(open_recording(tmp_path / "run").read(), Events.concatenate(parts))
 
 
+def test_a_bag_of_compressed_files_is_named(cli, tmp_path):
+    bag = write_bag(tmp_path / "bag", "SQLITE3", "mono", {"/events": random_events(9)}, "FILE")
+    assert "zstd -d" in cli("info", bag).err
+
+
 def test_an_unknown_encoding_is_named(tmp_path):
     bag = write_bag(tmp_path / "bag", "ros1", "trigger", {"/events": random_events(9)})
     with pytest.raises(InputError, match="'trigger'"):

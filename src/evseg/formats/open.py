@@ -67,7 +67,12 @@ def settle(source: Source) -> Recording:
 
 
 def is_recording_folder(folder: Path) -> bool:
-    return is_bag(folder) or ddd17.is_ddd17_sequence(folder) or dsec.sequence_at(folder) is not None
+    is_sequence = ddd17.is_ddd17_sequence(folder) or dsec.sequence_at(folder) is not None
+    return is_sequence or is_bag(folder) or _is_packed_bag(folder)
+
+
+def _is_packed_bag(folder: Path) -> bool:
+    return (folder / "metadata.yaml").exists() and any(folder.glob("*.zstd"))
 
 
 def find_recordings(folder: Path) -> list[Path]:
@@ -87,12 +92,14 @@ def _open_folder(folder: Path, hints: Hints) -> Source:
         from evseg.formats import rosbag
 
         return Source(_sized(rosbag.read(folder, hints).recording, hints))
+    if _is_packed_bag(folder):
+        raise InputError(f"{folder} is a ROS 2 bag of compressed files. Unpack them with `zstd -d *.zstd`.")
     if ddd17.is_ddd17_sequence(folder):
         return Source(ddd17.open_ddd17_sequence(folder))
     if sequence := dsec.sequence_at(folder):
         source, counts = open_source(sequence.events_file, hints), sequence.class_counts
         return Source(sequence.labelled(source.recording, min(counts))) if counts else source
-    inside = sorted(entry.name for entry in folder.iterdir() if entry.suffix.lower() in _SUFFIXES | {".zstd"})
+    inside = sorted(entry.name for entry in folder.iterdir() if entry.suffix.lower() in _SUFFIXES)
     remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
     raise InputError(f"{folder} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
 
