@@ -80,6 +80,8 @@ def test_a_frame_is_never_from_the_future_and_grey_becomes_rgb():
     np.testing.assert_array_equal(Geometry(WIDTH, 5).frame(recording, 20), np.ones((5, WIDTH, 3)))
     with pytest.raises(InputError, match="frames are 9×7"):
         Geometry(WIDTH, 8).frame(recording, 20)
+    with pytest.raises(InputError, match="one clock"):
+        Geometry(WIDTH, 5).frame(recording, 10**9)
 
 
 def test_a_missing_rectify_map_is_never_skipped():

@@ -21,6 +21,7 @@ from evseg.models.spec import InputSettings
 
 OUTSIDE = 0xFFFF
 """The x and y of an event that a view does not see."""
+_STALEST_FRAME_US = 60_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,13 @@ class Geometry:
             raise InputError(
                 f"{recording.path} has no frames, and this model reads them. Choose one that reads events."
             )
-        image = recording.frames[max(recording.frames.latest(time), 0)][: self.height]
+        index = max(recording.frames.latest(time), 0)
+        if abs(time - (taken := int(recording.frames.t[index]))) > _STALEST_FRAME_US:
+            raise InputError(
+                f"{recording.path}: the frame for the events at {time} µs was taken at {taken} µs. "
+                "Put frames and events on one clock, t_offset included."
+            )
+        image = recording.frames[index][: self.height]
         if image.shape[:2] != (self.height, self.width):
             raise InputError(
                 f"{recording.path}: its frames are {image.shape[1]}×{len(image)}, but the model sees "

@@ -19,6 +19,7 @@ from evseg.training.settings import validated
 from evseg.training.sources import Source
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
+_MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
 _INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
 
 
@@ -76,8 +77,10 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
         raise InputError(
             f"One clip of {width}×{height} is too little for batch statistics. Raise the batch size."
         )
+    small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
     return replace(
         recipe,
+        optimiser=recipe.optimiser or ("muon" if small else "adamw"),
         arch=model.spec.arch,
         options=model.spec.options,
         targets=targets,

@@ -47,8 +47,8 @@ class Recipe:
     epochs: Positive | None = None
     minutes: Positive | None = None
     batch_size: Annotated[int, Within(1, 65_536)] = 4
-    optimiser: Literal["adamw", "muon"] = "muon"
-    learning_rate: Positive = 2e-3
+    optimiser: Literal["adamw", "muon"] | None = None
+    learning_rate: Positive = 1e-3
     weight_decay: Amount = 0.01
     warmup: Share = 0.03
     poly_power: Amount = 0.9

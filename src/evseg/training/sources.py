@@ -78,17 +78,8 @@ def _open_block(
         if len(table := recording.events.table()):
             first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
             start, end, geometry = int(first.t[0]), int(last.t[0]) + 1, Geometry.of(recording, settings)
-            _check_clock(recording, start, end + settings.window_us)
             sources.append(Source(recording, table, geometry, start, end, first.label is not None))
     return sources
-
-
-def _check_clock(recording: Recording, start: int, end: int) -> None:
-    if (masks := recording.masks) and (masks.t[-1] < start or masks.t[0] > end):
-        raise InputError(
-            f"{recording.path}: its masks ({masks.t[0]} to {masks.t[-1]} µs) all lie outside its events, "
-            f"which start at {start} µs. Put both on one clock, t_offset included."
-        )
 
 
 def _read_whole(recording: Recording, instances: bool) -> Recording:
