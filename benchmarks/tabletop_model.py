@@ -12,10 +12,13 @@ import cv2
 import numpy as np
 
 import evseg
+from evseg.evaluation.score import score
+from evseg.models.base import Model
+from evseg.models.checkpoint import load_model
 
 RATES = {"sparse, 26 kev/s": 26e3, "as the sensor gives": None, "dense, 1 Mev/s": 1e6}
 PHOTOGRAPH = Path(__file__).parents[2] / "shared" / "data" / "esd-frame"
-TAKES = 8
+TAKES = 5
 
 
 def film_photograph(photograph: Path, folder: Path, size: str, seed: int) -> Path:
@@ -32,13 +35,12 @@ def film_photograph(photograph: Path, folder: Path, size: str, seed: int) -> Pat
     return evseg.simulate("frames", folder / "events", source=source.parent, **options)
 
 
-def print_row(name: str, rate: str, data: Path, model: str) -> None:
-    scores = evseg.evaluate(
-        data, model, split="unknown" if (data / "unknown").exists() else "test", over="events"
-    )
-    print(
-        f"| {name} | {rate} | {len(scores.matches)} | {scores.matched_iou:.3f} | {scores.foreground_iou:.3f} |"
-    )
+def print_row(objects: str, events: str, folder: Path, model: Model) -> None:
+    """The model was trained on none of these scenes, so all the splits are pooled."""
+    recordings = [evseg.open_recording(path) for path in sorted(folder.glob("*/*.h5"))]
+    scores = score(model, recordings, over="events")
+    figures = f"{len(scores.matches)} | {scores.matched_iou:.3f} | {scores.foreground_iou:.3f}"
+    print(f"| {objects} | {events} | {figures} |", flush=True)
 
 
 def main() -> None:
@@ -48,28 +50,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--photograph", type=Path, default=PHOTOGRAPH)
     options = parser.parse_args()
+    model = load_model(options.model)
 
     print("| Objects | Events | Objects scored | Matched IoU | Foreground IoU |\n|---|---|---|---|---|")
-    for name, rate in RATES.items():
+    for events, rate in RATES.items():
+        shared = {"captures": 0, "event_rate": rate, "seed": options.seed}
+        for objects, known, unknown in (("known", options.scenes, 0), ("unknown", 0, options.scenes)):
+            with TemporaryDirectory() as folder:
+                data = evseg.simulate("tabletop", folder, scenes=known, unknown=unknown, **shared)
+                print_row(objects, events, data, model)
+    for size in ("346x260", "640x480") if options.photograph.is_dir() else ():
         with TemporaryDirectory() as folder:
-            shared = {"captures": 0, "event_rate": rate, "seed": options.seed}
-            known = evseg.simulate(
-                "tabletop", Path(folder, "known"), scenes=options.scenes, unknown=0, **shared
-            )
-            # The model was trained on none of these scenes, so all the splits are pooled.
-            for path in [*known.glob("train/*"), *known.glob("val/*")]:
-                path.rename(known / "test" / f"{path.parent.name}-{path.name}")
-            for split in ("train", "val"):
-                shutil.rmtree(known / split, ignore_errors=True)
-            print_row("known", name, known, options.model)
-            unknown = evseg.simulate(
-                "tabletop", Path(folder, "new"), scenes=0, unknown=options.scenes, **shared
-            )
-            print_row("unknown", name, unknown, options.model)
-    if options.photograph.is_dir():
-        with TemporaryDirectory() as folder:
-            data = film_photograph(options.photograph, Path(folder), "346x260", options.seed)
-            print_row("ESD's photograph", "346×260", data, options.model)
+            data = film_photograph(options.photograph, Path(folder), size, options.seed)
+            print_row("ESD's photograph", size, data, model)
 
 
 if __name__ == "__main__":
