@@ -9,7 +9,7 @@ import small_capture as small
 from scipy.io import loadmat, savemat
 
 from evseg.core.errors import InputError
-from evseg.datasets.esd import is_esd, open_esd
+from evseg.datasets.esd import open_esd
 from evseg.formats.esd import open_esd_recording, parse_conditions
 from evseg.formats.esd_writer import write_esd
 from evseg.formats.stored import RecordingWriter
@@ -120,10 +120,10 @@ def test_conditions_come_from_the_name(name, expected):
 
 
 def test_whole_sequences_are_held_out_and_unknown_objects_kept_apart(tmp_path):
-    for part, count in (("ESD-1", 10), ("ESD-2", 2)):
+    for part, count in (("ESD-1", 10), ("ESD-2/linear", 2)):
         for number in range(count):
             write_sequence(tmp_path / part / f"{number + 2}_obj_1speed", images=False)
-    assert is_esd(tmp_path) and not is_esd(tmp_path / "ESD-1" / "2_obj_1speed" / "events")
+    assert open_esd(tmp_path / "ESD-1" / "2_obj_1speed" / "events") is None
 
     def sequences(root):
         return {name: [r.path.parents[1] for r in split] for name, split in open_esd(root).splits.items()}

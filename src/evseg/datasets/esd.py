@@ -14,20 +14,19 @@ from evseg.formats.esd import OBJECTS, SIDES, class_names, open_esd_recording
 
 HELD_OUT = 0.2
 SEED = 0
-_UNKNOWN_OBJECTS = re.compile(r"esd[-_ ]?2(?!\d)", re.IGNORECASE)
+_PART = re.compile(r"esd[-_ ]?([12])(?!\d)", re.IGNORECASE)
 
 
-def is_esd(path: Path) -> bool:
-    """Whether `path` is all of ESD, one of its two parts, or one sequence."""
-    return bool(_sequences(path))
+def open_esd(path: Path) -> Dataset | None:
+    """The dataset at `path`, if it is ESD, one of its two parts, or one sequence.
 
-
-def open_esd(path: Path) -> Dataset:
-    """Each event camera is one recording. Both of a sequence's are always in the same split."""
-    sequences = _sequences(path)
+    Each event camera is one recording. Both of a sequence's are always in the same split.
+    """
+    if not (sequences := _sequences(path)):
+        return None
     unknown = [sequence for sequence in sequences if _has_unknown_objects(sequence)]
     known = [sequence for sequence in sequences if sequence not in unknown]
-    test = held_out(known)
+    test = _held_out(known)
     splits = {"train": [one for one in known if one not in test], "test": test, "unknown": unknown}
     recordings = {name: LazyRecordings(_cameras(part), _open) for name, part in splits.items() if part}
     return Dataset(
@@ -35,7 +34,7 @@ def open_esd(path: Path) -> Dataset:
     )
 
 
-def held_out(sequences: Sequence[Path]) -> list[Path]:
+def _held_out(sequences: Sequence[Path]) -> list[Path]:
     """A fifth of the sequences, drawn by a seeded hash of their names, which no library version changes."""
     drawn = sorted(sequences, key=lambda sequence: sha256(f"{SEED} {sequence.name}".encode()).digest())
     count = max(round(HELD_OUT * len(drawn)), 1) if len(drawn) > 1 else 0
@@ -55,7 +54,9 @@ def _sequences(root: Path) -> list[Path]:
 
 
 def _has_unknown_objects(sequence: Path) -> bool:
-    return bool(_UNKNOWN_OBJECTS.match(sequence.absolute().parent.name))
+    """By the folder above, or by the one above that if the sequences were grouped."""
+    parts = (_PART.match(folder.name) for folder in sequence.absolute().parents[:2])
+    return next((part[1] == "2" for part in parts if part), False)
 
 
 def _cameras(sequences: Sequence[Path]) -> list[Path]:

@@ -7,7 +7,7 @@ from typing import Any
 from evseg.core.errors import InputError
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.driving import open_ddd17, open_dsec
-from evseg.datasets.esd import is_esd, open_esd
+from evseg.datasets.esd import open_esd
 from evseg.datasets.folder import open_folder
 from evseg.formats.open import open_recording
 
@@ -21,7 +21,5 @@ def open_dataset(path: str | Path, *, class_count: int | None = None, **reading:
     path = Path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a dataset's folder or a labelled recording.")
-    if is_esd(path):
-        return open_esd(path)
-    known = path.is_dir() and (open_dsec(path, class_count) or open_ddd17(path))
+    known = path.is_dir() and (open_esd(path) or open_dsec(path, class_count) or open_ddd17(path))
     return known or open_folder(path, partial(open_recording, **reading), class_count)

@@ -22,7 +22,6 @@ NOTES = (
     "Class-id mIoU compares ids as they are, like the ESD paper; background counts, and absent classes do "
     "not. An unknown object scores only if it happens to get the id that its label has.",
     MATCHING,
-    "A model that names no objects has no accuracy or class-id mIoU. A model marked * came already trained.",
 )
 
 
@@ -91,12 +90,23 @@ class Comparison:
         """As Markdown."""
         parts = [text_table(f"over {over}", rows) for over, rows in self._tables().items()]
         failed = [f"Failed: {', '.join(self.failures)}."] if self.failures else []
-        return "\n\n".join([self.describe(), *parts, *failed, *(fill(note, 110) for note in NOTES)]) + "\n"
+        return (
+            "\n\n".join([self.describe(), *parts, *failed, *(fill(note, 110) for note in self._notes())])
+            + "\n"
+        )
 
     def page(self) -> str:
         plots = {title: plot_conditions(bars, "%") for title, bars in self._by_condition().items()}
-        content = {"comparison": self, "tables": self._tables(), "plots": plots, "notes": NOTES}
+        content = {"comparison": self, "tables": self._tables(), "plots": plots, "notes": self._notes()}
         return render_page("benchmark.html", f"Benchmark on {self.dataset}", **content)
+
+    def _notes(self) -> list[str]:
+        scored, notes = [entry for entry in self.models.values() if entry.scores], list(NOTES)
+        if any(entry.class_agnostic for entry in scored):
+            notes.append("A model that names no objects has no accuracy or class-id mIoU.")
+        if any(entry.steps is None for entry in scored):
+            notes.append("A model marked * came already trained.")
+        return notes
 
     def _results(self) -> Iterator[tuple[str, str, str, Entry, dict[str, Any]]]:
         """The model's label, pixels or events, known or unknown, its entry, and those scores."""
