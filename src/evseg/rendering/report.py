@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evseg import __version__
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -28,7 +26,7 @@ def render_page(template: str, title: str, **content: Any) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"picture": picture_uri, "plot": plot_uri, "percent": percent}
-    return pages.get_template(template).render(title=title, version=__version__, **content)
+    return pages.get_template(template).render(title=title, **content)
 
 
 def percent(score: float | None) -> str:
