@@ -69,7 +69,7 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
 
         reset = __init__
 
-        def update(self, window, logits):
+        def update(self, logits):
             ids = np.zeros((len(logits), *SIZE[::-1]), np.uint16)
             ids[:, 4:8, 10:20] = 300
             return ids

@@ -35,7 +35,7 @@ def logits_of(ids):
 
 def follow(views):
     tracker = Tracker(WIDTH, HEIGHT, STRIDE)
-    return [tracker.update(None, logits_of(ids))[SLICES // 2] for ids in views]
+    return [tracker.update(logits_of(ids))[SLICES // 2] for ids in views]
 
 
 def names(mask, ids):
@@ -84,7 +84,7 @@ def test_the_outline_is_that_of_the_upsampled_logits_at_any_size(stride, seed, w
     upsampled = interpolate(torch.from_numpy(logits[:, 1:2]), scale_factor=stride, mode="bilinear")
     tracker = Tracker(width, height, stride)
     for _ in range(2):
-        masks = tracker.update(None, logits)
+        masks = tracker.update(logits)
         assert masks.any() or width * height < 400
         if masks.any():
             np.testing.assert_array_equal(masks > 0, upsampled[:, 0, :height, :width] > 0)

@@ -33,7 +33,7 @@ class Tracker:
         self._last_view: np.ndarray | None = None
         self._drift, self._last_id = np.eye(3), 0
 
-    def update(self, window: object, logits: np.ndarray) -> np.ndarray:
+    def update(self, logits: np.ndarray) -> np.ndarray:
         """uint16 ids [slices, H, W], 0 for none, from a window's logits [slices, classes + 6, h, w]."""
         objectness, extra = logits[:, 1:-CHANNELS].max(1) - logits[:, 0], logits[:, -CHANNELS:]
         masks = np.zeros((len(logits), self._height, self._width), np.uint16)

@@ -57,21 +57,20 @@ class Stream:
 
     def _predict(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         """The back end takes a few windows before it answers the first, so they wait here meanwhile."""
-        waiting: deque[tuple[Window, Window, np.ndarray | None]] = deque()
+        waiting: deque[tuple[Window, np.ndarray | None]] = deque()
 
         def feed(window: Window) -> Inputs:
             with self._stopwatch.stage("voxelise"):
-                seen = self._view.apply(window)
                 frame = self._view.frame(recording, window.end) if self._reads_frames else None
-                waiting.append((window, seen, frame))
-                return self._encode(seen, frame)
+                waiting.append((window, frame))
+                return self._encode(self._view.apply(window), frame)
 
         for logits in self._stopwatch.timed("network", self.backend.stream(map(feed, windows))):
-            window, seen, frame = waiting.popleft()
+            window, frame = waiting.popleft()
             with self._stopwatch.stage("network"):
                 masks = _frozen(self.backend.class_masks(logits))
             yield Segmentation(
-                window, self._view, self._model.spec.colours, masks, self._track(seen, logits), frame
+                window, self._view, self._model.spec.colours, masks, self._track(logits), frame
             )
 
     def _encode(self, window: Window, frame: np.ndarray | None) -> Inputs:
@@ -81,11 +80,11 @@ class Stream:
             return inputs
         return inputs._replace(frame=torch.tensor(frame, device=device).permute(2, 0, 1)[None] / 255)
 
-    def _track(self, window: Window, logits: Tensor) -> np.ndarray | None:
+    def _track(self, logits: Tensor) -> np.ndarray | None:
         if self._tracker is None:
             return None
         with self._stopwatch.stage("track"):
-            return _frozen(self._tracker.update(window, logits[0].cpu().numpy()))
+            return _frozen(self._tracker.update(logits[0].cpu().numpy()))
 
 
 def _frozen(masks: np.ndarray) -> np.ndarray:
