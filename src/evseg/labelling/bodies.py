@@ -9,8 +9,9 @@ import numpy as np
 
 from evseg.core.capture import Capture, Trajectory
 from evseg.core.errors import InputWarning
+from evseg.labelling.checks import require_same_scale
 from evseg.labelling.frames import Frames
-from evseg.labelling.movers import check_frames, follow_objects
+from evseg.labelling.movers import find_strays, follow_objects
 from evseg.labelling.odometry import estimate_poses
 from evseg.labelling.poses import Motion
 from evseg.labelling.steps import frame_interval
@@ -20,7 +21,7 @@ _SPARSEST_POSES_US = 60_000
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """What moves as one. `ids` [256] flags its mask ids; `motion` takes the colour camera's frame to its own."""
+    """What moves as one. `ids` [256] flags its mask ids. `motion` takes the colour camera to its frame."""
 
     ids: np.ndarray
     motion: Motion
@@ -30,28 +31,40 @@ def find_bodies(
     capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
 ) -> tuple[list[Body], list[str]]:
     """The still scene first, then the moving objects. Also notes on how they were found."""
-    fault, camera = "", None
-    if (given := capture.trajectory) is not None and not _covers(given, frames.t):
-        fault = "has no pose near some of the frames"
-    elif given is not None:
-        camera = Motion(given.t, given.poses)
-        checks = check_frames(frames, camera, pool)
-        if sum(0 in check.strays for check in checks) > 0.4 * len(checks):
-            fault, camera = "disagrees with the frames (it must take cam0 to the world, in metres)", None
-    notes = ["The poses are from poses.txt." if camera else "The poses were estimated from the frames."]
-    if fault:
-        warnings.warn(f"{capture.path / 'poses.txt'} {fault}. {notes[0]}", InputWarning, stacklevel=2)
-        notes.append(f"poses.txt {fault}.")
-    if camera is None:
-        camera = Motion(frames.t, estimate_poses(frames, reached))
-        checks = check_frames(frames, camera, pool)
-    strays = {label for check in checks for label in check.strays} - {0}
-    motions = follow_objects(frames, camera, strays) if strays else {}
+    camera, strays, notes = _camera_motion(capture, frames, pool, reached)
+    motions = follow_objects(frames, camera, strays - {0}) if strays - {0} else {}
     if motions:
         notes.append(f"Followed as moving on their own: ids {', '.join(map(str, sorted(motions)))}.")
     ids = np.arange(256)
     movers = [Body(ids == label, motion) for label, motion in sorted(motions.items())]
     return [Body(~np.isin(ids, list(motions)), camera), *movers], notes
+
+
+def _camera_motion(
+    capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
+) -> tuple[Motion, set[int], list[str]]:
+    """From poses.txt, unless the frames tell a clearly better story. Also the ids that stray from it."""
+    trajectory, given, notes = capture.trajectory, None, []
+    if trajectory and _covers(trajectory, frames.t):
+        given = Motion(trajectory.t, trajectory.poses)
+        strays = find_strays(frames, given, pool)
+        as_given = given, set(strays), ["The poses are from poses.txt."]
+        if 0 not in strays and len(set(strays)) < 3:
+            return as_given
+    poses = estimate_poses(frames, reached)
+    camera = Motion(frames.t, poses)
+    left = find_strays(frames, camera, pool)
+    if given and 2 * len(left) >= len(strays):
+        return as_given
+    if given:
+        require_same_scale(capture, given.at(frames.t), poses)
+        notes.append("poses.txt disagrees with the frames: it must take cam0 to the world.")
+    elif trajectory:
+        notes.append("poses.txt has no pose near some of the frames.")
+    notes.append("The poses were estimated from the frames.")
+    if trajectory:
+        warnings.warn(f"{capture.path}: {' '.join(notes)}", InputWarning, stacklevel=2)
+    return camera, set(left), notes
 
 
 def _covers(trajectory: Trajectory, t: np.ndarray) -> bool:

@@ -21,6 +21,9 @@ class Sweep:
     end: int
     poses: np.ndarray
 
+    def later(self, offset: int) -> "Sweep":
+        return Sweep(self.start + offset, self.end + offset, self.poses)
+
 
 @dataclass(frozen=True, eq=False)
 class Hits:
@@ -91,8 +94,8 @@ def _cast(
                 if abs(across) < abs(distance) and x * x + y * y - across * across < 4:
                     edge, distance = candidate, across
             surface = nearness[row, column]
-            if found and surface > (near + pixel * _STRIDE) * (1 + SAME_SURFACE):
-                break  # The ray went behind something, where the last surface seen most likely goes on.
+            if surface > (near + pixel * _STRIDE) * (1 + SAME_SURFACE) and (found or ids[row, column] == 0):
+                break  # The ray went behind something, where what it last passed over likely goes on.
             label, found = ids[row, column], surface
             near -= pixel * _STRIDE
             if surface >= near + pixel * _STRIDE / 2:

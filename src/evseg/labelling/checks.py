@@ -1,12 +1,15 @@
 """Whether a capture's calibration and its frames can describe the same scene."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
-from evseg.labelling.poses import transform
+from evseg.labelling.poses import invert, transform
 
 _LEAST_IN_VIEW = 0.02
+_DIRECTION = "T_cn_cnm1 must take points from the previous camera to this one."
 
 
 def scene_points(capture: Capture) -> np.ndarray:
@@ -34,7 +37,28 @@ def require_in_view(capture: Capture, rig: EventCamera, points: np.ndarray) -> N
     if share < _LEAST_IN_VIEW or baseline > 5 * distance:
         turn = np.degrees(np.arccos(np.clip(rig.from_colour[2, 2], -1, 1)))
         raise InputError(
-            f"{capture.path}: the extrinsics put the scene out of {rig.name}'s view. They place it {baseline:.3g} m "
-            f"from the colour camera and turned by {turn:.0f}°, and the scene is {distance:.2f} m away. Check that "
-            "the calibration is in metres, and that T_cn_cnm1 takes points from the previous camera to this one."
+            f"{capture.path}: the extrinsics put the scene out of {rig.name}'s view. They place it "
+            f"{baseline:.3g} m from the colour camera and turned by {turn:.0f}°, and the scene is "
+            f"{distance:.2f} m away. Check that the calibration is in metres. {_DIRECTION}"
         )
+
+
+def require_same_scale(capture: Capture, given: np.ndarray, estimated: np.ndarray) -> None:
+    """Estimated poses are in the depth's unit, so the lengths of the two paths tell if the units differ."""
+    by_poses, by_depth = (np.ptp(poses[:, :3, 3], axis=0) for poses in (given, estimated))
+    by_poses, by_depth = np.linalg.norm(by_poses), np.linalg.norm(by_depth)
+    if min(by_poses, by_depth) > 0.01 and not 0.4 < by_depth / by_poses < 2.5:
+        raise InputError(
+            f"{capture.path}: the camera travels {by_depth:.3g} m by the depth images, but {by_poses:.3g} m "
+            "by poses.txt. Give depth in millimetres, and poses in metres that take cam0 to the world."
+        )
+
+
+def likely_mistakes(rig: EventCamera) -> dict[str, EventCamera]:
+    """For each common mistake in a capture: what to tell the user, and the rig that would undo it."""
+    mistakes = {f"with the extrinsics inverted. {_DIRECTION}": invert(rig.from_colour)}
+    for factor in (4, 5):  # RealSense's 0.25 mm and TUM's 0.2 mm
+        scaled = rig.from_colour.copy()
+        scaled[:3, 3] *= factor
+        mistakes[f"if the depth is about {factor} times too large. Give it in millimetres."] = scaled
+    return {advice: replace(rig, from_colour=pose) for advice, pose in mistakes.items()}

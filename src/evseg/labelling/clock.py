@@ -1,70 +1,103 @@
 """The offset between an event camera's clock and the frames', from when its events meet the outlines."""
 
-from dataclasses import dataclass, replace
+from concurrent.futures import Executor
+from dataclasses import dataclass
 
 import numpy as np
 
 from evseg.core.events import Events
-from evseg.labelling.casting import Sweep, cast
-from evseg.labelling.eye import Eye
+from evseg.labelling.bodies import Body
+from evseg.labelling.casting import cast
+from evseg.labelling.eye import Eye, Sight, look
 from evseg.labelling.refinement import thin
-from evseg.labelling.view import View
+from evseg.labelling.scene import Scene
+from evseg.labelling.steps import Step
 
 WIDEST_OFFSET_US = 100_000
 _COARSE_US = 4000
-_SAMPLE = 600
+_STEPS, _STEP_EVENTS, _SAMPLE = 4, 40_000, 700
 
-
-@dataclass(frozen=True, eq=False)
-class Probe:
-    """A view, its sweep on the frame clock, and the events up to the widest offset away."""
-
-    view: View
-    sweep: Sweep
-    events: Events
+Probe = tuple[Sight, Events]
+"""A sight of one step, with the events up to the widest offset away."""
 
 
 @dataclass(frozen=True)
 class Peak:
-    """The best offset, and how far either way others fit nearly as well, in µs."""
+    """The best offset and how far either way others fit nearly as well, in µs.
+
+    `height` counts the sampled events on outlines there, and `floor` those at a wrong offset.
+    """
 
     offset: int
     width: int
+    height: float
+    floor: float
+
+    def exceeds(self, contrast: float) -> bool:
+        """Whether it is this many times the floor, by more than chance, and inside the range searched."""
+        significant = self.height > contrast * self.floor + 2 * np.sqrt(self.floor) + 5
+        return bool(significant) and abs(self.offset) < WIDEST_OFFSET_US - _COARSE_US
 
 
-def find_peak(eye: Eye, probes: list[Probe]) -> Peak | None:
-    """How far the event clock is ahead, or None if no offset fits clearly better than the rest."""
+def telling_steps(steps: list[Step], bodies: list[Body]) -> list[Step]:
+    """The step with the most motion in each of a few parts of the capture."""
+    inner = steps[1:-1] or steps
+    ends = np.array([(step.start, step.end) for step in inner])
+    change = np.sum([np.abs(np.diff(body.motion.at(ends), axis=1)) for body in bodies], axis=(0, 2, 3, 4))
+    parts = np.array_split(np.arange(len(inner)), min(_STEPS, len(inner)))
+    return [inner[part[change[part].argmax()]] for part in parts]
+
+
+def find_peaks(
+    scene: Scene, bodies: list[Body], steps: list[Step], eyes: list[Eye], pool: Executor
+) -> list[Peak]:
+    """For each camera, how far its clock is ahead."""
+
+    def probe(step: Step) -> list[list[Probe]]:
+        span = step.start - WIDEST_OFFSET_US, step.end + WIDEST_OFFSET_US
+        events = [thin(eye.rig.recording.read(*span), _STEP_EVENTS) for eye in eyes]
+        return [list(zip(look(scene, body, step, eyes), events, strict=True)) for body in bodies]
+
+    by_camera = zip(*(probes for bodies in pool.map(probe, steps) for probes in bodies), strict=True)
+    return list(pool.map(_find_peak, eyes, by_camera))
+
+
+def agree(peaks: list[Peak]) -> list[int | None]:
+    """Event cameras are mostly synchronised, so they share one offset unless their peaks rule that out."""
+    clear = [peak for peak in peaks if peak.exceeds(1.2)]
+    if clear:
+        shared = round(
+            np.average([peak.offset for peak in clear], weights=[peak.width**-2.0 for peak in clear])
+        )
+        if all(abs(peak.offset - shared) < peak.width / 2 for peak in clear):
+            return [shared] * len(peaks)
+    return [peak.offset if peak in clear else None for peak in peaks]
+
+
+def _find_peak(eye: Eye, probes: tuple[Probe, ...]) -> Peak:
     coarse = np.arange(-WIDEST_OFFSET_US, WIDEST_OFFSET_US + 1, _COARSE_US)
     scores = _on_outlines(eye, probes, coarse, 1.0, _SAMPLE)
-    best, floor = int(scores.argmax()), np.quantile(scores, 0.2)
-    if scores[best] < 1.05 * floor + 3 * np.sqrt(floor) + 5 or best in (0, len(coarse) - 1):
-        return None
+    best = (scores * (1 - 0.1 * (coarse / WIDEST_OFFSET_US) ** 2)).argmax()  # small offsets are likelier
+    height, floor = float(scores[best]), float(np.quantile(scores, 0.2))
     # The slower the camera, the broader the peak.
-    width = _COARSE_US // 2 * (1 + np.count_nonzero(scores > 0.75 * scores[best] + 0.25 * floor))
+    width = _COARSE_US // 2 * (1 + int(np.count_nonzero(scores > 0.75 * height + 0.25 * floor)))
     fine = coarse[best] + np.linspace(-width, width, 11).astype(int)
     scores = _on_outlines(eye, probes, fine, 0.7, 5 * _SAMPLE)
-    return Peak(round(np.average(fine, weights=np.maximum(scores - np.median(scores), 1e-9))), int(width))
+    offset = np.average(fine, weights=np.maximum(scores - np.median(scores), 1e-9))
+    return Peak(round(offset), width, height, floor)
 
 
-def agree(peaks: list[Peak | None]) -> list[int | None]:
-    """Event cameras are mostly synchronised, so they share one offset unless their peaks rule that out."""
-    found = [peak for peak in peaks if peak]
-    if not found:
-        return [None] * len(peaks)
-    shared = round(np.average([peak.offset for peak in found], weights=[peak.width**-2.0 for peak in found]))
-    if all(abs(peak.offset - shared) < peak.width / 2 for peak in found):
-        return [shared] * len(peaks)
-    return [peak.offset if peak else None for peak in peaks]
-
-
-def _on_outlines(eye: Eye, probes: list[Probe], offsets: np.ndarray, width: float, sample: int) -> np.ndarray:
+def _on_outlines(
+    eye: Eye, probes: tuple[Probe, ...], offsets: np.ndarray, width: float, sample: int
+) -> np.ndarray:
     """At each offset, how many of `sample` events a probe lie within about `width` pixels of an outline."""
     scores = np.zeros(len(offsets))
-    for probe in probes:
+    for sight, around in probes:
         for number, offset in enumerate(offsets.tolist()):
-            sweep = replace(probe.sweep, start=probe.sweep.start + offset, end=probe.sweep.end + offset)
-            events = thin(probe.events.between(sweep.start, sweep.end), sample)
-            outside = cast(probe.view, sweep, eye.rays, events).outside / (width * eye.pixel)
-            share = np.exp(-0.5 * outside**2).sum() / (len(events) + 30)
-            scores[number] += share * min(len(probe.events) / 4, sample)
+            sweep = sight.sweep.later(offset)
+            events = thin(around.between(sweep.start, sweep.end), sample)
+            outside = cast(sight.view, sweep, eye.rays, events).outside / (width * eye.pixel)
+            scores[number] += (
+                np.exp(-0.5 * outside**2).sum() / (len(events) + 30) * min(len(around) / 3, sample)
+            )
     return scores

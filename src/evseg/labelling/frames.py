@@ -62,6 +62,13 @@ def intrinsics(camera: Camera) -> tuple[float, float, float, float]:
     return float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
 
 
+def back_project(camera: Camera, nearness: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The points [N, 3] at these flat positions of a pinhole camera's inverse depth map."""
+    v, u = np.divmod(pixels, camera.width)
+    rays = np.column_stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(len(u))])
+    return rays / nearness.take(pixels)[:, None]
+
+
 def project(camera: Camera, points: np.ndarray) -> np.ndarray:
     """The pixels [..., 2] of `points` [..., 3] in a pinhole camera. Those behind it land far outside."""
     rays = points[..., :2] / np.maximum(points[..., 2:], 1e-9)

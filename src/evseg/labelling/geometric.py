@@ -8,21 +8,21 @@ from dataclasses import replace
 import numpy as np
 
 from evseg.core.capture import Capture
-from evseg.core.errors import InputWarning
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.bodies import Body, find_bodies
+from evseg.labelling.bodies import find_bodies
 from evseg.labelling.casting import Hits, cast
-from evseg.labelling.clock import WIDEST_OFFSET_US, Probe, agree, find_peak
+from evseg.labelling.checks import likely_mistakes
+from evseg.labelling.clock import WIDEST_OFFSET_US, agree, find_peaks, telling_steps
 from evseg.labelling.depth import RESTING
-from evseg.labelling.eye import Eye, Sight
+from evseg.labelling.eye import Eye, Sight, look
 from evseg.labelling.frames import Frames
 from evseg.labelling.margins import claim_edges
-from evseg.labelling.refinement import refine, thin
+from evseg.labelling.refinement import refine
 from evseg.labelling.scene import Scene
 from evseg.labelling.steps import Labelled, Step, centred_steps, frame_interval
 
 _STEP_US = 90_000
-_PROBES, _PROBE_EVENTS = 5, 30_000
 
 
 class GeometricMethod:
@@ -31,76 +31,58 @@ class GeometricMethod:
     ) -> None:
         """`distance` is the scene's typical depth. `reached` hears of each frame whose pose is estimated."""
         frames = Frames(capture)
-        self._distance = distance
-        self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
-        self._eyes = list(pool.map(lambda rig: Eye(rig, frames.camera), capture.event_cameras))
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
+        self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = Scene(frames, self._bodies, [step.middle for step in self.steps], distance)
-        self.offsets = self._estimate_offsets(pool)
-        if None in self.offsets:
+        self._eyes = list(pool.map(lambda rig: Eye(rig, frames.camera), capture.event_cameras))
+        self.offsets = self._estimate_offsets(capture, frames, pool)
+
+    def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
+        by_body = [look(self._scene, body, step, self._eyes) for body in self._bodies]
+        return list(map(_label_camera, self._eyes, self.offsets, batches, zip(*by_body, strict=True)))
+
+    def _estimate_offsets(self, capture: Capture, frames: Frames, pool: Executor) -> list[int | None]:
+        steps = telling_steps(self.steps, self._bodies)
+        peaks = find_peaks(self._scene, self._bodies, steps, self._eyes, pool)
+        if not peaks[0].exceeds(2.5):  # A weak fit may be a faint scene, or a mistake that can be named.
+            mistakes = likely_mistakes(capture.event_cameras[0])
+            eyes = [Eye(rig, frames.camera) for rig in mistakes.values()]
+            undone = zip(mistakes, find_peaks(self._scene, self._bodies, steps, eyes, pool), strict=True)
+            advice, peak = max(undone, key=lambda pair: pair[1].height)
+            if peak.exceeds(1.8) and peak.height > 1.5 * peaks[0].height:
+                raise InputError(f"{capture.path}: the events fit the masks far better {advice}")
+        offsets = agree(peaks)
+        if None in offsets:
             warnings.warn(
-                f"{capture.path}: the events did not show their clock's offset from the frames', so it was taken "
-                f"as 0. If the rig moved, check the calibration, and that the clocks are within "
-                f"{WIDEST_OFFSET_US // 1000} ms.",
+                f"{capture.path}: the events did not show their clock's offset, so it was taken as 0. "
+                "If the rig moved, check the calibration and the depth's unit, and that the clocks are "
+                f"within {WIDEST_OFFSET_US // 1000} ms.",
                 InputWarning,
                 stacklevel=2,
             )
-
-    def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
-        hits: list[list[Hits]] = [[] for _ in batches]
-        residuals: list[list[float]] = [[] for _ in batches]
-        for body in self._bodies:
-            for number, sight in enumerate(self._look(body, step)):
-                eye, events = self._eyes[number], batches[number]
-                sweep = eye.sweep(sight, body.motion, step.start, step.end, self.offsets[number] or 0)
-                sweep = refine(sight.view, sweep, eye, events)
-                hits[number].append(cast(sight.view, sweep, eye.rays, events))
-                residuals[number].append(claim_edges(sight.view, hits[number][-1], eye.pixel))
-        return [
-            Labelled(_nearest(events, found), np.fmax.reduce(residual))
-            for events, found, residual in zip(batches, hits, residuals, strict=True)
-        ]
-
-    def _look(self, body: Body, step: Step) -> list[Sight]:
-        viewpoints = [eye.pose(body.motion, step.middle) for eye in self._eyes]
-        layers = self._scene.layers(body, step.middle, viewpoints, [eye.grid for eye in self._eyes])
-        return [eye.look(layers, body.motion, step.start, step.end, self._distance) for eye in self._eyes]
-
-    def _estimate_offsets(self, pool: Executor) -> list[int | None]:
-        """From the step with the most motion in each of a few parts of the capture."""
-        inner = self.steps[2:-2] or self.steps
-        ends = np.array([(step.start, step.end) for step in inner])
-        change = sum(
-            np.abs(np.diff(body.motion.at(ends), axis=1)).sum(axis=(1, 2, 3)) for body in self._bodies
-        )
-        parts = np.array_split(np.arange(len(inner)), min(_PROBES, len(inner)))
-        probes = list(pool.map(self._probes, [inner[part[change[part].argmax()]] for part in parts]))
-        by_camera = [
-            [probe for step in probes for probe in step[number]] for number in range(len(self._eyes))
-        ]
-        return agree(list(pool.map(find_peak, self._eyes, by_camera)))
-
-    def _probes(self, step: Step) -> list[list[Probe]]:
-        """One for each camera and body."""
-        sights = [self._look(body, step) for body in self._bodies]
-        probes = []
-        for number, eye in enumerate(self._eyes):
-            events = eye.rig.recording.read(step.start - WIDEST_OFFSET_US, step.end + WIDEST_OFFSET_US)
-            events = thin(events, _PROBE_EVENTS)
-            probes.append([
-                Probe(sight[number].view, eye.sweep(sight[number], body.motion, step.start, step.end, 0), events)
-                for body, sight in zip(self._bodies, sights, strict=True)
-            ])  # fmt: skip
-        return probes
+        return offsets
 
 
-def _nearest(events: Events, hits: list[Hits]) -> Events:
-    """The events with the label and depth of the nearest body."""
+def _label_camera(eye: Eye, offset: int | None, events: Events, sights: tuple[Sight, ...]) -> Labelled:
+    """With one sight for each body. The residual is the worst of theirs."""
+    hits, residuals = [], []
+    for sight in sights:
+        sweep = refine(sight.view, sight.sweep.later(offset or 0), eye, events)
+        hits.append(cast(sight.view, sweep, eye.rays, events))
+        residuals.append(claim_edges(sight.view, hits[-1], eye.pixel))
+    label, depth = _nearest(hits)
+    # Whole millimetres are as fine as the depth images, and compress far better.
+    return Labelled(
+        replace(events, label=label, depth=np.rint(depth * 1000) / 1000), np.fmax.reduce(residuals)
+    )
+
+
+def _nearest(hits: list[Hits]) -> tuple[np.ndarray, np.ndarray]:
+    """The label and depth of the nearest body that each event met."""
     label, depth = hits[0].label, hits[0].depth
     for hit in hits[1:]:
         wins = (hit.label != UNKNOWN) & (
             (label == UNKNOWN) | (hit.depth < np.where(label, 1, RESTING) * depth)
         )
         label, depth = np.where(wins, hit.label, label), np.where(wins, hit.depth, depth)
-    # Whole millimetres are finer than any depth camera, and compress to half the size.
-    return replace(events, label=label, depth=np.rint(depth * 1000) / 1000)
+    return label, depth

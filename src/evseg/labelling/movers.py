@@ -11,7 +11,7 @@ from evseg.core.events import UNKNOWN
 from evseg.core.threads import read_ahead
 from evseg.labelling.frames import Frames, project
 from evseg.labelling.poses import Motion, invert, nearest_rigid, transform
-from evseg.labelling.tracking import Level, align, assess, follow, pick_points, pyramid
+from evseg.labelling.tracking import Fit, Level, align, assess, follow, pick_points, pyramid
 
 _CHECK_US = 250_000
 _POINTS = (400, 200, 100)
@@ -20,29 +20,22 @@ _POOR, _LOST = 0.3, 0.55  # costs of a fit
 _STIFFNESS = 10.0
 
 
-@dataclass(frozen=True)
-class Check:
-    """Which ids, the background's included, lay elsewhere in a frame than the camera's motion predicts."""
-
-    frame: int
-    strays: frozenset[int]
-
-
-def check_frames(frames: Frames, camera: Motion, pool: Executor) -> list[Check]:
-    """Compares frames a quarter of a second apart, each with an annotated one near it."""
+def find_strays(frames: Frames, camera: Motion, pool: Executor) -> list[int]:
+    """Each id, 0 included, once for each check that finds it elsewhere than `camera` predicts."""
     levels_of = lru_cache(6)(lambda frame: pyramid(frames, frame))
 
-    def check(pair: tuple[int, int]) -> Check:
+    def check(pair: tuple[int, int]) -> set[int]:
         reference, frame = pair
         before, after = camera.at(frames.t[[reference, frame]])
         objects = _objects(frames.mask(reference), levels_of(reference))
         pose = _settled(frames, objects, levels_of(frame), invert(after) @ before)
-        strays = (
-            label for label, points in objects.items() if _strayed(frames, points, levels_of(frame), pose)
-        )
-        return Check(frame, frozenset(strays))
+        levels = levels_of(frame)
+        fits = {label: assess(points[0], levels[0], pose) for label, points in objects.items()}
+        strays = {label for label, fit in fits.items() if _strayed(frames, objects[label], levels, fit)}
+        # Where most things are far from their places, the background is too, even if it is too plain to show.
+        return strays | {0} if sum(fit.cost > _LOST for fit in fits.values()) > len(fits) / 2 else strays
 
-    return list(pool.map(check, _pairs(frames)))
+    return [label for strays in pool.map(check, _pairs(frames)) for label in strays]
 
 
 def follow_objects(frames: Frames, camera: Motion, ids: set[int]) -> dict[int, Motion]:
@@ -144,14 +137,13 @@ def _shift(frames: Frames, points: np.ndarray, *poses: np.ndarray) -> float:
     return float(np.median(np.linalg.norm(second - first, axis=1)))
 
 
-def _strayed(frames: Frames, points: list[np.ndarray], levels: list[Level], pose: np.ndarray) -> bool:
+def _strayed(frames: Frames, points: list[np.ndarray], levels: list[Level], still: Fit) -> bool:
     """Whether the points fit much better somewhere else. Being hidden or out of view is no evidence."""
-    still = assess(points[0], levels[0], pose)
     if still.seen < 0.6 or still.cost < 0.12:
         return False
-    free = follow(points, levels, [pose], _POOR, _STIFFNESS)
+    free = follow(points, levels, [still.pose], _POOR, _STIFFNESS)
     return bool(
         free.cost < min(0.5 * still.cost, still.cost - 0.1, _POOR)
         and free.seen > 0.5
-        and _shift(frames, points[0], pose, free.pose) > 2.5
+        and _shift(frames, points[0], still.pose, free.pose) > 2.5
     )

@@ -27,7 +27,7 @@ class Scene:
     def __init__(self, frames: Frames, bodies: list[Body], times: list[int], distance: float) -> None:
         """Only the annotated frames nearest to `times` are used. `distance` is the typical depth."""
         self._used = np.unique([frames.nearest_annotated(t) for t in times])
-        self._frames, self._distance = frames, distance
+        self._frames, self.distance = frames, distance
         self.surface = lru_cache(20)(self._lift)
         self._poses = {body: body.motion.at(frames.t[self._used]) for body in bodies}
         self._keys = {body: self._key_frames(poses) for body, poses in self._poses.items()}
@@ -37,32 +37,32 @@ class Scene:
         annotated, poses = self._used, self._poses[body]
         main = int(np.abs(self._frames.t[annotated] - t).argmin())
         surface = self.surface(int(annotated[main]))
-        squares = [_only(body, surface.squares)]
+        squares = [_only(body, surface.squares[: surface.seen])]
         for other in self._further_views(body, main, t, viewpoints, rays):
             to_main = invert(poses[main]) @ poses[other]
             news, agreement = surface.news(self.surface(int(annotated[other])), to_main, body.ids)
             if agreement >= _LEAST_AGREEMENT:  # or else its pose or its mask is wrong
                 squares.append(news)
-        return Layers([*squares, _only(body, surface.sides)], poses[main])
+        return Layers([*squares, _only(body, surface.squares[surface.seen :])], poses[main])
 
     def _further_views(
         self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
     ) -> list[int]:
-        """For each camera, the frame taken nearest to where it stands. Then those that widen the view most."""
+        """For each camera, the frame taken nearest to where it stands. Then those that see most besides."""
         times, keys = self._frames.t[self._used], self._keys[body]
         keys = keys[np.argsort(np.abs(times[keys] - t), kind="stable")[:_CANDIDATES]]
         keys = np.append(main, keys[keys != main])
         poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
         targets = np.concatenate(
             [
-                transform(pose, self._distance * np.vstack([ray, 0.7 * ray]))
+                transform(pose, self.distance * np.vstack([ray, 0.7 * ray]))
                 for pose, ray in zip(viewpoints, rays, strict=True)
             ]
         )
         sees = inside(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
         chosen = [0]
         for viewpoint in viewpoints:
-            apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self._distance
+            apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self.distance
             chosen.append(int((apart + 0.2 * (1 - sees.mean(axis=1)) + 0.005 * delay).argmin()))
         for _ in range(2):
             gain = (sees & ~sees[chosen].any(axis=0)).mean(axis=1)
@@ -75,7 +75,7 @@ class Scene:
         keys = [0]
         for number, pose in enumerate(poses):
             change = np.abs(pose - poses[keys[-1]])
-            if change[:3, 3].max() / self._distance + change[:3, :3].max() / 2 > _KEY_SPACING:
+            if change[:3, 3].max() / self.distance + change[:3, :3].max() / 2 > _KEY_SPACING:
                 keys.append(number)
         return np.unique([*keys, len(poses) - 1])
 

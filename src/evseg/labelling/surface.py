@@ -19,31 +19,29 @@ _MOST_COPIES = 12
 class Surface:
     """`squares` [N, 5] are x, y, z, half the side, and the id, in the frame of `camera`.
 
-    The side is negative for background whose depth is a guess. `sides` are more of them, which were not seen but inferred.
+    The first `seen` of them were measured, and the rest are inferred sides. Background whose depth is a
+    guess has a negative side.
     """
 
     camera: Camera
     nearness: np.ndarray
     mask: np.ndarray
     squares: np.ndarray
-    sides: np.ndarray
+    seen: int
 
     @classmethod
     def lift(cls, camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> "Surface":
         repaired = repair(nearness, mask)
         guessed = (cv2.dilate(nearness, np.ones((3, 3), np.uint8)) == 0) & (mask == 0)
         seen = _squares(repaired, mask, guessed, intrinsics(camera))
-        return cls(camera, repaired, mask, seen, hidden_sides(camera, repaired, mask))
+        return cls(camera, repaired, mask, np.vstack([seen, hidden_sides(camera, repaired, mask)]), len(seen))
 
     def news(self, other: "Surface", to_self: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, float]:
         """The squares of `other` with these `ids` [256] that this frame could not see.
 
         Also the share of its objects, among those that this frame could see, on which the two agree.
         """
-        own = self.nearness, self.mask, intrinsics(self.camera)
-        seen, agreement = _news(other.squares, to_self, ids, *own, 0.5)
-        sides, _ = _news(other.sides, to_self, ids, *own, 0.12)  # Further in, this frame has its own.
-        return np.vstack([seen, sides]), agreement
+        return _news(other.squares, to_self, ids, self.nearness, self.mask, intrinsics(self.camera))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -126,9 +124,7 @@ def _news(
     nearness: np.ndarray,
     mask: np.ndarray,
     lens: tuple[float, float, float, float],
-    border: float,
 ) -> tuple[np.ndarray, float]:
-    """Keeps squares that are out of view, or hidden within the `border` share of the picture."""
     height, width = mask.shape
     fx, fy, cx, cy = lens
     kept, count = np.empty_like(squares), 0
@@ -141,8 +137,6 @@ def _news(
         near = 1 / z
         u, v, half = fx * x * near + cx + 0.5, fy * y * near + cy + 0.5, fx * abs(squares[i, 3]) * near
         if z > 0 and half <= u < width - half and half <= v < height - half:
-            if min(u / width, 1 - u / width, v / height, 1 - v / height) > border:
-                continue
             row, column, reach = int(v), int(u), int(half)
             nearest, gap = nearness[row, column], nearness[row, column] == 0
             for dv, du in ((reach, reach), (reach, -reach), (-reach, reach), (-reach, -reach)):

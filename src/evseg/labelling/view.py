@@ -109,25 +109,22 @@ def _outlines(ids: np.ndarray, nearness: np.ndarray, rim: np.ndarray) -> np.ndar
     for pixel in rim:
         y, x = pixel // width, pixel % width
         label, near = ids[y, x], nearness[y, x]
-        if label in (0, UNKNOWN) or not (_FIT <= y < height - _FIT and _FIT <= x < width - _FIT):
+        if label in (0, UNKNOWN) or not (BAND <= y < height - BAND and BAND <= x < width - BAND):
             continue
         in_front = False
-        for v, u in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
-            if ids[v, u] == 0:
-                in_front |= near * RESTING >= nearness[v, u]
-            elif ids[v, u] != label:
-                # Where two objects touch, the one that rises from the contact rests on the other.
-                dv, du = 2 * (v - y), 2 * (u - x)
-                own = nearness[y - dv, x - du] if ids[y - dv, x - du] == label else near
-                other = nearness[v + dv, u + du] if ids[v + dv, u + du] == ids[v, u] else nearness[v, u]
-                in_front |= near + own >= nearness[v, u] + other
+        for dy, dx in ((-1, 0), (1, 0), (0, -1), (0, 1)):
+            in_front = in_front or (
+                ids[y + dy, x + dx] != label and _is_in_front(ids, nearness, y, x, dy, dx)
+            )
+        if not in_front:
+            continue
         cover = nx = ny = 0.0
         for j in range(len(offsets)):
             for i in range(len(offsets)):
                 weight = weights[j] * weights[i] * (ids[y + j - _FIT, x + i - _FIT] == label)
                 cover, nx, ny = cover + weight, nx - weight * (i - _FIT), ny - weight * (j - _FIT)
         length = np.hypot(nx, ny)
-        if in_front and length > 0.05:
+        if length > 0.05:
             # A blurred step is at one half on the edge, and rises by 1 / (σ √2π) a pixel inside it.
             out = max((cover - 0.5) * 3.35, 0.0) / length
             piece = outlines[count]
@@ -135,6 +132,27 @@ def _outlines(ids: np.ndarray, nearness: np.ndarray, rim: np.ndarray) -> np.ndar
             piece[4], piece[5] = near, label
             count += 1
     return outlines[:count]
+
+
+@njit(cache=True, nogil=True, error_model="numpy", inline="always")
+def _is_in_front(ids: np.ndarray, nearness: np.ndarray, y: int, x: int, dy: int, dx: int) -> bool:
+    """Whether the object at (x, y) is in front of what lies beside it, across any sliver of a gap."""
+    for step in range(1, 4):
+        v, u = y + step * dy, x + step * dx
+        if ids[v, u] != 0 and ids[v, u] != UNKNOWN and ids[v, u] != ids[y, x]:
+            # Where two objects touch, the one that rises from the contact rests on the other.
+            own = (
+                nearness[y - 2 * dy, x - 2 * dx]
+                if ids[y - 2 * dy, x - 2 * dx] == ids[y, x]
+                else nearness[y, x]
+            )
+            other = (
+                nearness[v + 2 * dy, u + 2 * dx]
+                if ids[v + 2 * dy, u + 2 * dx] == ids[v, u]
+                else nearness[v, u]
+            )
+            return nearness[y, x] + own >= nearness[v, u] + other
+    return nearness[y, x] * RESTING >= nearness[y + dy, x + dx]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
