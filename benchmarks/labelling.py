@@ -33,7 +33,7 @@ def late(capture: Capture, offset: int) -> Capture:
 
 
 def score(capture: Capture, out: Path, method: str, mover_only: bool = False) -> tuple[float, float]:
-    """The mean IoU over objects and the median depth error, averaged over the cameras. 255 counts as wrong."""
+    """Mean IoU over objects, where 255 counts as wrong, and median depth error. Averaged over cameras."""
     evseg.label(capture, out, method=method, overwrite=True)
     scores = []
     for rig in capture.event_cameras:
@@ -55,7 +55,7 @@ def simulated(folder: Path, count: int, seconds: float, **options) -> list[Captu
 
 def accuracy(folder: Path, count: int, seconds: float) -> None:
     still = simulated(folder / "still", count, seconds)
-    moving = simulated(folder / "moving", max(count // 4, 1), seconds, moving_object=True)
+    moving = simulated(folder / "moving", count // 4 + 1, seconds, moving_object=True)
     apart = [late(capture, 10_000 * (-1) ** number) for number, capture in enumerate(still)]
     blind = [replace(capture, trajectory=None) for capture in apart]
     print("| Captures | Method | Mean IoU | Worst capture | Median depth error |\n|---|---|---|---|---|")
@@ -118,7 +118,7 @@ def timed(*arguments: object) -> str:
 
 
 def speed(folder: Path, lengths: tuple[int, ...]) -> None:
-    options = {"event_rate": 1e6, "objects": 10, "trajectory": "general", "speed": 0.3, "light": "normal"}
+    options = {"event_rate": 1e6, "objects": 10, "trajectory": "general", "speed": 1.0, "light": "normal"}
     (capture,) = simulated(folder / "busy", 1, 1.0, **options)
     rate = np.mean([len(rig.recording.read()) for rig in capture.event_cameras]) / 1e6
     print(f"\n| 2 cameras at {rate:.2f} Mev/s each | Wall time | Peak memory |\n|---|---|---|")

@@ -91,9 +91,11 @@ def test_the_events_correct_a_calibration_that_is_slightly_off(run):
     assert score(scene, events) > 0.95
 
 
-@pytest.mark.parametrize("annotated", [tuple(range(11)), (5,)])
-def test_an_object_that_moves_on_its_own_is_followed(run, annotated):
-    scene = film(sliding=-0.3)
+@pytest.mark.parametrize(
+    ("speed", "annotated"), [(-0.3, tuple(range(11))), (-0.3, (5,)), (-0.8, tuple(range(11)))]
+)
+def test_an_object_that_moves_on_its_own_is_followed(run, speed, annotated):
+    scene = film(sliding=speed)
     capture = replace(scene.capture, annotated=annotated)
     by_icp, by_default = (iou(scene.truth.label, run(capture, method=m)[0].label, 2) for m in ("icp", "3d"))
     assert by_default > max(by_icp, 0.9)

@@ -1,9 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-from box_scene import COLOUR, MOUNT, START, colour_pose, film, pose, trace
+from box_scene import COLOUR, START, colour_pose, film, pose, trace
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
@@ -100,10 +101,11 @@ def test_odometry_does_not_drift_over_many_sweeps():
     capture = film().capture
     order = np.abs(np.arange(81) % 20 - 10)
     colour, depth = ([images[i] for i in order] for images in (capture.colour, capture.depth))
-    frames = Frames(replace(capture, t=np.arange(81), colour=colour, depth=depth))
+    frames = Frames(replace(capture, t=40_000 * np.arange(81), colour=colour, depth=depth))
     true = capture.trajectory.poses[order]
-    error = invert(invert(true[0]) @ true) @ estimate_poses(frames, lambda _: None) @ MOUNT
-    np.testing.assert_allclose(error, [MOUNT] * 81, atol=2e-3)
+    with ThreadPoolExecutor(1) as pool:
+        found = estimate_poses(frames, pool, lambda _: None).at(frames.t)
+    np.testing.assert_allclose(found, invert(true[0]) @ true, atol=2e-3)
 
 
 @given(st.lists(st.integers(1, 2_000_000), min_size=1, max_size=30))

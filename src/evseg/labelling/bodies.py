@@ -10,11 +10,12 @@ import numpy as np
 from evseg.core.capture import Capture, Trajectory
 from evseg.core.errors import InputWarning
 from evseg.labelling.checks import require_same_scale
+from evseg.labelling.following import follow_objects
 from evseg.labelling.frames import Frames
-from evseg.labelling.movers import find_strays, follow_objects
 from evseg.labelling.odometry import estimate_poses
 from evseg.labelling.poses import Motion
 from evseg.labelling.steps import frame_interval
+from evseg.labelling.strays import find_strays
 
 _SPARSEST_POSES_US = 60_000
 
@@ -32,7 +33,7 @@ def find_bodies(
 ) -> tuple[list[Body], list[str]]:
     """The still scene first, then the moving objects. Also notes on how they were found."""
     camera, strays, notes = _camera_motion(capture, frames, pool, reached)
-    motions = follow_objects(frames, camera, strays - {0}) if strays - {0} else {}
+    motions = follow_objects(frames, camera, strays - {0}, pool) if strays - {0} else {}
     if motions:
         notes.append(f"Followed as moving on their own: ids {', '.join(map(str, sorted(motions)))}.")
     ids = np.arange(256)
@@ -51,13 +52,12 @@ def _camera_motion(
         as_given = given, set(strays), ["The poses are from poses.txt."]
         if 0 not in strays and len(set(strays)) < 3:
             return as_given
-    poses = estimate_poses(frames, reached)
-    camera = Motion(frames.t, poses)
+    camera = estimate_poses(frames, pool, reached)
     left = find_strays(frames, camera, pool)
     if given and 2 * len(left) >= len(strays):
         return as_given
     if given:
-        require_same_scale(capture, given.at(frames.t), poses)
+        require_same_scale(capture, given.at(frames.t), camera.at(frames.t))
         notes.append("poses.txt disagrees with the frames: it must take cam0 to the world.")
     elif trajectory:
         notes.append("poses.txt has no pose near some of the frames.")

@@ -2,18 +2,22 @@
 
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from evseg.core.threads import read_ahead
 from evseg.labelling.frames import Frames, inside, project
-from evseg.labelling.poses import invert, nearest_rigid, transform
+from evseg.labelling.poses import Motion, invert, nearest_rigid, transform
+from evseg.labelling.steps import frame_interval
 from evseg.labelling.tracking import follow, pick_points, pyramid
+from evseg.labelling.workers import map_ahead
 
 _POINTS = (3000, 1500, 800, 400)
 _OVERLAP = 0.7  # A key frame serves while this much of it is in view.
 _KEPT_KEYS = 24
+_CLOSEST_US = 36_000  # Frames are skipped down to about 30 a second.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +26,13 @@ class _Key:
     pose: np.ndarray
 
 
-def estimate_poses(frames: Frames, reached: Callable[[int], None]) -> np.ndarray:
-    """Camera to world [N, 4, 4]. Each frame is fitted to the oldest key frame in view, which limits drift."""
+def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None]) -> Motion:
+    """Each frame is fitted to the oldest key frame in view, which limits drift."""
     poses: list[np.ndarray] = []
     keys: deque[_Key] = deque(maxlen=_KEPT_KEYS)
     usual = 0.0
-    for levels in read_ahead(pyramid(frames, frame) for frame in range(len(frames.t))):
+    order = [*range(0, len(frames.t) - 1, max(1, _CLOSEST_US // frame_interval(frames.t))), len(frames.t) - 1]
+    for frame, levels in zip(order, map_ahead(pool, partial(pyramid, frames), order), strict=True):
         if not poses:
             poses.append(np.eye(4))
         else:
@@ -42,8 +47,8 @@ def estimate_poses(frames: Frames, reached: Callable[[int], None]) -> np.ndarray
                 for level, n in zip(levels, _POINTS, strict=True)
             ]
             keys.append(_Key(points, poses[-1]))
-        reached(len(poses))
-    return np.array(poses)
+        reached(frame)
+    return Motion(frames.t[order], np.array(poses))
 
 
 def _best_key(frames: Frames, keys: deque[_Key], pose: np.ndarray) -> _Key:

@@ -1,6 +1,5 @@
 """`evseg label`: from a capture to labelled recordings and a report."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,9 +22,9 @@ from evseg.labelling.report import render_report
 from evseg.labelling.review import CameraReview
 from evseg.labelling.steps import Method
 from evseg.labelling.streaming import label_steps
+from evseg.labelling.workers import WORKERS
 
 METHODS = ("3d", "icp")
-_WORKERS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def label(
     with (
         new_folder(out, ("cam[0-9].h5", "cam[0-9][0-9].h5", "report.html"), overwrite) as folder,
         progress_bar("Following the camera", len(capture.t), progress) as update,
-        ThreadPoolExecutor(_WORKERS) as pool,
+        ThreadPoolExecutor(WORKERS) as pool,
     ):
         labeller: Method
         if method == "icp":
@@ -87,7 +86,7 @@ def _write_events(
             )
             for rig in rigs
         ]  # fmt: skip
-        for step, results in label_steps(capture, method, pool, ahead=_WORKERS + 1):
+        for step, results in label_steps(capture, method, pool):
             for number, labelled in results.items():
                 writers[number].add_events(labelled.events)
                 reviews[number].add(step, labelled, step.frame / len(capture.t) if step else 0)

@@ -69,24 +69,29 @@ class CameraReview:
 
 def suggest(capture: Capture, cameras: list[CameraReview]) -> tuple[list[Suggestion], list[Suggestion]]:
     """The frames most worth annotating, and the annotated ones most worth correcting."""
-    by_frame: dict[int, list[Row]] = {}
-    for row in (row for camera in cameras for row in camera.rows):
-        by_frame.setdefault(row.step.frame, []).append(row)
-    frames = [
-        Suggestion(
-            frame,
-            sum(row.unknown for row in rows) / sum(row.events for row in rows),
-            _median([row.residual for row in rows]),
-        )
-        for frame, rows in by_frame.items()
-    ]
-    annotated = set(capture.annotated)
-    bare = [frame for frame in frames if frame.frame not in annotated]
-    drawn = [frame for frame in frames if frame.frame in annotated and np.isfinite(frame.residual)]
+    rows, annotated = [row for camera in cameras for row in camera.rows], np.array(sorted(capture.annotated))
+    frames = np.array([row.step.frame for row in rows], np.intp)
+    masks = annotated[np.searchsorted((annotated[1:] + annotated[:-1]) / 2, frames)]
+    bare = [one for one in _by_frame(rows, frames) if one.frame not in annotated]
+    drawn = [one for one in _by_frame(rows, masks) if np.isfinite(one.residual)]
     # A pixel of misalignment costs about as many labels as a tenth left unknown.
     bare.sort(key=lambda frame: -frame.unknown_share - 0.1 * np.nan_to_num(frame.residual))
     drawn.sort(key=lambda frame: -frame.residual)
     return _spaced(bare, len(capture.t) // (4 * _SUGGESTIONS) + 2), _spaced(drawn, 0)
+
+
+def _by_frame(rows: list[Row], frames: np.ndarray) -> list[Suggestion]:
+    groups: dict[int, list[Row]] = {}
+    for frame, row in zip(frames.tolist(), rows, strict=True):
+        groups.setdefault(frame, []).append(row)
+    return [
+        Suggestion(
+            frame,
+            sum(row.unknown for row in group) / sum(row.events for row in group),
+            _median([row.residual for row in group]),
+        )
+        for frame, group in groups.items()
+    ]
 
 
 def _spaced(ranked: list[Suggestion], gap: int) -> list[Suggestion]:

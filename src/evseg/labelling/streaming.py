@@ -1,8 +1,7 @@
 """Playing every event camera through a method, step by step, in order and in bounded memory."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
@@ -11,24 +10,19 @@ from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
 from evseg.labelling.steps import Labelled, Method, Step
+from evseg.labelling.workers import map_ahead
 
 Result = tuple[Step | None, dict[int, Labelled]]
 """Labelled events by camera number. Events that no frame is near belong to no step."""
 
 
-def label_steps(capture: Capture, method: Method, pool: Executor, ahead: int) -> Iterator[Result]:
-    """Every event exactly once, with up to `ahead` steps in work at a time."""
+def label_steps(capture: Capture, method: Method, pool: Executor) -> Iterator[Result]:
+    """Every event exactly once."""
     feeds = [
         _Feed(rig.recording, offset or 0)
         for rig, offset in zip(capture.event_cameras, method.offsets, strict=True)
     ]
-    working: deque[Future[Result]] = deque()
-    for step, batches in _batches(method.steps, feeds):
-        working.append(pool.submit(_label, method, step, batches))
-        if len(working) > ahead:
-            yield working.popleft().result()
-    while working:
-        yield working.popleft().result()
+    return map_ahead(pool, lambda work: _label(method, *work), _batches(method.steps, feeds))
 
 
 class _Feed:
