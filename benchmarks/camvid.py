@@ -1,7 +1,7 @@
 """KWYAF against single-segment SegFormer, with the same encoder and steps, on events made from CamVid.
 
 Trains on `train` (stills, filmed by a simulated camera) and scores the last weights on `val` (a real video).
-The documented result needs a GPU: `--stills 367 --takes 2 --steps 650`. The defaults only try the path.
+The documented result needs a GPU: `--stills 367 --takes 2 --steps 555`. The defaults only try the path.
 """
 
 import argparse
