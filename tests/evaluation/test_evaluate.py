@@ -150,6 +150,12 @@ def test_a_class_that_is_only_renamed_is_compared_by_id(tmp_path):
     assert result.samples == 3
 
 
+def test_classes_of_one_name_keep_their_own_scores(tmp_path):
+    classes = ("table", "cup", "cup")
+    result = evaluate(write_recording(tmp_path / "a.h5", classes=classes), EventDetector(classes))
+    assert list(result.iou) == ["table", "cup", "cup (2)"]
+
+
 def test_bad_requests_name_their_cause(data, model_file, tmp_path, cli):
     stray = write_recording(tmp_path / "stray.h5", classes=(), labels=(0, 7))
     bare = write_recording(tmp_path / "bare.h5", labels=(), classes=(), masks=0)

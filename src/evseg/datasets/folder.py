@@ -77,8 +77,12 @@ def _open_like(path: Path, reference: Recording, opener: Opener) -> Recording:
 
 
 def _highest_label(recording: Recording) -> int:
-    highest = (int(np.max(ids, where=ids != UNKNOWN, initial=0)) for ids in _labels(recording))
-    return max(highest, default=-1)
+    highest = max(
+        (int(np.max(ids, where=ids != UNKNOWN, initial=0)) for ids in _labels(recording)), default=-1
+    )
+    if highest > UNKNOWN:
+        raise InputError(f"{recording.path} has the label {highest}. Number classes from 0 to {UNKNOWN - 1}.")
+    return highest
 
 
 def _labels(recording: Recording) -> Iterator[np.ndarray]:

@@ -53,8 +53,8 @@ def in_view_of_truth(
     rows, columns = truth.label.shape[:2]
     if truth.label.ndim != 2 or columns != recording.width or rows > recording.height:
         raise InputError(
-            f"{recording.path} has {columns}×{rows} masks for a {recording.width}×{recording.height} sensor. "
-            "Masks must be one channel of ids that covers the sensor, or its top rows."
+            f"{recording.path} has masks of the shape {truth.label.shape}. They must be one channel of ids "
+            f"that covers the sensor's {recording.height, recording.width}, or its top rows."
         )
     padded = np.full((recording.height + 1, recording.width + 1), unseen, mask.dtype)
     padded[: geometry.height, : geometry.width] = mask

@@ -53,7 +53,8 @@ def choose_classes(
     if instances and len(own) == 2:
         return own, True
     recording = max(recordings, key=lambda one: len(one.classes))
-    return _by_id(recording.classes, own) if unknown else _common_classes(own, recording), False
+    names = _by_id(recording.classes, own) if unknown else _common_classes(own, recording)
+    return tuple(f"{name} ({i})" if name in names[:i] else name for i, name in enumerate(names)), False
 
 
 def choose_over(requested: str | None, recordings: Sequence[Recording], prefer_events: bool) -> Over:
@@ -105,8 +106,7 @@ def _common_classes(own: tuple[str, ...], recording: Recording) -> tuple[str, ..
 
 def _by_id(names: tuple[str, ...], further: tuple[str, ...]) -> tuple[str, ...]:
     """`names`, and then those of the `further` ids that they lack."""
-    rest = list(enumerate(further))[len(names) :]
-    return names + tuple(f"{name} ({i})" if name in names else name for i, name in rest)
+    return names + further[len(names) :]
 
 
 def recording_names(recordings: Sequence[Recording]) -> list[str]:
