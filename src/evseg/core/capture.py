@@ -21,7 +21,7 @@ class EventCamera:
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """Poses [N, 4, 4] of the colour camera (camera to world) at increasing times, in µs of the frame clock."""
+    """Poses [N, 4, 4] of the colour camera (camera to world) at increasing times on the frames' clock."""
 
     t: np.ndarray
     poses: np.ndarray

@@ -32,15 +32,16 @@ class KwyafLite(ClipModel):
         segments: int = 4
         instances: bool = False
 
+    encoder: nn.ModuleList
     needs = ("grid", "counts")
     default_inputs = InputSettings(bins=7)
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
-        if options.stride not in (2, 4) or len(options.widths) != 5 or options.widths[-1] % _HEAD_WIDTH:
-            raise InputError(
-                "kwyaf-lite takes a stride of 2 or 4, and five widths, the last a multiple of 32."
-            )
+        if options.stride not in (2, 4) or not (1 <= options.slices <= 100 and 1 <= options.segments <= 32):
+            raise InputError("kwyaf-lite takes a stride of 2 or 4, 1 to 100 slices and 1 to 32 segments.")
+        if len(options.widths) != 5 or min(options.widths) < 1 or options.widths[-1] % _HEAD_WIDTH:
+            raise InputError(f"kwyaf-lite takes five positive widths, the last a multiple of {_HEAD_WIDTH}.")
         self.stride, self.slices, self.segments = options.stride, options.slices, options.segments
         self.instances = options.instances
         w2, w4, w8, w16, w32 = options.widths

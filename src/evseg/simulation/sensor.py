@@ -68,7 +68,8 @@ class Sensor:
         self._settings, self._width, self._rng = settings, width, rng
         pixels = width * height
         spread = np.exp(settings.spread * rng.standard_normal((2, pixels), np.float32))
-        self._off, self._on = spread * np.float32([[settings.off_ratio], [1]]) * settings.threshold
+        self._on = spread[0] * np.float32(settings.threshold)
+        self._off = spread[1] * np.float32(settings.threshold * settings.off_ratio)
         self._hot = rng.integers(pixels, size=settings.hot_pixels)
         # Each exposure reads this at a new offset, which is far cheaper than drawing new noise.
         self._flicker = settings.flicker * rng.standard_normal(2 * pixels, np.float32)

@@ -27,7 +27,7 @@ def render(
         for layer, inverse, box in zip(layers, to_picture, boxes, strict=True):
             picture = layer.picture
             if layer.brightness is not None:
-                picture = picture * np.float32([layer.brightness[step], 1])
+                picture = picture * np.array([layer.brightness[step], 1], np.float32)
             _paint(intensity, moving, layer.moving[step], picture, inverse[step], box[step], layer.endless)
         intensity, moving = cv2.remap(intensity, lens, None, cv2.INTER_LINEAR), moving.take(nearest)
         # Depth only decides whom an edge belongs to, and here that is always the moving thing.
