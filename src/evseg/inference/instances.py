@@ -69,7 +69,7 @@ class Tracker:
         if tracks:
             known = np.stack([outline[VIEW] for outline in expected.values()]).reshape(len(tracks), -1)
             seen = regions.reshape(len(regions), -1)
-            overlap = seen @ known.T
+            overlap = np.einsum("kn,tn->kt", seen, known)  # BLAS would leave threads spinning
             iou = overlap / (seen.sum(1)[:, None] + known.sum(1) - overlap + 1e-6)
             merit = iou * (iou > _MIN_IOU) * [0.3 + 0.7 * track.confidence for track in tracks]
             while merit.any():
@@ -135,10 +135,10 @@ def _owners(
     known = {track: outline[VIEW] for track, outline in expected.items() if track.sure}
     owners, added = [], []
     for track, region in found.items():
-        hosts = (host for host in known if np.vdot(known[host], region) > _PART * region.sum())
+        hosts = (host for host in known if (known[host] * region).sum() > _PART * region.sum())
         owners.append(track if track.sure else next(hosts, track))
     for track, outline in known.items():
         if track not in owners and (share := outline[foreground]).sum() > max(_PRESENT * outline.sum(), 3):
             owners.append(track)
-            added.append(share**2 @ points[:, :5] / (share**2).sum())
+            added.append(np.average(points[:, :5], axis=0, weights=share**2))
     return owners, np.vstack([centres, *added])
