@@ -23,8 +23,14 @@ UNKNOWN_SHAPES = (
     *(shapes.star, shapes.dumbbell, shapes.box, shapes.can, shapes.lump),
     *(shapes.ring, shapes.prism, shapes.banana, shapes.book, shapes.ball),
 )
-# Stars and dumbbells are kept out, so that the unknown set has kinds that no model has met.
-ENDLESS_SHAPES = (*KNOWN_SHAPES, *UNKNOWN_SHAPES[2:], shapes.box)
+# Without concave shapes, a model learns to split whatever has a waist or a limb.
+ENDLESS_SHAPES = (
+    *KNOWN_SHAPES,
+    *UNKNOWN_SHAPES[2:],
+    shapes.box,
+    *(shapes.cutout, shapes.spindle) * 2,
+    shapes.toy,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,6 +138,46 @@ def tool(rng: Generator) -> np.ndarray:
     )
 
 
+def cutout(rng: Generator) -> np.ndarray:
+    """Any jagged or lobed outline."""
+    corners = int(rng.integers(6, 19))
+    notched = np.arange(corners) % rng.integers(2, 5) == 0
+    radius = rng.uniform(rng.uniform(0.5, 1), 1, corners) * np.where(notched, rng.uniform(0.35, 0.9), 1)
+    size = (rng.uniform(0.08, 0.18), rng.uniform(0.07, 0.14), rng.uniform(0.01, 0.07))
+    return loft(circle(corners, radius), SOLID if rng.random() < 0.7 else _dome(4), size)
+
+
+def spindle(rng: Generator) -> np.ndarray:
+    """Anything from a lathe: a vase, a torch, a screwdriver, a chess piece."""
+    steps = int(rng.integers(2, 5))
+    ends = np.cumsum([0, *rng.dirichlet([4] * steps)])
+    taper = 0.01 + 0.3 * rng.random() ** 2 * np.diff(ends)
+    heights = np.stack([ends[:-1] + taper, ends[1:] - taper], 1).ravel()
+    heights[[0, -1]] = 0, 1
+    scales = np.repeat(rng.permutation(np.linspace(rng.uniform(0.25, 0.6), 1, steps)), 2)
+    profile = np.vstack([(0, 0), np.stack([scales, heights], 1), (0, 1)])
+    width = rng.uniform(0.04, 0.09)
+    triangles = loft(circle(rng.choice([8, 16])), profile, (width, width, rng.uniform(0.1, 0.22)))
+    return _lying(triangles) if rng.random() < 0.8 else triangles
+
+
+def toy(rng: Generator) -> np.ndarray:
+    """A body with limbs."""
+    size = (rng.uniform(0.04, 0.11), rng.uniform(0.035, 0.07), rng.uniform(0.025, 0.06))
+    parts = [loft(SQUARE, SOLID, size) if rng.random() < 0.4 else loft(circle(12), _dome(3), size)]
+    for angle in rng.choice(8, rng.integers(1, 5), replace=False) * np.pi / 4:
+        length, width = rng.uniform(0.05, 0.1), rng.uniform(0.015, 0.04)
+        limb = loft(
+            SQUARE if rng.random() < 0.5 else circle(12),
+            SOLID,
+            (length, width, rng.uniform(0.3, 0.9) * size[2]),
+        )
+        limb[..., 0] += 0.55 * length
+        limb[..., :2] = limb[..., :2] @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
+        parts.append(limb)
+    return np.concatenate(parts)
+
+
 def star(rng: Generator) -> np.ndarray:
     points, width = rng.integers(4, 7), rng.uniform(0.09, 0.14)
     return loft(
