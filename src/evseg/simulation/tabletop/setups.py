@@ -97,7 +97,7 @@ def varied_setup(rng: Generator) -> Setup:
     if rng.random() < 0.4:
         sensor = replace(sensor, lag_us=0, flicker=0, refractory_us=rng.uniform(0, 500))
     contrast = log_uniform(rng, 0.01, 0.1) if rng.random() < 0.4 else log_uniform(rng, 0.06, 0.5)
-    sparse = contrast < 0.08 and rng.random() < 0.45
+    sparse = contrast < 0.08 and rng.random() < 0.35
     return Setup(
         items=items,
         labels=[1] * count,
