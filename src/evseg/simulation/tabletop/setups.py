@@ -94,10 +94,12 @@ def varied_setup(rng: Generator) -> Setup:
     items = known + [objects.new_item(rng) for _ in range(count - len(known))]
     reach = (np.array([0.1, 0.08]) + 0.01 * count) * rng.uniform(0.9, 1.45)
     sensor = replace(SensorSettings.random(rng), threshold=log_uniform(rng, 0.1, 0.5))
-    if rng.random() < 0.4:
+    if (cleanness := rng.random()) > 0.6:
         sensor = replace(sensor, lag_us=0, flicker=0, refractory_us=rng.uniform(0, 500))
+    if cleanness > 0.85:
+        sensor = replace(sensor, off_ratio=1, spread=0, refractory_us=0, noise_hz=0, hot_pixels=0)
     contrast = log_uniform(rng, 0.01, 0.1) if rng.random() < 0.4 else log_uniform(rng, 0.06, 0.5)
-    sparse = contrast < 0.08 and rng.random() < 0.35
+    sparse = contrast < 0.08 and rng.random() < 0.45
     return Setup(
         items=items,
         labels=[1] * count,
@@ -112,5 +114,5 @@ def varied_setup(rng: Generator) -> Setup:
         brightness=min(1, log_uniform(rng, 0.15, 4)),
         blur=rng.choice([0, rng.uniform(0.3, 0.7)]),
         step=rng.uniform(0.9, 2.1),
-        max_rate=log_uniform(rng, 2e4 * max(1, contrast / 0.08), 6e4 if sparse else 2e6),
+        max_rate=log_uniform(rng, 2e4 * max(1, contrast / 0.08), 6e4 if sparse else 1.5e7),
     )
