@@ -114,5 +114,5 @@ def varied_setup(rng: Generator) -> Setup:
         brightness=min(1, log_uniform(rng, 0.15, 4)),
         blur=rng.choice([0, rng.uniform(0.3, 0.7)]),
         step=rng.uniform(0.9, 2.1),
-        max_rate=log_uniform(rng, 2e4 * max(1, contrast / 0.08), 6e4 if sparse else 1.5e7),
+        max_rate=log_uniform(rng, 2e4 * max(1, contrast / 0.08), 6e4 if sparse else 7e6),
     )
