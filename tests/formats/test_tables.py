@@ -7,11 +7,13 @@ import h5py
 import numpy as np
 import pytest
 from event_files import assert_same, random_events
+from labelled_data import write_dsec
 from scipy.io import loadmat, savemat
 
 from evseg import InputError, open_recording
 from evseg.core.errors import InputWarning
 from evseg.formats.matlab import load_variables
+from evseg.formats.open import find_recordings
 
 E = random_events()
 COLUMNS = {"x": E.x, "y": E.y, "t": E.t, "p": E.p}
@@ -160,3 +162,30 @@ def test_named_variables_have_matlabs_shapes_in_both_versions(tmp_path):
         variables = load_variables(tmp_path / name, ["a", "absent"])
         assert list(variables) == ["a"]
         np.testing.assert_array_equal(variables["a"], MATRIX)
+
+
+@pytest.mark.parametrize("reset", [3000, 140_000, 400_000, 990_000])
+@pytest.mark.parametrize("name", ["a.h5", "a.npy"])
+def test_a_slice_does_not_miss_a_clock_reset(tmp_path, name, reset):
+    rows = np.arange(1_000_000)
+    columns = {
+        "x": rows % 346,
+        "y": rows % 260,
+        "t": 7 * np.where(rows < reset, rows, rows - reset),
+        "p": rows % 2,
+    }
+    if name == "a.h5":
+        save_hdf5(tmp_path / name, columns)
+    else:
+        np.save(tmp_path / name, np.column_stack([*columns.values()]))
+    recording = open_recording(tmp_path / name, size=(346, 260), time_unit="us")
+    with pytest.raises(InputError, match=f"at event {reset + 1:,} the clock goes back"):
+        recording.read(1000, 2000)
+
+
+def test_a_folder_lists_each_recording_once(tmp_path):
+    write_dsec(tmp_path, "train", "zurich_city_00_a")
+    (tmp_path / "train/up").symlink_to(tmp_path)
+    (tmp_path / "lost.raw").symlink_to(tmp_path / "nowhere")
+    assert find_recordings(tmp_path) == [tmp_path / "lost.raw", tmp_path / "zurich_city_00_a"]
+    assert find_recordings(tmp_path / "train") == [tmp_path / "train/zurich_city_00_a"]

@@ -109,3 +109,24 @@ def test_a_bad_value_is_named(tmp_path, bad, cause):
 def test_a_last_line_that_lost(tmp_path, text):
     with pytest.warns(InputWarning, match="cut short in line 3,000"):
         assert_same(read(tmp_path, text), EVENTS[:-1])
+
+
+@pytest.mark.parametrize("count", [8, 30, 99])
+@pytest.mark.parametrize("time", ["{ns}", "{ms}"])
+def test_a_short_table_in_a_finer_unit_is_not_misread(tmp_path, count, time):
+    text = "".join(lines(time + " {x} {y} {p}").splitlines(True)[:count])
+    with pytest.raises(InputError, match=r"unclear.*--time-unit"):
+        read(tmp_path, text, size="346x260")
+
+
+def test_a_short_table_says_what_it_assumes(tmp_path):
+    with pytest.warns(InputWarning, match="taken as s.*too few"):
+        assert_same(read(tmp_path, "".join(CLEAN.splitlines(True)[:30]), size="346x260"), EVENTS[:30])
+
+
+@pytest.mark.parametrize("heading", ["t", "t_us"])
+@pytest.mark.parametrize(("time", "count"), [("1.63395E+15", 5), ("1633953691", 3000)])
+def test_times_that_a_spreadsheet_rounded(tmp_path, heading, time, count):
+    text = "".join(lines(time + ",{x},{y},{p}").splitlines(True)[:count])
+    with pytest.raises(InputError, match="lost digits"):
+        read(tmp_path, f"{heading},x,y,p\n{text}")

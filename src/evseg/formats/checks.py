@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -11,12 +12,14 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
+from evseg.formats.columns import ColumnTable
 from evseg.formats.source import no_events
 
 MAX_DISORDER_US = 10_000
 """An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
 MAX_PAUSE_US = 3 * 3600 * 10**6
 MAX_JUMPS = 10_000
+MAX_EMPTY_WINDOWS = 1_000_000
 _END_EVENTS = 1024
 _MOST_HELD_EVENTS = 1 << 22
 
@@ -38,6 +41,22 @@ def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, 
                     f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or out of "
                     "order. Sort its events by time, or check --columns and --time-unit."
                 )
+
+
+def without_endless_gaps(path: Path, chunks: Iterable[Events], window_us: int) -> Iterator[Events]:
+    """The chunks, unless one gap between events would be cut into a million windows."""
+    longest, latest = MAX_EMPTY_WINDOWS * window_us, None
+    for chunk in chunks:
+        latest = int(chunk.t[0]) if latest is None else latest
+        if int(chunk.t[-1]) - latest > longest and (gaps := np.diff(chunk.t, prepend=latest)).max() > longest:
+            end = chunk.t[gaps.argmax()]
+            raise InputError(
+                f"{path} has no events from {end - gaps.max()} to {end} µs, which makes "
+                f"{gaps.max() // window_us:,} empty windows. Choose a longer window, or keep one side of the "
+                "gap with `evseg convert --start` or `--end`."
+            )
+        latest = int(chunk.t[-1])
+        yield chunk
 
 
 @dataclass(frozen=True)
@@ -136,6 +155,8 @@ class CheckedTable(EventTable):
         return len(self.unchecked)
 
     def index(self, time: int) -> int:
+        if self._seems_to_reset:  # then a search could end on either side of the reset
+            deque(self.chunks(), maxlen=0)
         return self.unchecked.index(time)
 
     def rows(self, first: int, last: int) -> Events:
@@ -160,6 +181,13 @@ class CheckedTable(EventTable):
         starts = range(first, last, CHUNK_EVENTS)
         pieces = (self.unchecked.rows(row, min(row + CHUNK_EVENTS, last)) for row in starts)
         return filter(len, (chunk.between(start, end) for chunk in self.checks(pieces, first)))
+
+    @cached_property
+    def _seems_to_reset(self) -> bool:
+        if not isinstance(self.unchecked, ColumnTable):
+            return False
+        t = self.unchecked.sample_times()
+        return bool((t < np.maximum.accumulate(t) - MAX_DISORDER_US).any())
 
     def _around(self, start: int | None, end: int | None) -> tuple[int, int]:
         return self._positions(

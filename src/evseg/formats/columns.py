@@ -15,6 +15,7 @@ from evseg.core.streams import EventTable
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _LATEST_US = 2**62
 _SEARCHED_AT_ONCE = 1 << 15
+_ALL_SAMPLED = 1 << 17
 
 
 class Column(Protocol):
@@ -110,6 +111,18 @@ class ColumnTable(EventTable):
         block = bisect_left(starts, time, key=lambda row: int(self._times(row, row + 1)[0]))
         low = max(0, block - 1) * _SEARCHED_AT_ONCE
         return low + int(np.searchsorted(self._times(low, low + _SEARCHED_AT_ONCE), time))
+
+    def sample_times(self) -> np.ndarray:
+        """All the times of a short table, and ever sparser ones of a long table.
+
+        Each is less than twice as far in as the one before, so a clock that restarts between two has not
+        caught up by the second.
+        """
+        rows = np.geomspace(
+            _ALL_SAMPLED, max(len(self), _ALL_SAMPLED), 2 * (len(self) // _ALL_SAMPLED).bit_length() + 1
+        )
+        later = [self._times(row - 1, row) for row in rows[1:].astype(int).tolist()]
+        return np.concatenate([self._times(0, _ALL_SAMPLED), *later])
 
     def _times(self, first: int, last: int) -> np.ndarray:
         return self.conventions.microseconds(self.path, self.columns["t"][first:last], first)

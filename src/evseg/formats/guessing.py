@@ -1,6 +1,7 @@
 """What a table of numbers means when its file does not say. A guess that may be wrong comes with a doubt."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, permutations, product
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 from evseg.formats.columns import NANOSECONDS, Conventions
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
 from evseg.formats.source import Hints, no_events
@@ -33,6 +34,8 @@ _NAMES = {
 }
 # Events a second. A sensor's noise alone gives about the slowest, and few scenes sustain the fastest.
 _SLOWEST_RATE, _FASTEST_RATE, _FASTEST_PIXEL_RATE = 1e3, 1.2e7, 150
+_DATE_IN_NS = 1e17
+_FEW_EVENTS, _FEWEST_TO_JUDGE = 100, 8
 
 
 def column_name(heading: str) -> str | None:
@@ -87,7 +90,7 @@ def interpret(
     x, y, t = (sample[meaning.positions[name]] for name in "xyt")
     stated = unit or _heading_unit(headings[meaning.positions["t"]])
     pixels = float(x.max()) * float(y.max())
-    unit = hints.time_unit or _settle_unit(t[np.isfinite(t)], pixels, stated, meaning)
+    unit = hints.time_unit or _settle_unit(path, t[np.isfinite(t)], pixels, stated, meaning)
     meaning.conventions = Conventions(unit, origin=_guess_origin(x, y, meaning))
     return meaning
 
@@ -141,7 +144,12 @@ def _fitness(values: np.ndarray) -> dict[str, float]:
     return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
 
 
-def _settle_unit(t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
+def _settle_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
+    if _are_rounded(t):
+        meaning.doubts.append(
+            f"Its times seem to have lost digits, as in a spreadsheet or a float32: {np.sum(t == t[0]):,} "
+            f"events are at {t[0]:g}. Export them in full, or give --time-unit to read them as they are."
+        )
     if stated is None:
         unit, certain = _guess_unit(t, pixels)
         meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
@@ -149,6 +157,11 @@ def _settle_unit(t: np.ndarray, pixels: float, stated: str | None, meaning: Mean
             meaning.doubts.append(
                 "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
             )
+        elif 1 < len(t) < _FEW_EVENTS and np.ptp(t) and t.max() < _DATE_IN_NS:
+            message = (
+                f"{meaning.inferred[-1]} It has too few events to check that; --time-unit gives another."
+            )
+            warnings.warn(f"{path}: {message}", InputWarning, 1)
         return unit
     if stated in ("us", "ns") and len(t) > 100 and (t % 1).any() and np.ptp(t) < len(t) / 100:
         meaning.doubts.append(
@@ -158,6 +171,15 @@ def _settle_unit(t: np.ndarray, pixels: float, stated: str | None, meaning: Mean
     return stated
 
 
+def _are_rounded(t: np.ndarray) -> bool:
+    """Whether large times are all alike, or all of the six digits that a spreadsheet shows."""
+    if len(t) < 2 or t.min() < 1e9 or len(distinct := np.unique(t)) > len(t) / 2:
+        return False
+    if len(distinct) == 1 and len(t) >= _FEW_EVENTS:
+        return True
+    return bool(t.min() >= 1e11) and all(float(f"{time:.5e}") == time for time in distinct.tolist())
+
+
 def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     """The likeliest unit, and whether it is certain.
 
@@ -165,7 +187,7 @@ def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     """
     unit, finer, tick = ("us", "ns", 1000) if (t == np.floor(t)).all() else ("s", "ms", 0.001)
     typical = np.median(t.astype(float)) if len(t) else 0
-    if typical > 1e17:  # Only in ns is that a date.
+    if typical > _DATE_IN_NS:
         return "ns", True
     if 1.1e12 < typical < 2.2e12 and (t % 1000).any():  # A date in ms, or two weeks on a clock in µs.
         return "ms", unit == "s"
@@ -175,14 +197,21 @@ def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     # A jump of the clock must not count as time that passed.
     seconds = np.minimum(steps, 100 * np.percentile(steps[steps > 0], 90)).sum() * NANOSECONDS[unit] / 1e9
     rate = len(t) / seconds
-    if rate > max(_FASTEST_RATE, _FASTEST_PIXEL_RATE * pixels) and len(t) > 100 and unit == "us":
+    if (
+        rate > max(_FASTEST_RATE, _FASTEST_PIXEL_RATE * pixels)
+        and len(t) >= _FEWEST_TO_JUDGE
+        and unit == "us"
+    ):
         return "ms", False
     # A sensor ticks once a µs, which in the finer unit is `tick`.
     ticks = np.rint(steps / tick)
-    ticks_fit = bool((np.abs(steps / tick - ticks) < 0.0025).all() and (ticks == 1).any())
+    whole_ticks = bool((np.abs(steps / tick - ticks) < 0.0025).all())
+    ticks_fit = whole_ticks and bool((ticks == 1).any())
     short = len(t) < 10_000 and seconds <= 5
-    if short and (len(t) < 100 or not ticks_fit or ticks.min() == ticks.max()):  # Few, or evenly spaced.
+    if short and (len(t) < _FEWEST_TO_JUDGE or not whole_ticks or ticks.min() == ticks.max()):
         return unit, True
+    if short:
+        return finer, False
     if rate >= _SLOWEST_RATE and not ticks_fit:
         return unit, True
     certain = ticks_fit and not short and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE

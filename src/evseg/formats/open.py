@@ -1,6 +1,7 @@
 """Opening a recording, whatever its format."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -77,14 +78,35 @@ def _is_packed_bag(folder: Path) -> bool:
 
 def find_recordings(folder: Path) -> list[Path]:
     """The recordings in and below a folder. Text files count only if they hold events."""
+    found = sorted(_walk(folder))
+    folders = {path.resolve() for path in found if path.is_dir()}
+    return [path for path in found if _events_of_labels(path) not in folders]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
     if is_recording_folder(folder):
-        return [folder]
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    files = [entry for entry in entries if entry.is_file() and entry.name != RECTIFY_MAP]
-    found = [file for file in files if file.suffix.lower() in _SUFFIXES]
-    found += [recording for entry in entries if entry.is_dir() for recording in find_recordings(entry)]
-    texts = (file for file in files if file.suffix.lower() in _TEXT_SUFFIXES)
-    return sorted([*found, *filter(text.holds_events, texts)])
+        yield folder
+        return
+    for entry in folder.iterdir():
+        suffix = entry.suffix.lower()
+        if entry.name.startswith(".") or entry.name == RECTIFY_MAP:
+            continue
+        if entry.is_dir():
+            if not folder.resolve().is_relative_to(entry.resolve()):  # a link that leads back up
+                yield from _walk(entry)
+        elif suffix in _SUFFIXES or (
+            suffix in _TEXT_SUFFIXES and entry.is_file() and text.holds_events(entry)
+        ):
+            yield entry
+
+
+def _events_of_labels(path: Path) -> Path | None:
+    """DSEC's download has two folders for a sequence. For that of its labels, this is that of its events."""
+    sequence = dsec.sequence_at(path) if path.is_dir() else None
+    holder = (
+        next((part for part in sequence.folders if (part / "events").is_dir()), path) if sequence else path
+    )
+    return None if holder == path else holder.resolve()
 
 
 def _open_folder(folder: Path, hints: Hints) -> Source:
