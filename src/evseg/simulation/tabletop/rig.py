@@ -81,7 +81,7 @@ class Sweep:
             reach=np.array([0.18, 0.14, 0.1, 0.12, 0.14, 0.8]) * metres * rng.uniform(0.4, 1, 6),
             phase=rng.uniform(0, 2 * np.pi, 6),
             heading=rotation(0, 0, heading),
-            lean=rotation(*rng.uniform(-0.4, 0.4, 2) * (rng.random() < 0.3), 0),
+            lean=rotation(*rng.uniform(-0.4, 0.4, 3) * (rng.random() < 0.3)),
         )
 
     def pose(self, t: float) -> np.ndarray:

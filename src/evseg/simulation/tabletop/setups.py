@@ -96,6 +96,8 @@ def varied_setup(rng: Generator) -> Setup:
     sensor = replace(SensorSettings.random(rng), threshold=log_uniform(rng, 0.1, 0.5))
     if (cleanness := rng.random()) > 0.6:
         sensor = replace(sensor, lag_us=0, flicker=0, refractory_us=rng.uniform(0, 500))
+    if cleanness < 0.06:
+        sensor = replace(sensor, noise_hz=rng.uniform(1, 5))
     if cleanness > 0.85:
         sensor = replace(sensor, off_ratio=1, spread=0, refractory_us=0, noise_hz=0, hot_pixels=0)
     contrast = log_uniform(rng, 0.01, 0.1) if rng.random() < 0.4 else log_uniform(rng, 0.06, 0.5)

@@ -179,7 +179,7 @@ def toy(rng: Generator) -> np.ndarray:
 
 
 def star(rng: Generator) -> np.ndarray:
-    points, width = rng.integers(4, 7), rng.uniform(0.09, 0.14)
+    points, width = int(rng.integers(4, 7)), rng.uniform(0.09, 0.14)
     return loft(
         circle(2 * points, np.tile([1, 0.55], points)), SOLID, (width, width, rng.uniform(0.02, 0.05))
     )

@@ -114,4 +114,4 @@ def _check(fixed: dict[str, Any], **numbers: float | None) -> None:
             if not low <= value <= high:
                 raise InputError(f"--{name.replace('_', '-')} is {value:g}. Give {low:,} to {high:,} {unit}.")
         elif value not in CONDITIONS[name]:
-            raise unknown_name(name, value, CONDITIONS[name])
+            raise unknown_name(name, str(value), CONDITIONS[name])
