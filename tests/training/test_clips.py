@@ -81,6 +81,15 @@ def test_each_mask_is_drawn_once_an_epoch_and_teaches_the_slice_that_it_closes(d
     assert {time_slice for _, time_slice in seen} == {0, 1}
 
 
+def test_clips_are_drawn_from_where_the_labels_are(dataset):
+    recording = dataset.splits["train"][0]
+    images = np.full((16, HEIGHT, WIDTH), UNKNOWN, ">u2")
+    images[:6] = 1
+    partly = replace(recording, masks=replace(recording.masks, images=images))
+    clips = clips_of(replace(dataset, splits={"train": [partly]}), targets="masks")
+    assert (clips.batch(range(16)).points[..., 3] == 1).all()
+
+
 def test_masks_far_from_the_end_of_a_slice_are_not_targets():
     times = np.array([100, 120, 150, 198, 230])
     assert masks_within(times, 100, 200, slices=1) == [(3, 0)]

@@ -3,15 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evseg.core.errors import InputError
+from evseg.core.settings import from_mapping
 from evseg.models.registry import architecture
 from evseg.training.recipe import RECIPES, load_recipe, parse_setting
-from evseg.training.settings import validated
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.toml")))
 def test_bundled_recipes_are_valid_and_survive_being_saved(name, tmp_path):
     recipe = load_recipe(name)
-    validated(architecture(recipe.arch or "kwyaf-lite").Options, recipe.options, "option")
+    from_mapping(architecture(recipe.arch or "kwyaf-lite").Options, recipe.options, "option")
     (tmp_path / "saved.toml").write_text(recipe.to_toml())
     assert load_recipe(tmp_path / "saved.toml") == recipe
 
@@ -48,6 +48,7 @@ def test_a_file_saved_on_windows_builds_on_its_neighbour(tmp_path):
         ("options = 3", "a table"),
         ("steps: 3", "not TOML"),
         ("steps = 3\nepochs = 2", "both steps and epochs"),
+        ('init = "motion"\npretrained = "mit_b0"', "Keep one"),
         ('base = "mine.toml"', "its own base"),
         ('base = "dsce"', "Did you mean 'dsec'"),
     ],

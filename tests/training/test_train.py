@@ -53,6 +53,10 @@ def test_it_learns_and_keeps_the_best_model_of_the_validation_split(data, traine
     assert evaluate(data, trained.model, split="val").miou == pytest.approx(trained.validation_miou)
 
 
+def test_a_short_run_predicts_as_it_did_in_training(data, tmp_path):
+    assert evaluate(data, train(data, tmp_path, steps=15, learning_rate=2e-2, **QUICK).model).miou > 0.7
+
+
 def test_a_finished_run_has_its_model_recipe_and_logs(trained):
     run = trained.model.parent
     assert {path.name for path in run.iterdir()} == {"model.safetensors", "recipe.toml", "tensorboard"}
@@ -127,11 +131,43 @@ def test_a_full_disk_leaves_no_model(data, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("targets", "holder"), [("masks", "mask"), ("events", "an event")])
-def test_a_label_outside_the_classes_is_named_even_from_a_worker(targets, holder, tmp_path):
+def test_a_label_outside_the_classes_is_named_even_from_a_worker(targets, holder, tmp_path, monkeypatch):
+    monkeypatch.setattr("evseg.training.clips._CHECKED_AT_START", 0)
     write_scene(tmp_path / "data/a.h5")
     write_scene(tmp_path / "data/b.h5", box_id=7)
     with pytest.raises(InputError, match=rf"^\S+b\.h5: {holder}.* label 7, but there are 2 classes"):
         train(tmp_path / "data", tmp_path / "run", epochs=1, targets=targets, workers=1, **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "value", "message"),
+    [
+        ("events/label", 5, 9, "an event has the label 9"),
+        ("masks/label", (3, 0, 0), 0.5, "mask 3 has the label 0.5"),
+        ("masks/label", (3, 0, 0), float("nan"), "mask 3 has the label nan"),
+        ("masks/label", ..., 255, "no label but 255"),
+    ],
+)
+def test_bad_labels_are_found_before_training(name, where, value, message, tmp_path):
+    with h5py.File(scene := write_scene(tmp_path / "one.h5", labels=name == "events/label"), "r+") as file:
+        file[name] = file.pop(name)[:].astype(">f2")
+        file[name][where] = value
+    with pytest.raises(InputError, match=message):
+        train(scene, tmp_path / "run", steps=1, **QUICK)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_validation_split_without_labels_is_found_before_training(tmp_path):
+    write_scene(tmp_path / "train/a.h5")
+    write_scene(tmp_path / "val/b.h5", masks=False, labels=False)
+    with pytest.raises(InputError, match=r"b\.h5 has no labels"):
+        train(tmp_path, tmp_path / "run", **QUICK | {"validations": 1})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_batch_too_small_for_its_statistics_is_named(data, tmp_path):
+    with pytest.raises(InputError, match="batch statistics"):
+        train(data, tmp_path, targets="masks", crop=(16, 16), **QUICK | {"batch_size": 1})
 
 
 def test_fine_tuning_to_new_classes_leaves_frozen_parts_alone(trained, tmp_path):
@@ -177,6 +213,8 @@ def test_the_command_trains_on_one_recording_and_keeps_its_result(arch, cli, tmp
         (["--set", "targets=masks"], "has no masks"),
         (["--set", "class_weights=1,2,3"], "2 classes"),
         (["--set", "clip_segments=2"], "at least 4"),
+        (["--set", "options.widths=a,b"], "a whole number"),
+        (["--set", "train_on=val"], "none of the splits"),
         (["--freeze", "encodr"], "Did you mean 'encoder'"),
         (["--arch", "unet"], "has no frames"),
         (["--init", "absent.safetensors"], "absent.safetensors"),
@@ -225,8 +263,9 @@ def test_the_papers_recipes_train_on_a_download_smaller_than_a_batch(recipe, vie
 
 
 def test_a_run_never_replaces_the_model_that_it_starts_from(data, trained):
-    with pytest.raises(InputError, match="would be replaced"):
-        train(data, trained.model.parent, init=trained.model, overwrite=True)
+    for init in (trained.model, trained.model.parent):
+        with pytest.raises(InputError, match="would be replaced"):
+            train(data, trained.model.parent, init=init, overwrite=True)
     assert trained.model.exists()
 
 

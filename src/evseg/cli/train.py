@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,6 +59,8 @@ def train(
     result = train(
         dataset, out, recipe=recipe, device=device, overwrite=overwrite, progress=True, **overrides
     )
+    if int(os.environ.get("RANK", 0)):  # Under torchrun, the first process speaks for all.
+        return
     print(
         f"{result.steps:,} steps in {result.seconds:.1f} s ({result.segments_per_second:,.0f} segments/s, "
         f"{result.seconds_waiting:.1f} s waiting for data). Last loss {result.loss:.3f}."

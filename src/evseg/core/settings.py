@@ -1,55 +1,70 @@
-"""Dataclasses of settings from JSON or TOML values, with their names and types checked."""
+"""Dataclasses of settings from JSON or TOML values, with their names, types and ranges checked."""
 
-from collections.abc import Mapping
-from dataclasses import is_dataclass
-from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, is_dataclass
+from numbers import Real
+from os import PathLike
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from evseg.core.errors import InputError, unknown_name
 
 Settings = TypeVar("Settings")
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a table"}
+
+
+@dataclass(frozen=True)
+class Within:
+    """The limits of an `Annotated` number."""
+
+    low: float
+    high: float
+
+
+class _MismatchError(Exception):
+    """Its message is what was wanted."""
 
 
 def from_mapping(settings: type[Settings], values: Mapping[str, Any], kind: str) -> Settings:
     """`kind` names one of the values in messages, as in "kwyaf option". Lists become tuples."""
-    types = get_type_hints(settings)
-    checked = {}
+    hints, converted = get_type_hints(settings, include_extras=True), {}
     for name, value in values.items():
-        if name not in types:
-            raise unknown_name(kind, name, types)
+        if name not in hints:
+            raise unknown_name(kind, name, hints)
         try:
-            checked[name] = _as_type(types[name], value, kind)
-        except (TypeError, ValueError):
-            raise InputError(f"The {kind} {name} takes {_describe(types[name])}, not {value!r}.") from None
-    return settings(**checked)
+            converted[name] = _convert(value, hints[name], kind)
+        except _MismatchError as wanted:
+            raise InputError(f"The {kind} {name} is {value!r}, but takes {wanted}.") from None
+    return settings(**converted)
 
 
-def _as_type(wanted: Any, value: Any, kind: str) -> Any:
-    origin, parts = get_origin(wanted), get_args(wanted)
+def _convert(value: Any, hint: Any, kind: str) -> Any:
+    origin, parts = get_origin(hint) or hint, get_args(hint)
     if origin in (Union, UnionType):
-        for part in parts:
-            try:
-                return _as_type(part, value, kind)
-            except (TypeError, ValueError):
-                continue
+        return None if value is None and NoneType in parts else _convert(value, parts[0], kind)
+    if origin is Annotated:
+        value, limits = _convert(value, parts[0], kind), parts[1]
+        _require(limits.low <= value <= limits.high, f"{limits.low:g} to {limits.high:g}")
     elif origin is Literal:
-        if value in parts:
-            return value
-    elif origin is tuple:
-        if isinstance(value, list | tuple):
-            parts = parts[:1] * len(value) if parts[-1] is ... else parts
-            return tuple(_as_type(part, item, kind) for part, item in zip(parts, value, strict=True))
-    elif isinstance(wanted, type) and is_dataclass(wanted) and isinstance(value, Mapping):
-        return from_mapping(wanted, value, kind)
-    elif wanted is float and type(value) is int:
-        return float(value)
-    elif wanted is Any or (isinstance(value, origin or wanted) and (wanted, type(value)) != (int, bool)):
-        return value
-    raise TypeError
+        _require(value in parts, " or ".join(map(repr, parts)))
+    elif origin in (tuple, Sequence):
+        items = value if isinstance(value, list | tuple) else [value]
+        any_length = origin is Sequence or parts[-1] is ...
+        _require(any_length or len(items) == len(parts), f"a list of {len(parts)} values")
+        return tuple(_convert(item, parts[0], kind) for item in items)
+    elif origin in (int, float):
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        _require(number and (origin is float or value % 1 == 0), _WANTED[origin])
+        return origin(value)
+    elif origin is str and isinstance(value, PathLike):
+        return str(value)
+    elif is_dataclass(origin):
+        return from_mapping(hint, _convert(value, dict, kind), kind)
+    else:
+        _require(isinstance(value, origin), _WANTED[origin])
+    return value
 
 
-def _describe(wanted: Any) -> str:
-    if get_origin(wanted) is Literal:
-        return " or ".join(map(repr, get_args(wanted)))
-    words = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
-    return words.get(wanted, str(wanted))
+def _require(condition: bool, wanted: str) -> None:
+    if not condition:
+        raise _MismatchError(wanted)

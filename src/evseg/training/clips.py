@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ import torch
 from torch import Tensor
 
 from evseg.core.errors import InputError, InputWarning
+from evseg.core.events import UNKNOWN
 from evseg.core.windows import Window, clip_before
 from evseg.models.base import Inputs, Model
 from evseg.models.packing import PackedEvents
@@ -20,6 +23,10 @@ from evseg.training import targets
 from evseg.training.augmentation import Augmentation
 from evseg.training.recipe import Recipe
 from evseg.training.sources import Source
+
+_DRAWS = 20  # for a clip that has a label in it
+_CHECKED_AT_START = 200  # masks, and blocks of events
+_BLOCK_EVENTS = 100_000
 
 
 class Batch(NamedTuple):
@@ -36,6 +43,10 @@ class Clip:
     noise_events: int
     frames: np.ndarray | None
     points: np.ndarray
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.points[..., targets.LABEL] != UNKNOWN).any())
 
 
 class Clips:
@@ -60,6 +71,16 @@ class Clips:
         self.per_epoch = int(self._firsts[-1])
         self.total_events = sum(len(source.table) for source in sources)
 
+    def check(self) -> None:
+        """Finds bad labels before training starts: all in a small dataset. Each clip checks its own too."""
+        for labels, path, holder in islice(self._labels(), _CHECKED_AT_START):
+            targets.check_labels(labels, self._classes, path, holder)
+        if not any(self.clip(number).labelled for number in range(_DRAWS)):
+            raise InputError(
+                f"{self._sources[0].recording.path}: {_DRAWS**2} clips of the training data had no label but "
+                f"{UNKNOWN}, which means unknown. Label more of it, or keep only the labelled parts."
+            )
+
     def batch(self, numbers: range) -> Batch:
         clips = [self.clip(number) for number in numbers]
         by_time = [clip.windows[index] for index in range(self._segments) for clip in clips]  # as models want
@@ -81,9 +102,17 @@ class Clips:
         return needed, batch.points.to(device, non_blocking=device.type == "cuda")
 
     def clip(self, number: int) -> Clip:
+        """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
         rng = np.random.default_rng([self._recipe.seed, number])
         epoch, turn = divmod(number, self.per_epoch)
         place = _shuffled(self.per_epoch, self._recipe.seed, epoch)[turn]
+        for _ in range(_DRAWS):
+            if (clip := self._draw(place, rng)).labelled:
+                break
+            place = rng.integers(self.per_epoch)
+        return clip
+
+    def _draw(self, place: int, rng: np.random.Generator) -> Clip:
         owner = np.searchsorted(self._firsts, place, side="right") - 1
         source = self._sources[owner]
         view = Augmentation.draw(self._recipe, source.geometry, rng)
@@ -103,6 +132,16 @@ class Clips:
             frames = np.stack([view.image(source.geometry.frame(source.recording, time)) for time in ends])
         seconds = self._segments * duration / 1e6
         return Clip(windows, round(view.noise_hz * seconds * np.prod(self._recipe.crop)), frames, points)
+
+    def _labels(self) -> Iterator[tuple[np.ndarray, Path, str]]:
+        for source in self._sources:
+            path, masks = source.recording.path, source.recording.masks
+            for index in range(len(masks)) if masks and self._mask_points else ():
+                yield masks[index], path, f"mask {index}"
+            for first in range(0, len(source.table), _BLOCK_EVENTS) if self._event_points else ():
+                if (labels := source.table.rows(first, first + _BLOCK_EVENTS).label) is None:
+                    break
+                yield labels, path, "an event"
 
     def _clips_in(self, source: Source) -> int:
         if not (self._event_points and source.labels_events):

@@ -25,11 +25,15 @@ _EAGER_PASSES = 2
 Pass = Callable[[Inputs, Tensor], Tensor]
 
 
+def precision(device: torch.device, recipe: Recipe) -> torch.dtype:
+    return getattr(torch, recipe.precision) if recipe.precision else pick_dtype(device)
+
+
 def start_fabric(device_name: str | None, recipe: Recipe) -> Fabric:
     """One process on one device, or this process's part in a job that torchrun started."""
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     device = pick_device(device_name)
-    bfloat16 = recipe.precision == "bfloat16" if recipe.precision else pick_dtype(device) == torch.bfloat16
+    bfloat16 = precision(device, recipe) == torch.bfloat16
     placement: dict[str, Any] = {"devices": [device.index] if device.type == "cuda" and device.index else 1}
     if (world := int(os.environ.get("WORLD_SIZE", 1))) > 1:
         if recipe.batch_size % world:

@@ -16,12 +16,12 @@ _NARROWEST = 16
 class Muon(torch.optim.AdamW):
     """AdamW's groups and learning rates, but hidden matrices and kernels take Muon's step instead.
 
-    torch's own Muon takes no convolution kernels.
+    That step is computed in `dtype`. torch's own Muon takes no convolution kernels.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+    def __init__(self, groups: list[dict[str, Any]], lr: float, dtype: torch.dtype) -> None:
         super().__init__(groups, lr, fused=True)
-        self._group = self.param_groups[0]
+        self._group, self._dtype = self.param_groups[0], dtype
         inner = self._group["params"][1:-1]  # The first layer and the classifier do better with AdamW.
         self._hidden = [p for p in inner if min(len(p), p[0].numel()) >= _NARROWEST]
 
@@ -39,31 +39,32 @@ class Muon(torch.optim.AdamW):
         if weights:
             momenta, rate = [self.state[weight]["momentum"] for weight in weights], self._group["lr"]
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-            updates = orthogonalised(torch._foreach_lerp(gradients, momenta, _MOMENTUM))
+            updates = orthogonalised(torch._foreach_lerp(gradients, momenta, _MOMENTUM), self._dtype)
             torch._foreach_mul_(weights, 1 - rate * self._group["weight_decay"])
             for weight, update in zip(weights, updates, strict=True):
                 # This gives the step the size of AdamW's (Liu et al., 2025).
                 weight.add_(update, alpha=-0.2 * rate * max(len(weight), weight[0].numel()) ** 0.5)
 
 
-def orthogonalised(updates: Sequence[Tensor]) -> list[Tensor]:
-    """Each update with its singular values near 1. Matrices of equal rank are padded into one batch."""
+def orthogonalised(updates: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """Each update with its singular values near 1."""
     matrices = [update.flatten(1) for update in updates]
-    by_rank, results = defaultdict(list), list(updates)
+    batches, results = defaultdict(list), list(updates)
     for index, matrix in enumerate(matrices):
-        by_rank[min(matrix.shape)].append(index)
-    for rank, indices in by_rank.items():
+        # A GPU pays for each call, so matrices of equal rank are padded into one. A CPU pays for padding.
+        batches[min(matrix.shape), 0 if matrix.is_cuda else max(matrix.shape)].append(index)
+    for (rank, _), indices in batches.items():
         tall = [matrices[i].T if len(matrices[i]) == rank else matrices[i] for i in indices]
-        for i, before, padded in zip(indices, tall, _newton_schulz(pad_sequence(tall, True)), strict=True):
+        batch = _newton_schulz(pad_sequence(tall, batch_first=True), dtype)
+        for i, before, padded in zip(indices, tall, batch, strict=True):
             after = padded[: len(before)]
             results[i] = (after.T if len(matrices[i]) == rank else after).reshape(updates[i].shape)
     return results
 
 
-def _newton_schulz(tall: Tensor) -> Tensor:
+def _newton_schulz(tall: Tensor, dtype: torch.dtype) -> Tensor:
     a, b, c = _QUINTIC
-    x = tall / (tall.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    x = (tall / (tall.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     for _ in range(5):
         gram = x.mT @ x
         x = torch.baddbmm(x, x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), beta=a)

@@ -8,14 +8,15 @@ import torch
 from torch import nn
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.events import UNKNOWN
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset
+from evseg.evaluation.protocol import first_events
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
 from evseg.training.recipe import Recipe
-from evseg.training.settings import validated
 from evseg.training.sources import Source
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
@@ -31,10 +32,9 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     inputs, options = architecture(arch).default_inputs, {}
     if earlier and earlier.spec.arch == arch:
         inputs, options = earlier.spec.inputs, earlier.spec.options
-    options = options | validated(architecture(arch).Options, recipe.options, f"{arch} option")
     inputs = _input_settings(inputs, recipe, dataset.splits["train"][0])
     torch.manual_seed(recipe.seed)
-    model = build_model(ModelSpec(arch, dataset.classes, dataset.colours, inputs, options))
+    model = build_model(ModelSpec(arch, dataset.classes, dataset.colours, inputs, options | recipe.options))
     if earlier:
         _inherit(model, earlier, str(recipe.init))
     elif recipe.pretrained:
@@ -73,10 +73,6 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
         )
     width = min(recipe.crop[0], max(source.geometry.width for source in sources))
     height = min(recipe.crop[1], max(source.geometry.height for source in sources))
-    if 1 in (recipe.batch_size, recipe.micro_batch) and max(width, height) <= 32:
-        raise InputError(
-            f"One clip of {width}×{height} is too little for batch statistics. Raise the batch size."
-        )
     small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
     return replace(
         recipe,
@@ -91,21 +87,36 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
     )
 
 
+def validation_split(recipe: Recipe, dataset: Dataset) -> Sequence[Recording]:
+    """The recordings that choose the best model, if any. A fault in them shows now, and not hours in."""
+    if recipe.validate_on == "test" and "test" not in dataset.splits:
+        raise InputError(f"{dataset.path} has no test split. Leave validate_on out.")
+    if not recipe.validations or recipe.validate_on in recipe.train_on:
+        return ()
+    recordings = dataset.splits.get(recipe.validate_on, ())
+    for recording in recordings:
+        if not (recording.masks or recording.instance_masks) and first_events(recording).label is None:
+            raise InputError(f"{recording.path} has no labels. Label it, or set validations = 0.")
+    return recordings
+
+
 def _check_dataset(dataset: Dataset, recipe: Recipe) -> None:
     if not dataset.splits.get("train"):
         raise InputError(f"{dataset.path} has no training split. Put recordings in its train/ folder.")
-    if len(dataset.classes) < 2:
+    if not dataset.splits.keys() & recipe.train_on:
+        raise InputError(f"{dataset.path} has none of the splits in train_on. Leave train_on out.")
+    if not dataset.classes:
+        raise InputError(f"{dataset.path} has no labels. Make them with `evseg label` or `evseg simulate`.")
+    if len(dataset.classes) == 1:
         raise InputError(
-            f"{dataset.path} has {'only one class' if dataset.classes else 'no labels'}. Training needs "
-            "masks or labelled events of two classes or more; `evseg label` and `evseg simulate` make them."
+            f"{dataset.path} has only one class, and training needs two. Number them from 0: "
+            f"the label {UNKNOWN} means unknown."
         )
     if recipe.class_weights and len(recipe.class_weights) != len(dataset.classes):
         raise InputError(
             f"class_weights has {len(recipe.class_weights)} values, but {dataset.path} has "
             f"{len(dataset.classes)} classes. Give one for each class."
         )
-    if recipe.validate_on == "test" and "test" not in dataset.splits:
-        raise InputError(f"{dataset.path} has no test split. Leave validate_on out.")
 
 
 def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> InputSettings:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from evseg.core.errors import InputError, unknown_name
-from evseg.training.settings import Within, validated
+from evseg.core.settings import Within, from_mapping
 
 RECIPES = Path(__file__).parent / "recipes"
 BUDGETS = ("steps", "epochs", "minutes")
@@ -19,7 +19,7 @@ Amount = Annotated[float, Within(0, 1e9)]
 Positive = Annotated[float, Within(1e-9, 1e9)]
 Share = Annotated[float, Within(0, 1)]
 Factor = Annotated[float, Within(0.1, 10)]
-Side = Annotated[int, Within(16, 16_384)]
+Side = Annotated[int, Within(1, 16_384)]
 PointCount = Annotated[int, Within(1, 10**7)]
 
 
@@ -33,9 +33,9 @@ class Recipe:
     init: str | None = None
     pretrained: str | None = None
     freeze: tuple[str, ...] = ()
-    class_count: Annotated[int, Within(2, 255)] | None = None
 
-    # Input
+    # Data
+    class_count: Annotated[int, Within(2, 255)] | None = None
     train_on: tuple[Literal["train", "val", "test"], ...] = ("train",)
     window_us: Count | None = None
     window_events: Count | None = None
@@ -104,7 +104,9 @@ def load_recipe(name: str | Path | None = None, /, **overrides: Any) -> Recipe:
         raise InputError(f"The recipe sets both {budgets[0]} and {budgets[1]}. Keep one of them.")
     if not budgets:
         table["steps"] = DEFAULT_STEPS
-    return Recipe(**validated(Recipe, table, "recipe key"))
+    if table.get("init") and table.get("pretrained"):
+        raise InputError("init names a whole model, and pretrained its encoder. Keep one of them.")
+    return from_mapping(Recipe, table, "recipe key")
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
@@ -144,7 +146,7 @@ def _read(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         base = table.pop("base", None)
-        validated(Recipe, table, "recipe key")
+        from_mapping(Recipe, table, "recipe key")
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}. Write lines such as steps = 1000.") from None
     except InputError as error:

@@ -75,11 +75,14 @@ def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarr
     instance = label if recording.instance_masks is None else recording.instance_masks[index]
     if instance.shape != label.shape:
         raise InputError(f"{recording.path}: its class and instance masks differ in size. Write them alike.")
-    return label, instance
+    return label.astype(np.uint8, copy=False), instance.astype(np.uint16, copy=False)
 
 
 def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
-    if (stray := ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)).any():
+    stray = ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)
+    if labels.dtype.kind == "f":
+        stray |= labels != labels.round()
+    if stray.any():
         raise InputError(
             f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
             f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."

@@ -12,11 +12,12 @@ from evseg.core.errors import InputError
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.models.base import Model
+from evseg.models.spec import find_model
 from evseg.training.clips import Clips
-from evseg.training.hardware import largest_pass, loader_cores, start_fabric
+from evseg.training.hardware import largest_pass, loader_cores, precision, start_fabric
 from evseg.training.losses import Objective
 from evseg.training.monitor import training_progress
-from evseg.training.preparation import freeze, initial_model, resolve
+from evseg.training.preparation import freeze, initial_model, resolve, validation_split
 from evseg.training.recipe import Recipe, load_recipe
 from evseg.training.run_folder import Progress, RunFolder
 from evseg.training.sources import open_sources
@@ -60,16 +61,17 @@ def train(
     unfinished run of the same recipe and data, that run resumes.
     """
     plan, folder = load_recipe(recipe, **overrides), RunFolder(Path(out), overwrite)
-    if plan.init and Path(plan.init).resolve() in map(Path.resolve, folder.products):
+    if plan.init and find_model(plan.init).resolve() in map(Path.resolve, folder.products):
         raise InputError(f"{plan.init} would be replaced by the run that it starts. Choose another output.")
     dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
     progress = progress and fabric.is_global_zero
     model, plan, clips = _prepare(plan, dataset, progress)
+    validation = validation_split(plan, dataset)
 
     objective = Objective(model, plan).to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     freeze(model, plan.freeze)
-    optimiser = make_optimiser(model, plan)
+    optimiser = make_optimiser(model, plan, precision(fabric.device, plan))
     job = json.dumps([_shareable(plan), dataset.classes, clips.per_epoch, clips.total_events])
     state = folder.resume(model, optimiser, job) if folder.resumable else Progress(job, micro_batch=0)
     state.micro_batch = _micro_batch(fabric, objective, clips, plan, state.micro_batch)
@@ -80,8 +82,6 @@ def train(
         folder.begin()
         folder.checkpoint(model, optimiser, state)
         folder.save_recipe(resolved)
-    held_out = plan.validations and plan.validate_on not in plan.train_on
-    validation = dataset.splits.get(plan.validate_on, ()) if held_out else ()
     trainer = Trainer(fabric, objective, optimiser, clips, plan, state, folder, validation)
     with training_progress(state, progress) as show:
         # A CPU is kept busy by the network, which takes far longer than loading.
@@ -114,14 +114,15 @@ def _prepare(recipe: Recipe, dataset: Dataset, progress: bool) -> tuple[Model, R
     sensor = [sources[0].geometry.width, sources[0].geometry.height]
     notes = {"dataset": dataset.name, "sensor": sensor, "recipe": _shareable(recipe)}
     model.spec = replace(model.spec, notes=notes)
-    return model, recipe, Clips(sources, model, recipe)
+    clips = Clips(sources, model, recipe)
+    clips.check()
+    return model, recipe, clips
 
 
 def _micro_batch(fabric: Fabric, objective: Objective, clips: Clips, recipe: Recipe, earlier: int) -> int:
     """Clips in one pass: the recipe's number, a resumed run's earlier one, or as many as fit."""
     share = recipe.batch_size // fabric.world_size
-    # Drawing a clip also compiles the loader before it forks, and finds bad data before writing anything.
-    example = clips.batch(range(1))
+    example = clips.batch(range(1))  # This also compiles the loader before it forks.
     if limit := recipe.micro_batch or earlier:
         return max(size for size in range(1, min(limit, share) + 1) if share % size == 0)
     return fabric.broadcast(largest_pass(fabric, objective, *clips.on_device(example, fabric.device), share))

@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count, islice
 from time import monotonic
@@ -9,10 +9,12 @@ from time import monotonic
 import torch
 from lightning_fabric import Fabric
 from torch import Tensor
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.tensorboard import SummaryWriter
 
 from evseg.core.errors import InputError
 from evseg.core.recording import Recording
+from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import save_model
 from evseg.training.clips import Batch, Clips
@@ -26,9 +28,11 @@ from evseg.training.run_folder import Progress, RunFolder
 from evseg.training.workers import in_workers
 
 _GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
+_UNSETTLED_PASSES = 200
+_SETTLING_PASSES = 8
 
 
-def make_optimiser(model: Model, recipe: Recipe) -> torch.optim.AdamW:
+def make_optimiser(model: Model, recipe: Recipe, dtype: torch.dtype) -> torch.optim.AdamW:
     """Weight decay applies to matrices and kernels, but to no bias or norm."""
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [
@@ -36,7 +40,7 @@ def make_optimiser(model: Model, recipe: Recipe) -> torch.optim.AdamW:
         {"params": [p for p in learning if p.ndim <= 1], "weight_decay": 0.0},
     ]
     if recipe.optimiser == "muon":
-        return Muon(groups, recipe.learning_rate)
+        return Muon(groups, recipe.learning_rate, dtype)
     return torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
 
 
@@ -44,6 +48,23 @@ def learning_rate(recipe: Recipe, done: float, done_after: float) -> float:
     """Linear warm-up and poly decay, for a step from one share of the budget to another."""
     warmed = min(1.0, done_after / recipe.warmup) if recipe.warmup else 1.0
     return recipe.learning_rate * warmed * (1 - done) ** recipe.poly_power
+
+
+@torch.no_grad()
+def measure_batch_statistics(model: Model, clips: Iterable[Inputs]) -> None:
+    """Replaces the running statistics of the norms that are not frozen by their mean over `clips`.
+
+    Early in a run they trail far behind the weights, and a model that has learnt would predict one class.
+    """
+    norms = {m: m.momentum for m in model.modules() if isinstance(m, _BatchNorm) and m.training}
+    model.eval()
+    for norm in norms:
+        norm.train().reset_running_stats()
+        norm.momentum = None
+    for clip in clips if norms else ():
+        model(clip)
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
 
 
 def _is_finite(model: Model) -> bool:
@@ -106,6 +127,13 @@ class Trainer:
             raise InputError(
                 f"The GPU's memory is too small for {progress.micro_batch} clips at once. Set a lower "
                 "micro_batch, which leaves the batch size as it is."
+            ) from None
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise InputError(
+                "One clip at a time is too little for batch statistics. Set an even batch_size, and a "
+                "micro_batch of 2 or more."
             ) from None
         finally:
             if self._log:
@@ -177,6 +205,7 @@ class Trainer:
 
     def _review(self, clip: Inputs, points: Tensor) -> None:
         """Draws a sample, scores the validation split, and keeps the model if it is the best so far."""
+        self._settle()
         model, progress = self._model.eval(), self._progress
         model.spec = replace(model.spec, notes=model.spec.notes | {"steps": progress.step})
         if self._log:
@@ -184,8 +213,6 @@ class Trainer:
                 picture = sample_picture(model, clip, points)
             self._log.add_image("train/sample", picture, progress.step, dataformats="HWC")
         if self._validation:
-            from evseg.evaluation.score import score
-
             limit, device = self._recipe.validation_samples, self._fabric.device
             scores = score(model, self._validation, limit=limit, device=device)
             value = scores.miou if scores.matched_iou is None else scores.matched_iou
@@ -196,3 +223,12 @@ class Trainer:
                 if self._writes:
                     save_model(model, self._folder.best)
         freeze(model.train(), self._recipe.freeze)
+
+    def _settle(self) -> None:
+        """Makes a young model fit to be scored or kept."""
+        step, size, device = self._progress.step, self._progress.micro_batch, self._fabric.device
+        if step * self._passes < _UNSETTLED_PASSES and (self._validation or self._done(step) == 1):
+            batches = (self._clips.batch(range(i * size, (i + 1) * size)) for i in range(step))
+            clips = (self._clips.on_device(batch, device)[0] for batch in batches)
+            with self._fabric.autocast():
+                measure_batch_statistics(self._model, islice(clips, _SETTLING_PASSES))
