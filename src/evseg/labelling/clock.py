@@ -90,7 +90,7 @@ def _find_peak(eye: Eye, probes: tuple[Probe, ...]) -> Peak:
 def _on_outlines(
     eye: Eye, probes: tuple[Probe, ...], offsets: np.ndarray, width: float, sample: int
 ) -> np.ndarray:
-    """At each offset, how many of `sample` events a probe lie within about `width` pixels of an outline."""
+    """At each offset, how many events lie within about `width` pixels of an outline, of `sample` a probe."""
     scores = np.zeros(len(offsets))
     for sight, around in probes:
         for number, offset in enumerate(offsets.tolist()):

@@ -57,7 +57,7 @@ class IcpMethod:
         self.notes: list[str] = []
 
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
-        frame = self._annotated[max(np.searchsorted(self._annotated, step.frame, "right") - 1, 0)]
+        frame = self._annotated[max(int(np.searchsorted(self._annotated, step.frame, "right")) - 1, 0)]
         results = []
         for rig, events in zip(self._capture.event_cameras, batches, strict=True):
             edges, surfaces = _transform(rig, *self._lifted(int(frame)))

@@ -14,8 +14,8 @@ from evseg.labelling.view import BAND, View
 _KNOTS = 8  # The correction is a twist at each, and linear between them.
 _SAMPLE, _FEWEST = 2500, 30
 _WORTH = 250  # Neighbouring events share their errors, so any number says about as much as this many.
-_SMOOTH_US = 18_000  # How long a pose error takes to change.
-_WIDTHS = ((1.7, 1.2, 0.8), (0.7, 0.6, 0.45, 0.45, 0.45))
+_SMOOTH_US = 15_000  # How long a pose error takes to change.
+_WIDTHS = ((2.5, 1.7, 1.7), (1.4, 1.2, 0.8), (0.7, 0.6, 0.45, 0.45))
 """How near an outline events must be to count, in pixels. Rays are cast again for each group."""
 
 
@@ -100,7 +100,7 @@ def _between_knots(count: int) -> np.ndarray:
 def _prior(sweep: Sweep) -> np.ndarray:
     """The inverse covariance of errors that are about a pixel in size and change smoothly."""
     t = np.linspace(0, sweep.end - sweep.start, _KNOTS)
-    covariance = 1 + 0.5 * np.exp(-0.5 * ((t[:, None] - t) / _SMOOTH_US) ** 2) + 0.002 * np.eye(_KNOTS)
+    covariance = 1 + 2 * np.exp(-0.5 * ((t[:, None] - t) / _SMOOTH_US) ** 2) + 0.002 * np.eye(_KNOTS)
     prior = np.eye(6 * _KNOTS + 1)
     prior[:-1, :-1] = np.kron(np.linalg.inv(covariance), np.eye(6))
     return prior

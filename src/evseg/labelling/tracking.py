@@ -98,7 +98,7 @@ def search(points: np.ndarray, level: Level, guess: np.ndarray, best: int) -> li
     twists = np.zeros(((2 * _SEARCH + 1) ** 2, 6))
     twists[:, 3:5] = pixel * (np.indices((2 * _SEARCH + 1,) * 2).reshape(2, -1).T - _SEARCH)
     poses = rigid(twists) @ guess
-    costs = np.float32([assess(sample, level, pose).cost for pose in poses]).reshape(2 * _SEARCH + 1, -1)
+    costs = np.array([assess(sample, level, pose).cost for pose in poses]).reshape(2 * _SEARCH + 1, -1)
     minima = np.flatnonzero(costs == cv2.erode(costs, np.ones((3, 3), np.uint8)))
     return list(poses[minima[np.argsort(costs.flat[minima])[:best]]])
 
