@@ -21,14 +21,14 @@ class Camera:
 
     @property
     def matrix(self) -> np.ndarray:
-        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
 
     def rays(self) -> np.ndarray:
         """[H, W, 2]: the x/z and y/z of the ray through each pixel."""
         import cv2
 
         pixels = np.indices((self.height, self.width), np.float64)[::-1].reshape(2, -1, 1).transpose(1, 2, 0)
-        arguments = (np.ascontiguousarray(pixels), self.matrix, np.array(self.distortion))
+        arguments = (np.ascontiguousarray(pixels), self.matrix, np.array(self.distortion, float))
         until = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-6)
         if self.lens == "equidistant":
             rays = cv2.fisheye.undistortPoints(*arguments, criteria=until)

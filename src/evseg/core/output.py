@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import mkdtemp
 
 from evseg.core.errors import InputError
 
@@ -39,8 +40,9 @@ def new_folder(path: Path, products: Sequence[str], overwrite: bool = False) -> 
     if (earlier := _matching(path, products)) and not overwrite:
         raise _exists(earlier[0])
     created = not path.exists()
-    staged = path / f"{PARTIAL}{os.getpid()}"
-    (staged / "new").mkdir(parents=True)
+    path.mkdir(parents=True, exist_ok=True)
+    staged = Path(mkdtemp(prefix=PARTIAL, dir=path))
+    (staged / "new").mkdir()
     try:
         yield staged / "new"
         for old in reversed(_matching(path, products)):
