@@ -1,6 +1,8 @@
 """Work spread over loader processes, in order."""
 
+import ctypes
 import gc
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -13,6 +15,7 @@ from evseg.core.errors import InputError
 
 Result = TypeVar("Result")
 _AHEAD = 2  # results that each worker prepares before they are asked for
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def in_workers(
@@ -32,12 +35,21 @@ def in_workers(
         prefetch_factor=_AHEAD if workers else None,
         collate_fn=_SharedBuffers() if workers else _unchanged,
         pin_memory=pin,
+        worker_init_fn=_keep_freed_memory,
         generator=torch.Generator(),
     )
     for result in loader:
         if isinstance(result, InputError):
             raise result
         yield result
+
+
+def _keep_freed_memory(_worker: int) -> None:
+    """glibc would return each clip's arrays to the system, and their page faults cost a fifth of the next."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 class _Calls(Dataset):
