@@ -6,6 +6,7 @@ from PIL import Image
 import evseg
 from evseg.formats.footage import find_footage
 from evseg.rendering.video import video_writer
+from evseg.simulation.footage_labels import Labels
 from evseg.simulation.interpolation import exposures_between
 from evseg.simulation.sensor import Exposure
 
@@ -149,6 +150,41 @@ def test_colour_masks_with_a_label_map(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "floor\nred box\n\n",
+        "\ufefffloor; red box;\r\n",
+        "# id name\n0 floor\n1 red box",
+        'ID,Name\r\n1,"red box"\r\n0,floor\r\n,\r\n',
+        "floor\t0\nred box\t1",
+        "0: floor\n1: red box",
+    ],
+)
+def test_class_names_as_people_save_them(tmp_path, text):
+    (tmp_path / "names.txt").write_bytes(text.encode())
+    masks = [save(tmp_path, [still()]) / "masks/f8.png"]
+    assert Labels.survey(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
+
+
+@pytest.mark.parametrize("text", ["name,r,g,b\nfloor,0,0,0\nbox,9,9,9", "1 floor\n2 box"])
+def test_a_table_is_not_taken_for_class_names(tmp_path, text):
+    (tmp_path / "names.txt").write_text(text)
+    with pytest.raises(evseg.InputError, match="one name a line"):
+        Labels.survey([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
+
+
+def test_images_without_masks_are_not_dropped_silently(tmp_path):
+    save(tmp_path / "train", [still()])
+    save(tmp_path / "val", [(texture(1), None)])
+    with pytest.warns(UserWarning, match="val.images has no masks"):
+        assert [footage.split for footage in find_footage(tmp_path)] == ["train"]
+
+
+SMOOTHED = cv2.GaussianBlur(still(ids=(0, 255))[1], (0, 0), 1)
+TEN_BITS = texture(0).astype(np.uint16) * 4
+
+
+@pytest.mark.parametrize(
     ("spoil", "flags", "cause"),
     [
         (lambda source: None, ["--classes", "one"], "--void 1"),
@@ -156,6 +192,10 @@ def test_colour_masks_with_a_label_map(tmp_path):
         (lambda source: (source / "images/f9.png").unlink(), [], "f9.png has no image"),
         (lambda source: (source / "images/f9.png").write_bytes(b""), [], "f9.png cannot be read"),
         (lambda source: Image.new("L", (5, 4)).save(source / "masks/f9.png"), [], "f9.png is 5×4"),
+        (lambda source: Image.fromarray(SMOOTHED).save(source / "masks/f9.png"), [], "f9.png has smoothed"),
+        (lambda source: Image.fromarray(TEN_BITS).save(source / "images/f9.png"), [], "f9.png is uint16"),
+        (lambda source: None, ["--classes", "floor,,box"], "one for each id"),
+        (lambda source: None, ["--classes", "names.txt"], "names.txt does not exist"),
         (lambda source: (source / "images").rename(source / "other"), [], "no images of its own"),
         (lambda source: (source / "masks").rename(source / "other"), [], "--masks"),
     ],

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 
 _IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _IMAGE_WORD = r"images?|imgs?|jpegimages|frames|rgb"
@@ -69,15 +70,23 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
                 "or name the images as SOURCE and the masks with --masks."
             )
         found.append(_pair(place, images.pop(place), files))
+    for files in images.values():
+        warnings.warn(f"{files[0].parent} has no masks, so it is left out.", InputWarning, 1)
     return found
 
 
 def read_grey(path: Path) -> np.ndarray:
     encoded = np.fromfile(path, np.uint8)
-    image = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE) if len(encoded) else None
+    image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH) if len(encoded) else None
     if image is None:
         raise InputError(f"{path} cannot be read as an image. Replace or remove it.")
-    return image
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype != np.uint16 or 0 < image.max() < 1 << 12:  # such as 12-bit values, which would look black
+        raise InputError(
+            f"{path} is {image.dtype}, up to {image.max()}. Scale the images to fill 8 or 16 bits."
+        )
+    return (image >> 8).astype(np.uint8)
 
 
 def _video(path: Path, masks: Path | None) -> Footage:

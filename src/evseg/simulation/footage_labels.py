@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from evseg.core.errors import InputError
@@ -15,6 +16,10 @@ from evseg.formats.annotations.colours import Legend, read_labelmap
 from evseg.formats.annotations.export import ExportFile
 from evseg.formats.annotations.pngs import PngMasks
 from evseg.formats.images import read_ids
+
+Classes = str | Path | Sequence[str]
+_NUMBERED = re.compile(r"(?:(?P<before>\d+)[:\s]+)?(?P<name>.+?)(?(before)|[:\s]+(?P<after>\d+))")
+_USUAL_IDS, _FEWEST_BLENDS = 40, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,24 +31,23 @@ class Labels:
     ids: np.ndarray
 
     @classmethod
-    def survey(cls, masks: Sequence[Path], classes: str | Sequence[str] | None, void: int | None) -> "Labels":
+    def survey(cls, masks: Sequence[Path], classes: Classes | None, void: int | None) -> "Labels":
         """Checks every mask before any work is done. 255 is void, unless the masks are black and white."""
         labelmaps = (folder / "labelmap.txt" for folder in masks[0].parents[:2])
         legend = next((read_labelmap(ExportFile(file)) for file in labelmaps if file.is_file()), None)
         with ThreadPoolExecutor() as pool:
             found = pool.map(partial(_distinct_values, legend), masks)
             seen_in = {value: mask for mask, values in zip(masks, found, strict=True) for value in values}
+        names = _names(classes) if classes else legend.classes if legend else ()
         ids = np.arange(UNKNOWN + 1, dtype=np.uint8)
-        if void is None and set(seen_in) == {0, UNKNOWN}:
+        if void is None and set(seen_in) == {0, UNKNOWN} and len(names) in (0, 2):
             ids[UNKNOWN] = 1
         elif void is not None and 0 <= void <= UNKNOWN:
             ids[void] = UNKNOWN
         if not (known := [value for value in seen_in if ids[value] != UNKNOWN]):
             raise InputError(f"{masks[0]} and the other masks are void throughout. Check --void.")
         highest = int(ids[max(known)])
-        names = (
-            _names(classes) if classes else legend.classes if legend else tuple(map(str, range(highest + 1)))
-        )
+        names = names or tuple(map(str, range(highest + 1)))
         if highest >= len(names):
             raise InputError(
                 f"{seen_in[max(known)]} holds id {highest}, but the {len(names)} classes end at id "
@@ -65,16 +69,49 @@ def _distinct_values(legend: Legend | None, mask: Path) -> list[int]:
     values = _values(legend, mask)
     if not 0 <= values.min() <= values.max() <= UNKNOWN or values.dtype.kind == "f":
         raise InputError(f"{mask} holds values up to {values.max()}. Class ids are whole numbers below 255.")
-    return np.flatnonzero(np.bincount(values.ravel())).tolist()
+    distinct = np.flatnonzero(np.bincount(values.ravel())).tolist()
+    if legend is None and _is_smoothed(values.astype(np.uint8), distinct):
+        raise InputError(
+            f"{mask} has smoothed edges, whose values are no ids. Resize masks by nearest pixel."
+        )
+    return distinct
 
 
-def _names(classes: str | Sequence[str]) -> tuple[str, ...]:
-    """From a list, from text with commas or lines between the names, or from a file of such text."""
+def _is_smoothed(values: np.ndarray, distinct: list[int]) -> bool:
+    """Whether most of the values lie only in thin seams, as those that blend two regions do."""
+    if sum(_USUAL_IDS < value < UNKNOWN for value in distinct) < _FEWEST_BLENDS:
+        return False
+    solid = cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    return 2 * len(np.unique(values[solid])) < len(distinct)
+
+
+def _names(classes: Classes) -> tuple[str, ...]:
+    """From a list, from text with commas between the names, or from a file."""
     if isinstance(classes, str):
         is_file = not re.search("[,;\n]", classes) and Path(classes).suffix
-        text = Path(classes).read_text("utf-8-sig", errors="replace") if is_file else classes
-        classes = re.split("[,;\n]", text)
-    names = tuple(name.strip() for name in classes if name.strip())
-    if len(set(names)) < len(names) or len(names) > UNKNOWN:
-        raise InputError(f"--classes takes up to {UNKNOWN} different names, in the order of their ids.")
+        classes = Path(classes) if is_file else _cells(classes)
+    names = tuple(map(str.strip, _read_names(classes) if isinstance(classes, Path) else classes))
+    if not all(names) or len(set(names)) < len(names) or len(names) > UNKNOWN:
+        raise InputError(f"--classes takes up to {UNKNOWN} different names, one for each id from 0.")
     return names
+
+
+def _read_names(path: Path) -> list[str]:
+    """A name a line, with or without its id, or all on one line."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give --classes a text file, or names with commas between.")
+    text = path.read_text("utf-8-sig", errors="replace")
+    rows = [_cells(line) for line in text.splitlines() if re.match(r"(?!\s*#).*\w", line)]
+    numbered = filter(None, (_NUMBERED.fullmatch(" ".join(row)) for row in rows if len(row) <= 2))
+    by_id = {int(match["before"] or match["after"]): match["name"] for match in numbered}
+    if len(by_id) >= max(2, len(rows) - 1) and set(by_id) == set(
+        range(len(by_id))
+    ):  # one row may be a header
+        return [by_id[label] for label in sorted(by_id)]
+    if len(rows) > 1 and (any(len(row) > 1 for row in rows) or len(by_id) == len(rows)):
+        raise InputError(f"{path} is not a list of classes. Give it one name a line, for the ids from 0.")
+    return [name for row in rows for name in row]
+
+
+def _cells(text: str) -> list[str]:
+    return [cell.strip(' "') for cell in re.split("[,;\t\n]", text.strip().rstrip(",;"))]

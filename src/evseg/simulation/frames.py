@@ -16,7 +16,7 @@ from evseg.core.threads import read_ahead
 from evseg.formats.footage import Footage, find_footage, read_grey
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
-from evseg.simulation.footage_labels import Labels
+from evseg.simulation.footage_labels import Classes, Labels
 from evseg.simulation.interpolation import exposures_between, follows
 from evseg.simulation.scenes import SPLITS, Slot, write_scenes
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
@@ -66,7 +66,7 @@ def simulate_frames(
     *,
     source: str | Path,
     masks: str | Path | None = None,
-    classes: str | Sequence[str] | None = None,
+    classes: Classes | None = None,
     void: int | None = None,
     kind: str = "auto",
     fps: float | None = None,
@@ -113,7 +113,7 @@ def _require_apart(footage: list[Footage], out: Path) -> None:
 
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
-    if (size := Hints.parse(size, None, None, None).size) is None:
+    if (size := Hints.parse(size).size) is None:
         height, width = next(first.pictures()).shape
         scale = min(1, _LONGEST_DEFAULT_SIDE / max(width, height))
         size = round(width * scale), round(height * scale)
