@@ -141,3 +141,19 @@ def test_finding_recordings(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     assert find_recordings(tmp_path) == [tmp_path / name for name in ("a.raw", "b/cam1.h5", "c.csv")]
+
+
+def test_times_may_widen_in_the_first_chunk(tmp_path):
+    events = Events([1, 2], [1, 1], [5, 2**32 + 9], [0, 1])
+    with RecordingWriter(tmp_path / "a.h5", 4, 4) as writer:
+        writer.add_events(events)
+    assert_same(open_recording(tmp_path / "a.h5").read(), events)
+
+
+@pytest.mark.parametrize("text", ["a, b c", '["a", "b c"]', np.bytes_("a,b c")])
+def test_classes_in_one_string(tmp_path, text):
+    with RecordingWriter(tmp_path / "a.h5", 4, 4) as writer:
+        writer.add_events(Events([1], [1], [5], [0]))
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file.attrs["classes"] = text
+    assert open_recording(tmp_path / "a.h5").classes == ("a", "b c")

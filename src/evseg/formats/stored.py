@@ -119,10 +119,9 @@ class RecordingWriter:
         narrow = self._arrays.pop("events/t")
         narrow.finish()
         self._file.move("events/t", "narrow")
+        self._append("events/t", np.empty(0, np.int64), _CHUNK_EVENTS)
         for row in range(0, len(narrow), _CHUNK_EVENTS):
-            self._append(
-                "events/t", narrow.dataset[row : row + _CHUNK_EVENTS].astype(np.int64), _CHUNK_EVENTS
-            )
+            self._append("events/t", narrow.dataset[row : row + _CHUNK_EVENTS], _CHUNK_EVENTS)
         del self._file["narrow"]
 
 
@@ -204,6 +203,12 @@ def _number(value: Any) -> int:
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    """From an array of strings, or one string of JSON."""
-    names = json.loads(value) if isinstance(value, str | bytes) else value
-    return tuple(name.decode() if isinstance(name, bytes) else str(name) for name in names)
+    """From an array of strings, or one string: JSON, or names with commas between."""
+    if isinstance(value, str | bytes):
+        text = _text(value).strip()
+        value = json.loads(text) if text.startswith("[") else filter(None, map(str.strip, text.split(",")))
+    return tuple(map(_text, value))
+
+
+def _text(value: object) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
