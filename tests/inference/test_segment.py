@@ -3,6 +3,7 @@ import errno
 import json
 import runpy
 import sys
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from small_models import small_model
 import evseg
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
-from evseg.inference import outputs, segmenter, stream
+from evseg.inference import outputs, pipeline, segmenter, stream
 from evseg.models.checkpoint import save_model
 from evseg.models.registry import ARCHITECTURES, architecture, build_model
 from evseg.models.spec import ModelSpec
@@ -231,3 +232,38 @@ def test_the_live_example_replays_a_file(tmp_path, model, monkeypatch, capsys):
 def test_camera_files_segment_at_their_sensor_size(real_data, tmp_path, model, name, size):
     evseg.segment(real_data / "recordings" / name, tmp_path, model=model)
     assert Image.open(tmp_path / "masks/000000.png").size == size
+
+
+def test_python_callers_may_pass_a_loaded_model_and_floats(tmp_path, recording):
+    model, out = small_model("kwyaf-lite"), tmp_path / "out"
+    first = evseg.segment(recording.parent, out, model=model, window_us=2e5)
+    assert first.done[recording].windows == 2
+    assert evseg.segment(recording.parent, out, model=model, window_us=2e5).skipped == [recording]
+    next(model.parameters()).data += 1
+    assert recording in evseg.segment(recording.parent, out, model=model, window_us=2e5).failed
+
+
+def test_a_gap_of_millions_of_windows_is_refused_at_once(cli, tmp_path, model):
+    path = save_events(tmp_path / "a.h5", evseg.Events([1, 2, 3], [1, 1, 1], [5, 9, 7 * 10**9], [0, 1, 1]))
+    for command in (
+        ["segment", "--model", model, "-o", tmp_path / "out"],
+        ["view", "-o", tmp_path / "a.mp4"],
+    ):
+        run = cli(*command, path, "--window-ms", 1)
+        assert run.status == 2 and "no events from 9 to 7000000000 µs" in run.err
+    assert names(tmp_path) == ["a.h5"]
+
+
+def test_a_slow_file_is_opened_where_ctrl_c_reaches_while_the_model_loads(
+    tmp_path, model, recording, monkeypatch
+):
+    loaded = threading.Event()
+
+    def open_slowly(path):
+        assert threading.current_thread() is threading.main_thread() and loaded.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pipeline, "open_recording", open_slowly)
+    monkeypatch.setattr(segmenter, "load_model", lambda _: loaded.set() or EventDetector())
+    with pytest.raises(KeyboardInterrupt):
+        evseg.segment(recording, tmp_path / "out", model=model)

@@ -115,6 +115,11 @@ def test_pushing_needs_a_size_and_events():
         Segmenter(EventDetector(), size=SIZE).push(np.zeros((5, 4)))
 
 
+def test_a_sensor_that_would_exhaust_memory_is_refused():
+    with pytest.raises(InputError, match="8000×8000 sensor has more pixels"):
+        Segmenter(EventDetector(), size="8000x8000")
+
+
 def test_count_windows():
     results = Segmenter(EventDetector(window_events=700)).run(in_memory(random_events()))
     assert [len(one.events) for one in results] == [700, 700, 700, 700, 200]
@@ -157,6 +162,16 @@ def test_a_frame_model_sees_the_latest_frame_in_a_file_and_live():
     assert same(segmenter.push(events) + segmenter.flush(), results)
     with pytest.raises(InputError, match="no frames"):
         next(segmenter.run(in_memory(events)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((2 * HEIGHT, WIDTH), "u1"), ((HEIGHT, 9), "u1"), ((HEIGHT, WIDTH, 4), "u1"), ((HEIGHT, WIDTH), "u2")],
+)
+def test_frames_that_a_model_would_misread_are_refused(shape, dtype):
+    frames = Timeline(np.array([START]), np.zeros((1, *shape), dtype))
+    with pytest.raises(InputError, match="its frames are"):
+        next(Segmenter(Brightness()).run(in_memory(random_events(), frames=frames)))
 
 
 @given(slices=st.integers(1, 7), duration=st.integers(1, 40))

@@ -110,3 +110,22 @@ def test_what_cannot_be_shown_is_named(cli, tmp_path, monkeypatch, flags, cause)
     monkeypatch.chdir(tmp_path)
     run = cli("view", save_events(tmp_path / "walk.h5"), *flags)
     assert run.status == 2 and cause in run.err and len(list(tmp_path.iterdir())) == 1
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [((), "u2"), ((1,), "f4"), ((4,), "u1")])
+def test_frames_of_other_types_are_shown(channels, dtype):
+    frame = np.zeros((2, 2, *channels), dtype)
+    frame[0] = {"u2": 1024, "f4": 1, "u1": 255}[dtype]
+    assert pictures.as_rgb(frame).tolist() == [[[255] * 3] * 2, [[0] * 3] * 2]
+
+
+def test_masks_of_another_size_are_named(tmp_path, rich):
+    masks = Timeline(rich.masks.t, np.ones((2, 61, 100), np.uint8))
+    with pytest.raises(evseg.InputError, match=r"masks have the shape \(61, 100\)"):
+        evseg.view(replace(rich, masks=masks), tmp_path / "a.png")
+
+
+def test_python_takes_the_reading_options(tmp_path):
+    np.savez(tmp_path / "a.npz", **random_events().columns())
+    sheet = evseg.view(tmp_path / "a.npz", tmp_path / "a.png", window_us=1e6, size="300x70", time_unit="us")
+    assert Image.open(sheet).width == 300

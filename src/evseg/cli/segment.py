@@ -74,5 +74,5 @@ def _print_folder(summary: FolderSummary) -> None:
         f"{len(summary.failed)} failed. The results are in {summary.out}"
     )
     if summary.failed:
-        causes = "".join(f"\n  {path.name}: {cause}" for path, cause in summary.failed.items())
+        causes = "".join(f"\n  {cause}" for cause in summary.failed.values())
         raise InputError(f"Not every recording could be segmented.{causes}")

@@ -26,13 +26,11 @@ def view(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw a recording's events, with its labels, masks, frames and depth."""
-    from evseg.formats.open import open_recording
     from evseg.rendering.view import view
 
-    recording = open_recording(path, size=size, columns=columns, time_unit=time_unit, topic=topic)
     out = out or Path(f"{path.resolve().stem}.mp4")
     view(
-        recording, out, show=show, window_us=round(window_ms * 1000), start=start, end=end,
-        overwrite=overwrite, progress=True,
+        path, out, show=show, window_us=round(window_ms * 1000), start=start, end=end,
+        overwrite=overwrite, progress=True, size=size, columns=columns, time_unit=time_unit, topic=topic,
     )  # fmt: skip
     print(f"Wrote {out}")

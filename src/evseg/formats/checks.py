@@ -46,7 +46,7 @@ def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, 
 def without_endless_gaps(path: Path, chunks: Iterable[Events], window_us: int) -> Iterator[Events]:
     """The chunks, unless one gap between events would be cut into a million windows."""
     longest, latest = MAX_EMPTY_WINDOWS * window_us, None
-    for chunk in chunks:
+    for chunk in filter(len, chunks):
         latest = int(chunk.t[0]) if latest is None else latest
         if int(chunk.t[-1]) - latest > longest and (gaps := np.diff(chunk.t, prepend=latest)).max() > longest:
             end = chunk.t[gaps.argmax()]

@@ -144,7 +144,7 @@ def _with_rectify_map(recording: Recording) -> Recording:
 
 def _sized(recording: Recording, hints: Hints) -> Recording:
     stated = (recording.width, recording.height) if recording.width or recording.height else None
-    if stated and hints.size and stated != tuple(hints.size):
+    if stated and hints.size and stated != hints.size:
         raise InputError(
             f"{recording.path} is from a {stated[0]}×{stated[1]} sensor, "
             f"not a {hints.size[0]}×{hints.size[1]} one. Give a size only for files that state none."

@@ -43,6 +43,9 @@ class Hints:
             if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", size)):
                 raise InputError(f"{size!r} is not a sensor size. Give width and height, such as 346x260.")
             size = int(sides[1]), int(sides[2])
+        elif size is not None:
+            width, height = size
+            size = int(width), int(height)
         if time_unit is not None and (time_unit := re.sub("[µμ]", "u", time_unit.lower())) not in NANOSECONDS:
             raise unknown_name("time unit", time_unit, NANOSECONDS)
         return cls(size, columns, time_unit, topic)

@@ -7,14 +7,15 @@ import gc
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.output import new_folder
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording
@@ -24,6 +25,7 @@ from evseg.models.spec import find_model, read_spec
 
 if TYPE_CHECKING:
     from evseg.inference.job import Job
+    from evseg.models.base import Model
 
 PRODUCTS = ("masks", "instances", "objects.csv", "timestamps.txt", "events.h5", "overlay.mp4", FILE)
 _QUICK_OPENING_S = 0.3
@@ -34,7 +36,7 @@ def segment(
     source: Recording | str | Path | None,
     out: str | Path,
     *,
-    model: str | Path = "motion",
+    model: str | Path | Model = "motion",
     events: bool = False,
     video: bool = True,
     window_us: int | None = None,
@@ -49,21 +51,20 @@ def segment(
     Each recording of a folder gets its own folder in `out`; finished ones are skipped and bad ones listed.
     With no `source`, a scene is simulated. `reading` is passed to `open_recording`.
     """
+    if isinstance(model, str | Path):
+        read_spec(model)
     given = {name: value for name, value in reading.items() if value is not None}
     request = _Request(model, events, video, window_us, window_events, device, overwrite, given)
     if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
         return request.segment_folder(path, Path(out), progress)
-    with ThreadPoolExecutor(1) as background:
-        opening = background.submit(_open, source, given)
-        if wait([opening], _QUICK_OPENING_S).not_done:
-            _ = request.job  # loads the model meanwhile
-    recording = opening.result()
-    return request.segment_one(recording, Path(out), request.identity(recording.path), progress)
+    with request.loading_if_slow():
+        recording = _open(source, given)
+    return request.segment_one(recording, Path(out), progress)
 
 
 @dataclass(frozen=True)
 class _Request:
-    model: str | Path
+    model: str | Path | Model
     events: bool
     video: bool
     window_us: int | None
@@ -72,13 +73,11 @@ class _Request:
     overwrite: bool
     reading: dict[str, Any]
 
-    def segment_one(
-        self, recording: Recording, out: Path, identity: dict[str, Any], progress: bool
-    ) -> Summary:
+    def segment_one(self, recording: Recording, out: Path, progress: bool) -> Summary:
         if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
             raise InputError(f"Writing to {out} would replace {recording.path}. Choose another output.")
         with new_folder(out, PRODUCTS, self.overwrite) as folder:
-            summary = self.job.run(recording, folder, out, identity, progress)
+            summary = self.job.run(recording, folder, out, self._identity(recording.path), progress)
             summary.save(folder)
         return summary
 
@@ -92,18 +91,16 @@ class _Request:
         with progress_bar("Segmenting", len(unfinished), progress) as update:
             for path, target in unfinished.items():
                 try:
-                    recording = _open(path, self.reading)
-                    summary.done[path] = self.segment_one(recording, target, self.identity(path), False)
-                except (InputError, OSError) as error:
+                    summary.done[path] = self.segment_one(_open(path, self.reading), target, False)
+                except (InputError, InputWarning, OSError) as error:
                     if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
                         raise
-                    summary.failed[path] = str(error)
+                    summary.failed[path] = str(error) if str(path) in str(error) else f"{path}: {error}"
                 update(advance=1)
         return summary
 
     @cached_property
     def job(self) -> Job:
-        read_spec(self.model)
         with _collector_paused():
             from evseg.inference.job import Job
             from evseg.inference.segmenter import Segmenter
@@ -113,7 +110,18 @@ class _Request:
             )
         return Job(segmenter, self.events, self.video)
 
-    def identity(self, path: Path) -> dict[str, Any]:
+    @contextmanager
+    def loading_if_slow(self) -> Iterator[None]:
+        """Loads the model beside a step that drags on. The step keeps this thread, which Ctrl-C reaches."""
+        finished = Event()
+        with ThreadPoolExecutor(1) as background:
+            background.submit(lambda: finished.wait(_QUICK_OPENING_S) or self.job)
+            try:
+                yield
+            finally:
+                finished.set()
+
+    def _identity(self, path: Path) -> dict[str, Any]:
         """All that a result depends on."""
         return {
             "recording": path.name,
@@ -124,16 +132,18 @@ class _Request:
         }
 
     def _is_done(self, path: Path, out: Path) -> bool:
-        return (
-            not self.overwrite
-            and (earlier := finished_job(out)) is not None
-            and earlier == self.identity(path)
-        )
+        earlier = None if self.overwrite else finished_job(out)
+        return earlier is not None and earlier == self._identity(path)
 
     @cached_property
     def _model_digest(self) -> str:
-        with find_model(self.model).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        if isinstance(self.model, str | Path):
+            with find_model(self.model).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256(repr(self.model.spec).encode())
+        for weight in self.model.state_dict().values():
+            digest.update(weight.cpu().float().numpy().tobytes())
+        return digest.hexdigest()
 
 
 def _open(source: Recording | str | Path | None, reading: dict[str, Any]) -> Recording:

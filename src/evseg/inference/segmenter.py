@@ -12,7 +12,10 @@ from evseg.core.recording import Recording
 from evseg.core.stopwatch import Stopwatch
 from evseg.core.threads import read_ahead
 from evseg.core.voxels import voxelize
+from evseg.core.windows import cut_windows
+from evseg.formats.checks import without_endless_gaps
 from evseg.formats.open import open_recording
+from evseg.formats.source import Hints
 from evseg.inference.backend import Backend, pick_device
 from evseg.inference.live import LiveFeed
 from evseg.inference.segmentation import Segmentation
@@ -21,6 +24,8 @@ from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
 from evseg.models.inputs import Geometry
 from evseg.models.spec import InputSettings
+
+_MOST_PIXELS = 2048 * 2048
 
 
 class Segmenter:
@@ -34,7 +39,7 @@ class Segmenter:
         self,
         model: str | Path | Model = "motion",
         *,
-        size: tuple[int, int] | None = None,
+        size: tuple[int, int] | str | None = None,
         rectify_map: np.ndarray | None = None,
         window_us: int | None = None,
         window_events: int | None = None,
@@ -45,6 +50,7 @@ class Segmenter:
         self.classes, self.colours = self.model.spec.classes, self.model.spec.colours
         self.settings = _with_window(self.model.spec.inputs, window_us, window_events)
         self._spare: list[Backend] = []
+        size = Hints.parse(size).size
         feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
         self._live = None if feed is None else (feed, self._open(feed.recording, Stopwatch()))
         voxelize(Events(*np.zeros((4, 1), int)), 1, 1)  # Numba starts up now, not while a camera waits
@@ -56,7 +62,9 @@ class Segmenter:
         recording = recording if isinstance(recording, Recording) else open_recording(recording)
         stopwatch = stopwatch or Stopwatch()
         stream = self._open(recording, stopwatch)
-        windows = recording.windows(self.settings.window_us, count=self.settings.window_events)
+        window_us, count = self.settings.window_us, self.settings.window_events
+        chunks = recording if count else without_endless_gaps(recording.path, recording, window_us)
+        windows = cut_windows(chunks, window_us, count)
         try:
             early = read_ahead(stopwatch.timed("read", windows))
             yield from stream.segment(stopwatch.timed("wait for reading", early), recording)
@@ -91,6 +99,11 @@ class Segmenter:
     def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
         """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
         view = Geometry.of(recording, self.settings)
+        if view.width * view.height > _MOST_PIXELS:
+            raise InputError(
+                f"{recording.path}: a {view.width}×{view.height} sensor has more pixels than the limit, "
+                "2048×2048. If its size was inferred from a stray event, `evseg info` says so."
+            )
         backend = self._spare.pop() if self._spare else None
         if backend is None or (backend.width, backend.height) != (view.width, view.height):
             backend = Backend(self.model, view.width, view.height, self.device)
@@ -101,5 +114,5 @@ def _with_window(settings: InputSettings, window_us: int | None, window_events: 
     if window_us is not None and window_events is not None:
         raise InputError("Give a window's duration or its number of events, not both.")
     if window_us is not None:
-        return replace(settings, window_us=window_us, window_events=None)
-    return settings if window_events is None else replace(settings, window_events=window_events)
+        return replace(settings, window_us=round(window_us), window_events=None)
+    return settings if window_events is None else replace(settings, window_events=round(window_events))

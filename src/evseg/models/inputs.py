@@ -79,12 +79,17 @@ class Geometry:
                 f"{recording.path}: the frame for the events at {time} µs was taken at {taken} µs. "
                 "Put frames and events on one clock, t_offset included."
             )
-        image = recording.frames[index][: self.height]
-        if image.shape[:2] != (self.height, self.width):
+        image = recording.frames[index]
+        if image.shape[1] != self.width or not self.height <= len(image) <= recording.height:
             raise InputError(
                 f"{recording.path}: its frames are {image.shape[1]}×{len(image)}, but the model sees "
                 f"{self.width}×{self.height}. Store frames in the event camera's view."
             )
+        if image.dtype != np.uint8 or image.shape[2:] not in ((), (3,)):
+            raise InputError(
+                f"{recording.path}: its frames are {image.dtype} {image.shape}. Store uint8 grey or RGB."
+            )
+        image = image[: self.height]
         return image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2)
 
 

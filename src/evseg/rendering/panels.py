@@ -91,9 +91,10 @@ class Panels:
         """The latest frame. One with fewer rows than the sensor covers its top."""
         picture = pictures.draw_events(Events.empty(), *self._size)
         if (frame := _latest(self._recording.frames, window)) is not None:
+            frame = pictures.as_rgb(frame)
             if frame.shape[1] != picture.shape[1] or len(frame) > len(picture):
                 frame = cv2.resize(frame, self._size, interpolation=cv2.INTER_AREA)
-            picture[: len(frame)] = pictures.as_rgb(frame)
+            picture[: len(frame)] = frame
         return picture
 
     def _mask(self, window: Window) -> np.ndarray:
@@ -107,6 +108,11 @@ class Panels:
         picture = pictures.draw_plain(events, *self._size)
         if (mask := _latest(recording.masks or recording.instance_masks, window)) is None:
             return picture
+        if mask.shape[1:] != (recording.width,) or len(mask) > recording.height:
+            raise InputError(
+                f"{recording.path}: its masks have the shape {mask.shape}, and its sensor is "
+                f"{recording.width}×{recording.height}. Store one id a pixel, in the event camera's view."
+            )
         return pictures.overlay(
             picture, mask if recording.masks else pictures.instance_shades(mask), _COLOURS
         )

@@ -85,7 +85,12 @@ def instance_shades(instances: np.ndarray) -> np.ndarray:
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
-    return image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+    """From grey, RGB or RGBA. Values of other types than uint8 are stretched to fill its range."""
+    if image.dtype != np.uint8:
+        image = cv2.normalize(image.astype(np.float32), None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+    if image.ndim == 3 and image.shape[2] >= 3:
+        return image[..., :3]
+    return cv2.cvtColor(np.atleast_3d(image)[..., 0], cv2.COLOR_GRAY2RGB)
 
 
 def _scatter(

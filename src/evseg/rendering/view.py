@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.core.threads import write_behind
 from evseg.core.windows import Window, cut_windows
+from evseg.formats.checks import without_endless_gaps
 from evseg.formats.open import open_recording
 from evseg.rendering.captions import PAPER, with_legend
 from evseg.rendering.panels import Panels
@@ -30,23 +32,25 @@ def view(
     out: str | Path,
     *,
     show: str | Sequence[str] = (),
-    window_us: int = 50_000,
+    window_us: float = 50_000,
     start: float = 0,
     end: float | None = None,
     overwrite: bool = False,
     progress: bool = False,
+    **reading: Any,
 ) -> Path:
     """Writes a video to an .mp4 `out`, or a contact sheet to a .png. Times are seconds from the first event.
 
     `show` picks from events, labels, instances, depth, frames and masks; by default, all that are there.
+    `reading` is passed to `open_recording`.
     """
-    out = Path(out)
+    out, window_us = Path(out), round(window_us)
     if out.suffix.lower() not in (".mp4", ".png"):
         raise InputError(f"{out}: name an .mp4 file for a video, or a .png file for a contact sheet.")
     if window_us < 1 or not 0 <= start < (1e9 if end is None else end) <= 1e9:
         raise InputError("Give a window above 0, a start of 0 or more, and an end after the start.")
     names = show.lower().replace(",", " ").split() if isinstance(show, str) else show
-    recording = source if isinstance(source, Recording) else open_recording(source)
+    recording = source if isinstance(source, Recording) else open_recording(source, **reading)
     with new_file(out, overwrite) as staged:
         sample = _first_events(recording)
         panels = Panels(recording, sample, names)
@@ -56,7 +60,8 @@ def view(
         if (opening := next(chunks, None)) is None:
             raise InputError(f"{recording.path} has no events in that range. Count seconds from its start.")
         if out.suffix.lower() == ".mp4":
-            windows = cut_windows(chain([opening], chunks), window_us)
+            chunks = without_endless_gaps(recording.path, chain([opening], chunks), window_us)
+            windows = cut_windows(chunks, window_us)
             _write_video(staged, panels, windows, origin, window_us, progress)
         else:
             span = int(opening.t[0]), _last_time(recording, last) + 1
@@ -101,11 +106,11 @@ def _last_time(recording: Recording, end: int | None) -> int:
 
 def _spread(recording: Recording, span: tuple[int, int], window_us: int, moments: int) -> Iterator[Window]:
     """At most `moments` windows, evenly spread. Where there are masks, each ends at one."""
-    ends = np.arange(span[0] + window_us, span[1] + window_us, window_us)
+    ends: Sequence[int] = range(span[0] + window_us, span[1] + window_us, window_us)
     if (masks := recording.masks or recording.instance_masks) is not None:
         at_masks = masks.t[(masks.t > span[0]) & (masks.t < span[1] + window_us)]
-        ends = at_masks if len(at_masks) else ends
-    ends = np.unique(ends[np.linspace(0, len(ends) - 1, moments).round().astype(int)]).tolist()
+        ends = at_masks.tolist() or ends
+    ends = sorted({ends[round(place)] for place in np.linspace(0, len(ends) - 1, moments)})
     edges = [(max(end - window_us, span[0]), min(end, span[1])) for end in ends]
     if isinstance(recording.events, EventTable):
         found = [[recording.read(*edge)] for edge in edges]
