@@ -69,3 +69,16 @@ def test_sme_follows_the_paper(design, window, reliable, residual):
 def test_a_window_needs_a_centre(window):
     with pytest.raises(InputError, match="odd"):
         SequentialMotionEncoding(8, window)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("window", [0, 7])
+def test_cuda_attention_without_triton_equals_the_dense_equations(window, monkeypatch):
+    monkeypatch.setattr("evseg.models.attention.on_triton", lambda _: False)
+    torch.manual_seed(0)
+    *maps, direction = torch.randn(4, 2, 19, 22, 96).bfloat16().float().unbind()
+    maps, usable = [part.requires_grad_() for part in maps], (torch.rand(2, 19, 22, 1) < 0.3).float()
+    ours = LocalAttention(window)(*(part.to("cuda", torch.bfloat16) for part in (*maps, usable)))
+    both = (ours.float().cpu(), DenseAttention(window)(*maps, usable))
+    results = ([out, *torch.autograd.grad(out, maps, direction)] for out in both)
+    torch.testing.assert_close(*results, atol=0.04, rtol=2**-6)

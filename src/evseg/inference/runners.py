@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from evseg.models.base import ClipModel, Encoded, Inputs, Model
+from evseg.models.cores import THREAD_SETTING
 
 SMALL_CHANNEL_BYTES = 640 * 480 * 2
 """Each worker holds a window's activations, so inputs with larger channels get two workers, not four."""
@@ -75,8 +76,9 @@ class ParallelRunner(Runner):
         assert isinstance(model, ClipModel)
         self._model, self._like = model, getattr(empty, model.needs[0])
         small = self._like[0, 0].nbytes <= SMALL_CHANNEL_BYTES
-        self._workers = min(torch.get_num_threads(), 4 if small else 2)
-        self._pool = _worker_pool(self._workers)
+        with THREAD_SETTING:
+            self._workers = min(torch.get_num_threads(), 4 if small else 2)
+            self._pool = _worker_pool(self._workers)
         self._silence = self._pool.submit(self._encode, empty)
         self.reset()
 
