@@ -169,6 +169,6 @@ def _sensor_size(path: Path, fields: dict[str, str]) -> tuple[tuple[int, int], t
 
 
 def _number(path: Path, fields: dict[str, str], key: str) -> int:
-    if not re.fullmatch(r"\s*-?[0-9]{1,18}\s*", text := fields.get(key, "0")):
+    if not re.fullmatch(r"\s*-?[0-9]{1,19}\s*", text := fields.get(key, "0")) or abs(int(text)) > 2**62:
         raise damaged(path, f"its header gives {text[:40]!r} as the {key}")
     return int(text)
