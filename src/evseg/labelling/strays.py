@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from functools import lru_cache, partial
 
+import cv2
 import numpy as np
 
 from evseg.core.events import UNKNOWN
@@ -36,7 +37,7 @@ def find_strays(frames: Frames, camera: Motion, pool: Executor) -> list[int]:
             for label, fit in fits.items()
             # Being out of view is no evidence, and neither is being hidden.
             if fit.seen > 0.6 and fit.cost > 0.15
-            if (label and _has_left(frames, objects[label][0], pose, levels[0], mask))
+            if (label and fit.cost > POOR and _has_left(frames, objects[label][0], pose, levels[0], mask))
             or _fits_elsewhere(frames, objects[label], levels, fit)
         }
         # Where most things are far from their places, so is the background, even if too plain to show it.
@@ -90,10 +91,12 @@ def _has_left(
     points = transform(pose, points[:, :3])
     shown = inside(frames.camera, pixels := project(frames.camera, points))
     x, y = pixels[shown].astype(np.intp).T
-    nearer = level.image[y // level.shrink, x // level.shrink, 1] * points[shown, 2]
+    # All around must be empty too, or a sliver with poor depth would seem to have gone.
+    nearest = cv2.dilate(level.image[..., 1], np.ones((1 + 24 // level.shrink,) * 2, np.uint8))
+    nearer = nearest[y // level.shrink, x // level.shrink] * points[shown, 2]
     empty = (nearer > 0) & (nearer < 1 - SAME_SURFACE)
     if mask is not None:
-        empty |= (mask[y, x] == 0) & (nearer < 1 + SAME_SURFACE)
+        empty |= (cv2.dilate(mask, np.ones((25, 25), np.uint8))[y, x] == 0) & (nearer < 1 + SAME_SURFACE)
     return bool(empty.sum() > len(points) / 2)
 
 
