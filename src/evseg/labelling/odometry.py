@@ -30,7 +30,7 @@ def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None
     """Each frame is fitted to the oldest key frame in view, which limits drift."""
     poses: list[np.ndarray] = []
     keys: deque[_Key] = deque(maxlen=_KEPT_KEYS)
-    usual = 0.0
+    costs: deque[float] = deque(maxlen=12)
     order = [*range(0, len(frames.t) - 1, max(1, _CLOSEST_US // frame_interval(frames.t))), len(frames.t) - 1]
     for frame, levels in zip(order, map_ahead(pool, partial(pyramid, frames), order), strict=True):
         if not poses:
@@ -38,8 +38,9 @@ def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None
         else:
             guess = poses[-1] @ invert(poses[max(len(poses) - 2, 0)]) @ poses[-1]
             key = _best_key(frames, keys, guess)
+            usual = float(np.quantile(costs, 0.7)) if len(costs) > 1 else 0.0
             fit = follow(key.points, levels, [invert(pose) @ key.pose for pose in (guess, poses[-1])], usual)
-            usual = min(fit.cost, 1.1 * usual) if usual else fit.cost
+            costs.append(fit.cost)
             poses.append(nearest_rigid(key.pose @ invert(fit.pose)))
         if not any(_overlap(frames, key, poses[-1]) > _OVERLAP + 0.1 for key in keys):
             points = [

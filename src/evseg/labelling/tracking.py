@@ -1,6 +1,7 @@
 """Where a set of 3D points went in another RGB-D frame, from its brightness and depth, coarse to fine."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ LEVELS = 4
 _WIDEST = 400  # The finest level is halved until it is no wider than this.
 _GREY_NOISE, _DEPTH_NOISE = 0.03, 0.004  # as shares of the mean brightness, and of the depth
 _SEARCH = 7  # how far a search looks each way, in pixels of the level searched
+_COST = attrgetter("cost")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,12 @@ def follow(
         return fit
     coarsest = max((number for number, chosen in enumerate(points) if len(chosen) >= 30), default=0)
     starts = [*guesses[1:], *search(points[coarsest], levels[coarsest], guesses[-1], best=3)]
-    return min(fit, *(align(points, levels, start, stiffness) for start in starts), key=lambda fit: fit.cost)
+    # Only the best of them at the coarser levels is worth finishing, and only if it beats the first.
+    half = min(coarsest, len(points) // 2)
+    rival = min((align(points[half:], levels[half:], start, stiffness) for start in starts), key=_COST)
+    if rival.cost > 0.95 * assess(points[half], levels[half], fit.pose).cost:
+        return fit
+    return min(fit, align(points, levels, rival.pose, stiffness), key=_COST)
 
 
 def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, stiffness: float = 1.0) -> Fit:
