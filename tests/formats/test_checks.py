@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from evseg import Events, InputError
 from evseg.core.streams import MemoryTable
-from evseg.formats.checks import Checks, checked, split_at_jumps
+from evseg.formats.checks import Checks, checked
+from evseg.formats.jumps import split_at_jumps
 
 CHECKS = Checks(Path("a"), 346, 260)
 EVENTS = random_events(500)

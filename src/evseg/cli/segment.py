@@ -54,10 +54,14 @@ def segment(
         _print_folder(summary)
 
 
+def _masks(summary: Summary) -> str:
+    return "1 mask" if summary.windows == 1 else f"{summary.windows:,} masks"
+
+
 def _print_one(summary: Summary) -> None:
     recorded = (summary.end_us - summary.start_us) / 1e6
     print(
-        f"{summary.windows:,} masks of {summary.width}×{summary.height}, "
+        f"{_masks(summary)} of {summary.width}×{summary.height}, "
         f"from {summary.events:,} events over {recorded:.2f} s"
     )
     for stage, seconds in summary.stage_seconds.items():
@@ -68,7 +72,7 @@ def _print_one(summary: Summary) -> None:
 
 def _print_folder(summary: FolderSummary) -> None:
     for path, done in summary.done.items():
-        print(f"{path}: {done.windows:,} masks, {done.real_time_factor:.2f}× real time")
+        print(f"{path}: {_masks(done)}, {done.real_time_factor:.2f}× real time")
     print(
         f"{len(summary.done)} segmented, {len(summary.skipped)} skipped as already done, "
         f"{len(summary.failed)} failed. The results are in {summary.out}"

@@ -13,50 +13,11 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
 from evseg.formats.columns import ColumnTable
+from evseg.formats.jumps import MAX_DISORDER_US, continues, steady_events
 from evseg.formats.source import no_events
 
-MAX_DISORDER_US = 10_000
-"""An event this much earlier than one before it is sorted into place. Any more is a clock reset."""
-MAX_PAUSE_US = 3 * 3600 * 10**6
-MAX_JUMPS = 10_000
-MAX_EMPTY_WINDOWS = 1_000_000
 _END_EVENTS = 1024
 _MOST_HELD_EVENTS = 1 << 22
-
-
-def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, Events]]:
-    """The chunks, cut wherever the clock resets or leaps ahead, each with the number of jumps before it."""
-    jumps, latest = 0, None
-    for chunk in chunks:
-        while len(chunk):
-            steady = _steady_events(chunk.t, int(chunk.t[0]) if latest is None else latest)
-            if steady:
-                yield jumps, chunk[:steady]
-            if steady == len(chunk):
-                latest = int(chunk.t.max()) if latest is None else max(latest, int(chunk.t.max()))
-                break
-            jumps, latest, chunk = jumps + 1, None, chunk[steady:]
-            if jumps > MAX_JUMPS:
-                raise InputError(
-                    f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or out of "
-                    "order. Sort its events by time, or check --columns and --time-unit."
-                )
-
-
-def without_endless_gaps(path: Path, chunks: Iterable[Events], window_us: int) -> Iterator[Events]:
-    """The chunks, unless one gap between events would be cut into a million windows."""
-    longest, latest = MAX_EMPTY_WINDOWS * window_us, None
-    for chunk in filter(len, chunks):
-        latest = int(chunk.t[0]) if latest is None else latest
-        if int(chunk.t[-1]) - latest > longest and (gaps := np.diff(chunk.t, prepend=latest)).max() > longest:
-            end = chunk.t[gaps.argmax()]
-            raise InputError(
-                f"{path} has no events from {end - gaps.max()} to {end} µs, which makes "
-                f"{gaps.max() // window_us:,} empty windows. Choose a longer window, or keep one side of the "
-                "gap with `evseg convert --start` or `--end`."
-            )
-        latest = int(chunk.t[-1])
-        yield chunk
 
 
 @dataclass(frozen=True)
@@ -72,9 +33,9 @@ class Checks:
         for chunk in filter(len, chunks):
             latest = int(chunk.t[0]) if latest is None else latest
             sound = self._events_inside(chunk)
-            if sound == len(chunk) and _continues(chunk.t, latest):
+            if sound == len(chunk) and continues(chunk.t, latest):
                 held.append(chunk)
-            elif sound := min(sound, _steady_events(chunk.t, latest)):
+            elif sound := min(sound, steady_events(chunk.t, latest)):
                 held = _merge(held, chunk[:sound], released)
             latest = int(held[-1].t[-1]) if held else latest
             if sound < len(chunk):
@@ -111,27 +72,6 @@ class Checks:
             "stray timestamp. `evseg info` lists the parts between such jumps, and `evseg convert --part N` "
             "keeps one."
         )
-
-
-def _continues(t: np.ndarray, latest: int) -> bool:
-    return bool(latest <= t[0] and int(t[-1]) - latest <= MAX_PAUSE_US and not (t[1:] < t[:-1]).any())
-
-
-def _steady_events(t: np.ndarray, latest: int) -> int:
-    """How many events come before the clock jumps. Growing steps keep a crowd of jumps cheap."""
-    start = 0
-    while start < len(t):
-        times = t[start : 4 * start + 1024]
-        if _continues(times, latest):
-            latest = int(times[-1])
-        else:
-            before = np.maximum.accumulate(np.concatenate([[latest], times]))
-            steps = times.astype(float) - before[:-1]
-            if (jumps := (steps < -MAX_DISORDER_US) | (steps > MAX_PAUSE_US)).any():
-                return start + int(jumps.argmax())
-            latest = int(before[-1])
-        start += len(times)
-    return start
 
 
 def _merge(held: list[Events], chunk: Events, released: int | None) -> list[Events]:

@@ -118,11 +118,11 @@ class ColumnTable(EventTable):
         Each is less than twice as far in as the one before, so a clock that restarts between two has not
         caught up by the second.
         """
-        rows = np.geomspace(
-            _ALL_SAMPLED, max(len(self), _ALL_SAMPLED), 2 * (len(self) // _ALL_SAMPLED).bit_length() + 1
-        )
-        later = [self._times(row - 1, row) for row in rows[1:].astype(int).tolist()]
-        return np.concatenate([self._times(0, _ALL_SAMPLED), *later])
+        times, row = [self._times(0, _ALL_SAMPLED)], _ALL_SAMPLED
+        while row < len(self):
+            row = min(row * 3 // 2, len(self))
+            times.append(self._times(row - 1, row))
+        return np.concatenate(times)
 
     def _times(self, first: int, last: int) -> np.ndarray:
         return self.conventions.microseconds(self.path, self.columns["t"][first:last], first)

@@ -16,7 +16,7 @@ from evseg.core.output import new_file
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
-from evseg.formats.checks import split_at_jumps
+from evseg.formats.jumps import split_at_jumps
 from evseg.formats.numpy_files import write_npz
 from evseg.formats.open import open_source, settle
 from evseg.formats.source import Hints

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
-from evseg.formats.columns import NANOSECONDS, Conventions
+from evseg.formats.columns import Conventions
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
 from evseg.formats.source import Hints, no_events
+from evseg.formats.time_units import are_rounded, guess_unit, is_unchecked
 
 SAMPLE_EVENTS = 100_000
 MOST_COLUMNS = 8
@@ -32,10 +33,6 @@ _NAMES = {
     "instance": "instances?",
     "depth": "depth",
 }
-# Events a second. A sensor's noise alone gives about the slowest, and few scenes sustain the fastest.
-_SLOWEST_RATE, _FASTEST_RATE, _FASTEST_PIXEL_RATE = 1e3, 1.2e7, 150
-_DATE_IN_NS = 1e17
-_FEW_EVENTS, _FEWEST_TO_JUDGE = 100, 8
 
 
 def column_name(heading: str) -> str | None:
@@ -145,19 +142,19 @@ def _fitness(values: np.ndarray) -> dict[str, float]:
 
 
 def _settle_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
-    if _are_rounded(t):
+    if are_rounded(t):
         meaning.doubts.append(
             f"Its times seem to have lost digits, as in a spreadsheet or a float32: {np.sum(t == t[0]):,} "
             f"events are at {t[0]:g}. Export them in full, or give --time-unit to read them as they are."
         )
     if stated is None:
-        unit, certain = _guess_unit(t, pixels)
+        unit, certain = guess_unit(t, pixels)
         meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
         if not certain:
             meaning.doubts.append(
                 "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
             )
-        elif 1 < len(t) < _FEW_EVENTS and np.ptp(t) and t.max() < _DATE_IN_NS:
+        elif is_unchecked(t):
             message = (
                 f"{meaning.inferred[-1]} It has too few events to check that; --time-unit gives another."
             )
@@ -169,53 +166,6 @@ def _settle_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, m
             "together for that. Remove any thousands separators, or give the unit with --time-unit."
         )
     return stated
-
-
-def _are_rounded(t: np.ndarray) -> bool:
-    """Whether large times are all alike, or all of the six digits that a spreadsheet shows."""
-    if len(t) < 2 or t.min() < 1e9 or len(distinct := np.unique(t)) > len(t) / 2:
-        return False
-    if len(distinct) == 1 and len(t) >= _FEW_EVENTS:
-        return True
-    return bool(t.min() >= 1e11) and all(float(f"{time:.5e}") == time for time in distinct.tolist())
-
-
-def _guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
-    """The likeliest unit, and whether it is certain.
-
-    By convention whole numbers are µs and fractions are seconds. That holds if the event rate is credible.
-    """
-    unit, finer, tick = ("us", "ns", 1000) if (t == np.floor(t)).all() else ("s", "ms", 0.001)
-    typical = np.median(t.astype(float)) if len(t) else 0
-    if typical > _DATE_IN_NS:
-        return "ns", True
-    if 1.1e12 < typical < 2.2e12 and (t % 1000).any():  # A date in ms, or two weeks on a clock in µs.
-        return "ms", unit == "s"
-    steps = np.diff(np.sort(t).astype(float))
-    if not steps.any():
-        return unit, True
-    # A jump of the clock must not count as time that passed.
-    seconds = np.minimum(steps, 100 * np.percentile(steps[steps > 0], 90)).sum() * NANOSECONDS[unit] / 1e9
-    rate = len(t) / seconds
-    if (
-        rate > max(_FASTEST_RATE, _FASTEST_PIXEL_RATE * pixels)
-        and len(t) >= _FEWEST_TO_JUDGE
-        and unit == "us"
-    ):
-        return "ms", False
-    # A sensor ticks once a µs, which in the finer unit is `tick`.
-    ticks = np.rint(steps / tick)
-    whole_ticks = bool((np.abs(steps / tick - ticks) < 0.0025).all())
-    ticks_fit = whole_ticks and bool((ticks == 1).any())
-    short = len(t) < 10_000 and seconds <= 5
-    if short and (len(t) < _FEWEST_TO_JUDGE or not whole_ticks or ticks.min() == ticks.max()):
-        return unit, True
-    if short:
-        return finer, False
-    if rate >= _SLOWEST_RATE and not ticks_fit:
-        return unit, True
-    certain = ticks_fit and not short and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE
-    return finer if ticks_fit or rate >= _SLOWEST_RATE / 100 else unit, certain
 
 
 def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:

@@ -80,7 +80,7 @@ def find_recordings(folder: Path) -> list[Path]:
     """The recordings in and below a folder. Text files count only if they hold events."""
     found = sorted(_walk(folder))
     folders = {path.resolve() for path in found if path.is_dir()}
-    return [path for path in found if _events_of_labels(path) not in folders]
+    return [path for path in found if not _is_second_half(path, folders)]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -100,13 +100,11 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield entry
 
 
-def _events_of_labels(path: Path) -> Path | None:
-    """DSEC's download has two folders for a sequence. For that of its labels, this is that of its events."""
-    sequence = dsec.sequence_at(path) if path.is_dir() else None
-    holder = (
-        next((part for part in sequence.folders if (part / "events").is_dir()), path) if sequence else path
-    )
-    return None if holder == path else holder.resolve()
+def _is_second_half(path: Path, found: set[Path]) -> bool:
+    """DSEC's download keeps a sequence's labels apart from its events, and either folder opens both."""
+    if not path.is_dir() or (path / "events").is_dir() or (sequence := dsec.sequence_at(path)) is None:
+        return False
+    return any(part.resolve() in found and (part / "events").is_dir() for part in sequence.folders)
 
 
 def _open_folder(folder: Path, hints: Hints) -> Source:

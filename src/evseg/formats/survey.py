@@ -7,7 +7,7 @@ import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
-from evseg.formats.checks import split_at_jumps
+from evseg.formats.jumps import split_at_jumps
 from evseg.formats.sensors import MAX_SIDE, size_around
 from evseg.formats.source import Source, no_events
 

@@ -59,9 +59,7 @@ class Job:
         if self.events:
             files["write events"] = outputs.events_file(folder, recording, model.spec.classes)
         if self.video:
-            files["write video"] = outputs.overlay_file(
-                folder, model.spec, self.segmenter.settings, model.instances
-            )
+            files["write video"] = outputs.overlay_file(folder, model, self.segmenter.settings.window_us)
 
         def write(result: Segmentation) -> None:
             for stage, write_one in writers.items():

@@ -10,7 +10,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window, WindowCutter
-from evseg.formats.checks import MAX_DISORDER_US, MAX_PAUSE_US
+from evseg.formats.jumps import steady_events
 from evseg.formats.sensors import MAX_SIDE
 from evseg.models.spec import InputSettings
 
@@ -72,15 +72,13 @@ class LiveFeed:
 
     def _in_order(self, t: np.ndarray) -> np.ndarray:
         """Sorting would hold events back, so a slightly late one takes the time of the one before it."""
-        latest = np.maximum.accumulate(np.concatenate([t[:1] if self._latest is None else [self._latest], t]))
-        steps = t - latest[:-1]
-        if steps.min() < -MAX_DISORDER_US or steps.max() > MAX_PAUSE_US:
-            jump = np.argmax((steps < -MAX_DISORDER_US) | (steps > MAX_PAUSE_US))
+        latest = int(t[0]) if self._latest is None else self._latest
+        if (jump := steady_events(t, latest)) < len(t):
             raise InputError(
-                f"The live stream's clock jumps from {latest[jump]} to {t[jump]} µs. "
+                f"The live stream's clock jumps from {t[:jump].max(initial=latest)} to {t[jump]} µs. "
                 "If the camera was reset, call flush() to start a new stream."
             )
-        return latest[1:]
+        return np.maximum.accumulate(np.maximum(t, latest))
 
 
 def _own_copy(chunk: Events | np.ndarray) -> Events:

@@ -14,7 +14,7 @@ from evseg.core.recording import Recording
 from evseg.formats.images import write_mask
 from evseg.formats.stored import RecordingWriter
 from evseg.inference.segmentation import Segmentation, TrackedObject
-from evseg.models.spec import InputSettings, ModelSpec
+from evseg.models.base import Model
 from evseg.rendering.captions import Legend, captioned, time_caption, with_legend
 from evseg.rendering.pictures import INSTANCE_COLOURS
 from evseg.rendering.video import video_writer
@@ -64,9 +64,9 @@ def events_file(folder: Path, recording: Recording, classes: tuple[str, ...]) ->
 
 
 @contextmanager
-def overlay_file(folder: Path, spec: ModelSpec, settings: InputSettings, instances: bool) -> Iterator[Write]:
-    legend: Legend = tuple(zip(spec.classes, spec.colours, strict=True))
-    if instances:
+def overlay_file(folder: Path, model: Model, window_us: int) -> Iterator[Write]:
+    legend: Legend = tuple(zip(model.spec.classes, model.spec.colours, strict=True))
+    if model.instances:
         legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
     origin: int | None = None
 
@@ -75,5 +75,5 @@ def overlay_file(folder: Path, spec: ModelSpec, settings: InputSettings, instanc
         origin = result.start if origin is None else origin
         append(with_legend(captioned(result.picture(), time_caption(result.window, origin)), legend))
 
-    with video_writer(folder / "overlay.mp4", settings.window_us) as append:
+    with video_writer(folder / "overlay.mp4", window_us) as append:
         yield write

@@ -13,7 +13,7 @@ from evseg.core.stopwatch import Stopwatch
 from evseg.core.threads import read_ahead
 from evseg.core.voxels import voxelize
 from evseg.core.windows import cut_windows
-from evseg.formats.checks import without_endless_gaps
+from evseg.formats.jumps import without_endless_gaps
 from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
 from evseg.inference.backend import Backend, pick_device

@@ -16,7 +16,7 @@ from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.core.threads import write_behind
 from evseg.core.windows import Window, cut_windows
-from evseg.formats.checks import without_endless_gaps
+from evseg.formats.jumps import without_endless_gaps
 from evseg.formats.open import open_recording
 from evseg.rendering.captions import PAPER, with_legend
 from evseg.rendering.panels import Panels
