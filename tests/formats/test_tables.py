@@ -187,5 +187,8 @@ def test_a_folder_lists_each_recording_once(tmp_path):
     write_dsec(tmp_path, "train", "zurich_city_00_a")
     (tmp_path / "train/up").symlink_to(tmp_path)
     (tmp_path / "lost.raw").symlink_to(tmp_path / "nowhere")
-    assert find_recordings(tmp_path) == [tmp_path / "lost.raw", tmp_path / "zurich_city_00_a"]
+    (tmp_path / "broken.csv").write_text("t,x,y,p\n1,2,3\n")
+    (tmp_path / "notes.txt").write_text("Run 3\n1 2 3\n")
+    assert [path.name for path in find_recordings(tmp_path)] == ["broken.csv", "lost.raw", "zurich_city_00_a"]
+    assert find_recordings(tmp_path)[-1].parent == tmp_path
     assert find_recordings(tmp_path / "train") == [tmp_path / "train/zurich_city_00_a"]

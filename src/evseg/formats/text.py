@@ -71,10 +71,12 @@ def read(path: Path, hints: Hints) -> Source:
 
 
 def holds_events(path: Path) -> bool:
+    """Whether it is meant to: a broken table under the right headings is a bad recording, not a note."""
     try:
         layout = _read_layout(path, by_headings=True)
     except InputError:
-        return False
+        with _open(path) as file:
+            return _headed_by(file.readline(_LONGEST_LINE)) is not None
     return layout.width == 4 or bool(layout.headings)
 
 
