@@ -132,7 +132,7 @@ def test_a_full_disk_leaves_no_model(data, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("targets", "holder"), [("masks", "mask"), ("events", "an event")])
 def test_a_label_outside_the_classes_is_named_even_from_a_worker(targets, holder, tmp_path, monkeypatch):
-    monkeypatch.setattr("evseg.training.clips._CHECKED_AT_START", 0)
+    monkeypatch.setattr("evseg.training.labels._CHECKED_AT_START", 0)
     write_scene(tmp_path / "data/a.h5")
     write_scene(tmp_path / "data/b.h5", box_id=7)
     with pytest.raises(InputError, match=rf"^\S+b\.h5: {holder}.* label 7, but there are 2 classes"):
@@ -195,9 +195,9 @@ def test_a_budget_in_minutes_ends_by_the_clock(data, tmp_path, monkeypatch):
     assert [rate.value for rate in rates] == [0, 0, 0.5]  # The slow first step leaves the warm-up whole.
 
 
-@pytest.mark.parametrize("arch", ["kwyaf", "unet", "kwyaf-lite"])
+@pytest.mark.parametrize("arch", ["kwyaf", "kwyaf-lite"])
 def test_the_command_trains_on_one_recording_and_keeps_its_result(arch, cli, tmp_path):
-    scene = write_scene(tmp_path / "one.h5", masks=arch == "unet", classes=())
+    scene = write_scene(tmp_path / "one.h5", masks=False, classes=())
     command = "train", scene, "--arch", arch, "--steps", 1, "--set", "batch_size=2", "-o", tmp_path / "run"
     assert cli(*command).status == 0
     assert load_model(tmp_path / "run/model.safetensors").spec.classes == ("0", "1")

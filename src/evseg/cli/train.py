@@ -62,8 +62,8 @@ def train(
     if int(os.environ.get("RANK", 0)):  # Under torchrun, the first process speaks for all.
         return
     print(
-        f"{result.steps:,} steps in {result.seconds:.1f} s ({result.segments_per_second:,.0f} segments/s, "
-        f"{result.seconds_waiting:.1f} s waiting for data). Last loss {result.loss:.3f}."
+        f"Trained to step {result.steps:,} in {result.seconds:.1f} s, with a last loss of {result.loss:.3f} "
+        f"({result.segments_per_second:,.0f} segments/s, {result.seconds_waiting:.1f} s waiting for data)."
     )
     if result.validation_miou is not None:
         print(f"Kept step {result.best_step:,}, with a validation mIoU of {result.validation_miou:.3f}.")

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +19,11 @@ from evseg.models.base import Inputs, Model
 from evseg.models.packing import PackedEvents
 from evseg.training import targets
 from evseg.training.augmentation import Augmentation
+from evseg.training.labels import check_first_labels, check_labels, read_masks
 from evseg.training.recipe import Recipe
 from evseg.training.sources import Source
 
 _DRAWS = 20  # for a clip that has a label in it
-_CHECKED_AT_START = 200  # masks, and blocks of events
-_BLOCK_EVENTS = 100_000
 
 
 class Batch(NamedTuple):
@@ -72,9 +69,8 @@ class Clips:
         self.total_events = sum(len(source.table) for source in sources)
 
     def check(self) -> None:
-        """Finds bad labels before training starts: all in a small dataset. Each clip checks its own too."""
-        for labels, path, holder in islice(self._labels(), _CHECKED_AT_START):
-            targets.check_labels(labels, self._classes, path, holder)
+        """Finds bad labels before training starts."""
+        check_first_labels((source.recording for source in self._sources), self._classes)
         if not any(self.clip(number).labelled for number in range(_DRAWS)):
             raise InputError(
                 f"{self._sources[0].recording.path}: {_DRAWS**2} clips of the training data had no label but "
@@ -113,7 +109,7 @@ class Clips:
         return clip
 
     def _draw(self, place: int, rng: np.random.Generator) -> Clip:
-        owner = np.searchsorted(self._firsts, place, side="right") - 1
+        owner = int(np.searchsorted(self._firsts, place, side="right")) - 1
         source = self._sources[owner]
         view = Augmentation.draw(self._recipe, source.geometry, rng)
         duration = max(1, round(self._settings.window_us * view.stretch))
@@ -132,16 +128,6 @@ class Clips:
             frames = np.stack([view.image(source.geometry.frame(source.recording, time)) for time in ends])
         seconds = self._segments * duration / 1e6
         return Clip(windows, round(view.noise_hz * seconds * np.prod(self._recipe.crop)), frames, points)
-
-    def _labels(self) -> Iterator[tuple[np.ndarray, Path, str]]:
-        for source in self._sources:
-            path, masks = source.recording.path, source.recording.masks
-            for index in range(len(masks)) if masks and self._mask_points else ():
-                yield masks[index], path, f"mask {index}"
-            for first in range(0, len(source.table), _BLOCK_EVENTS) if self._event_points else ():
-                if (labels := source.table.rows(first, first + _BLOCK_EVENTS).label) is None:
-                    break
-                yield labels, path, "an event"
 
     def _clips_in(self, source: Source) -> int:
         if not (self._event_points and source.labels_events):
@@ -176,12 +162,12 @@ class Clips:
     ) -> None:
         recording, split = source.recording, self._event_points
         if split and window.events.label is not None:
-            targets.check_labels(window.events.label, self._classes, recording.path, "an event")
+            check_labels(window.events.label, self._classes, recording.path, "an event")
             targets.fill_from_events(points[:split], window, self._slices, rng)
         masks = recording.masks if self._mask_points else None
         if masks and (found := targets.masks_within(masks.t, window.start, end, self._slices)):
             index, time_slice = found[rng.integers(len(found))]
-            label, instance = targets.read_masks(recording, index, self._classes)
+            label, instance = read_masks(recording, index, self._classes)
             targets.fill_from_mask(points[split:], label, instance, time_slice, view, rng)
 
     def _noise(self, clips: list[Clip], numbers: range) -> PackedEvents:

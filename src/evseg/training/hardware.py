@@ -3,7 +3,8 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import psutil
@@ -77,6 +78,25 @@ def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Ten
     return max(
         size for size in range(1, batch + 1) if batch % size == 0 and size <= max(room // clip_bytes, 2)
     )
+
+
+@contextmanager
+def naming_size_faults(micro_batch: int) -> Iterator[None]:
+    """Turns torch's complaints about a pass of too many or too few clips into their remedies."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise InputError(
+            f"The GPU's memory is too small for {micro_batch} clips at once. Set a lower micro_batch, "
+            "which leaves the batch size as it is."
+        ) from None
+    except ValueError as error:
+        if "more than 1 value per channel" not in str(error):
+            raise
+        raise InputError(
+            "One clip at a time is too little for batch statistics. Set an even batch_size, and a "
+            "micro_batch of 2 or more."
+        ) from None
 
 
 class GraphedPass:

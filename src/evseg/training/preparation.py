@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import nn
@@ -14,13 +15,16 @@ from evseg.datasets.dataset import Dataset
 from evseg.evaluation.protocol import first_events
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
+from evseg.models.instances import CHANNELS
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
+from evseg.training.labels import unused_ids
 from evseg.training.recipe import Recipe
 from evseg.training.sources import Source
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
+_RULED_OUT = -10.0
 _INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
 
 
@@ -35,6 +39,10 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     inputs = _input_settings(inputs, recipe, dataset.splits["train"][0])
     torch.manual_seed(recipe.seed)
     model = build_model(ModelSpec(arch, dataset.classes, dataset.colours, inputs, options | recipe.options))
+    if dataset.classes == tuple(map(str, range(len(dataset.classes)))):
+        recordings = chain.from_iterable(dataset.splits.get(name, ()) for name in recipe.train_on)
+        if gaps := unused_ids(recordings, len(dataset.classes)):
+            _rule_out(model, gaps)
     if earlier:
         _inherit(model, earlier, str(recipe.init))
     elif recipe.pretrained:
@@ -74,9 +82,12 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
     width = min(recipe.crop[0], max(source.geometry.width for source in sources))
     height = min(recipe.crop[1], max(source.geometry.height for source in sources))
     small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
+    optimiser = recipe.optimiser or ("muon" if small else "adamw")
+    bold = optimiser == "muon" and not (recipe.init or recipe.pretrained)
     return replace(
         recipe,
-        optimiser=recipe.optimiser or ("muon" if small else "adamw"),
+        optimiser=optimiser,
+        learning_rate=recipe.learning_rate or (3e-3 if bold else 1e-3),
         arch=model.spec.arch,
         options=model.spec.options,
         targets=targets,
@@ -127,6 +138,14 @@ def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> 
     return replace(
         base, **chosen, rectify=example.rectified, crop_height=rows if rows < example.height else None
     )
+
+
+def _rule_out(model: Model, ids: list[int]) -> None:
+    """Classes that only fill a gap between label ids start out improbable, or unlearning them takes long."""
+    size = model.slices * (len(model.spec.classes) + CHANNELS * model.instances)
+    biases = [weight for name, weight in model.named_parameters() if name.endswith("bias")]
+    classifier = next(bias for bias in reversed(biases) if len(bias) == size)
+    classifier.data.view(model.slices, -1)[:, ids] = _RULED_OUT
 
 
 def _inherit(model: Model, earlier: Model, origin: str) -> None:

@@ -48,7 +48,7 @@ class Recipe:
     minutes: Positive | None = None
     batch_size: Annotated[int, Within(1, 65_536)] = 4
     optimiser: Literal["adamw", "muon"] | None = None
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive | None = None
     weight_decay: Amount = 0.01
     warmup: Share = 0.03
     poly_power: Amount = 0.9

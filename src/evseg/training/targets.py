@@ -4,14 +4,10 @@ The loss reads the logits at these points only, so nothing is upsampled and ever
 Points are rows of int16 with the columns below. Rows that are not filled have the label UNKNOWN.
 """
 
-from pathlib import Path
-
 import numpy as np
 from numba import njit
 
-from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
-from evseg.core.recording import Recording
 from evseg.core.windows import Window
 from evseg.training.augmentation import Augmentation
 
@@ -60,33 +56,6 @@ def masks_within(times: np.ndarray, start: int, end: int, slices: int) -> list[t
         for index, age in ages.items()
         if 1 <= round(age) <= slices and abs(age - round(age)) * length <= tolerance
     ]
-
-
-def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Class ids and instance ids. Where there are no instance ids, each class is one object."""
-    assert recording.masks is not None
-    label = recording.masks[index]
-    if label.ndim != 2 or label.shape[1] != recording.width or len(label) > recording.height:
-        raise InputError(
-            f"{recording.path}: mask {index} is {'×'.join(map(str, label.shape[::-1]))}, but the sensor is "
-            f"{recording.width}×{recording.height}. Give masks of class ids in the sensor's size."
-        )
-    check_labels(label, classes, recording.path, f"mask {index}")
-    instance = label if recording.instance_masks is None else recording.instance_masks[index]
-    if instance.shape != label.shape:
-        raise InputError(f"{recording.path}: its class and instance masks differ in size. Write them alike.")
-    return label.astype(np.uint8, copy=False), instance.astype(np.uint16, copy=False)
-
-
-def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
-    stray = ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)
-    if labels.dtype.kind == "f":
-        stray |= labels != labels.round()
-    if stray.any():
-        raise InputError(
-            f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
-            f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."
-        )
 
 
 def _pick(available: int, wanted: int, rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,7 @@ from evseg.datasets.open import open_dataset
 from evseg.models.base import Model
 from evseg.models.spec import find_model
 from evseg.training.clips import Clips
-from evseg.training.hardware import largest_pass, loader_cores, precision, start_fabric
+from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
 from evseg.training.losses import Objective
 from evseg.training.monitor import training_progress
 from evseg.training.preparation import freeze, initial_model, resolve, validation_split
@@ -83,9 +83,10 @@ def train(
         folder.checkpoint(model, optimiser, state)
         folder.save_recipe(resolved)
     trainer = Trainer(fabric, objective, optimiser, clips, plan, state, folder, validation)
-    with training_progress(state, progress) as show:
-        # A CPU is kept busy by the network, which takes far longer than loading.
-        trainer.run(0 if plan.workers is None and fabric.device.type == "cpu" else loader_cores(plan), show)
+    # A CPU is kept busy by the network, which takes far longer than loading.
+    workers = 0 if plan.workers is None and fabric.device.type == "cpu" else loader_cores(plan)
+    with training_progress(state, progress) as show, naming_size_faults(state.micro_batch):
+        trainer.run(workers, show)
     if fabric.is_global_zero:
         folder.finish(model, validated=state.best_score is not None)
     fabric.barrier()

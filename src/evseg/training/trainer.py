@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count, islice
 from time import monotonic
@@ -9,7 +9,6 @@ from time import monotonic
 import torch
 from lightning_fabric import Fabric
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.tensorboard import SummaryWriter
 
 from evseg.core.errors import InputError
@@ -17,6 +16,7 @@ from evseg.core.recording import Recording
 from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import save_model
+from evseg.training.batch_norm import measure_batch_statistics
 from evseg.training.clips import Batch, Clips
 from evseg.training.hardware import GraphedPass, Pass
 from evseg.training.losses import Objective
@@ -28,12 +28,13 @@ from evseg.training.run_folder import Progress, RunFolder
 from evseg.training.workers import in_workers
 
 _GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
-_UNSETTLED_PASSES = 200
+_UNSETTLED_PASSES = 200  # After these, running statistics have caught up with the weights.
 _SETTLING_PASSES = 8
 
 
 def make_optimiser(model: Model, recipe: Recipe, dtype: torch.dtype) -> torch.optim.AdamW:
     """Weight decay applies to matrices and kernels, but to no bias or norm."""
+    assert recipe.learning_rate is not None
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [
         {"params": [p for p in learning if p.ndim > 1], "weight_decay": recipe.weight_decay},
@@ -46,25 +47,9 @@ def make_optimiser(model: Model, recipe: Recipe, dtype: torch.dtype) -> torch.op
 
 def learning_rate(recipe: Recipe, done: float, done_after: float) -> float:
     """Linear warm-up and poly decay, for a step from one share of the budget to another."""
+    assert recipe.learning_rate is not None
     warmed = min(1.0, done_after / recipe.warmup) if recipe.warmup else 1.0
     return recipe.learning_rate * warmed * (1 - done) ** recipe.poly_power
-
-
-@torch.no_grad()
-def measure_batch_statistics(model: Model, clips: Iterable[Inputs]) -> None:
-    """Replaces the running statistics of the norms that are not frozen by their mean over `clips`.
-
-    Early in a run they trail far behind the weights, and a model that has learnt would predict one class.
-    """
-    norms = {m: m.momentum for m in model.modules() if isinstance(m, _BatchNorm) and m.training}
-    model.eval()
-    for norm in norms:
-        norm.train().reset_running_stats()
-        norm.momentum = None
-    for clip in clips if norms else ():
-        model(clip)
-    for norm, momentum in norms.items():
-        norm.momentum = momentum
 
 
 def _is_finite(model: Model) -> bool:
@@ -123,18 +108,6 @@ class Trainer:
                 if save and self._writes:
                     self._folder.checkpoint(self._model, self._optimiser, progress)
                 saved_at = progress.seconds if save else saved_at
-        except torch.OutOfMemoryError:
-            raise InputError(
-                f"The GPU's memory is too small for {progress.micro_batch} clips at once. Set a lower "
-                "micro_batch, which leaves the batch size as it is."
-            ) from None
-        except ValueError as error:
-            if "more than 1 value per channel" not in str(error):
-                raise
-            raise InputError(
-                "One clip at a time is too little for batch statistics. Set an even batch_size, and a "
-                "micro_batch of 2 or more."
-            ) from None
         finally:
             if self._log:
                 self._log.close()

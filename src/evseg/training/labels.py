@@ -1,0 +1,68 @@
+"""Reading a dataset's labels, and refusing those that cannot be learnt."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+from evseg.core.recording import Recording
+
+_CHECKED_AT_START = 20_000_000
+_LEAST_READ = 50_000  # Reading fewer labels takes no less time.
+
+
+def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Class ids and instance ids. Where there are no instance ids, each class is one object."""
+    assert recording.masks is not None
+    label = recording.masks[index]
+    if label.ndim != 2 or label.shape[1] != recording.width or len(label) > recording.height:
+        raise InputError(
+            f"{recording.path}: mask {index} is {'×'.join(map(str, label.shape[::-1]))}, but the sensor is "
+            f"{recording.width}×{recording.height}. Give masks of class ids in the sensor's size."
+        )
+    check_labels(label, classes, recording.path, f"mask {index}")
+    instance = label if recording.instance_masks is None else recording.instance_masks[index]
+    if instance.shape != label.shape:
+        raise InputError(f"{recording.path}: its class and instance masks differ in size. Write them alike.")
+    return label.astype(np.uint8, copy=False), instance.astype(np.uint16, copy=False)
+
+
+def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
+    stray = ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)
+    if labels.dtype.kind == "f":
+        stray |= labels != labels.round()
+    if stray.any():
+        raise InputError(
+            f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
+            f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."
+        )
+
+
+def check_first_labels(recordings: Iterable[Recording], classes: int) -> None:
+    """All of a small dataset, and a moment's worth of a large one, whose clips check the rest."""
+    checked = 0
+    for labels, path, holder in _all_labels(recordings):
+        if checked >= _CHECKED_AT_START:
+            return
+        check_labels(labels, classes, path, holder)
+        checked += max(labels.size, _LEAST_READ)
+
+
+def unused_ids(recordings: Iterable[Recording], classes: int) -> list[int]:
+    unused = set(range(classes))
+    for labels, _, _ in _all_labels(recordings):
+        if not (unused := unused - set(np.unique(labels).tolist())):
+            break
+    return sorted(unused)
+
+
+def _all_labels(recordings: Iterable[Recording]) -> Iterator[tuple[np.ndarray, Path, str]]:
+    for recording in recordings:
+        if masks := recording.masks:
+            yield from ((masks[index], recording.path, f"mask {index}") for index in range(len(masks)))
+        for chunk in recording:
+            if chunk.label is None:
+                break
+            yield chunk.label, recording.path, "an event"
