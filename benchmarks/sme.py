@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -54,9 +54,9 @@ def training_step(
 
 
 def seconds(run: Callable[[], None]) -> float:
-    started = perf_counter()
+    started = process_time()
     run()
-    return perf_counter() - started
+    return process_time() - started
 
 
 def peak_bytes(run: Callable[[], None]) -> int:
@@ -69,13 +69,14 @@ def peak_bytes(run: Callable[[], None]) -> int:
 
 
 def main() -> None:
+    torch.set_num_threads(1)  # CPU time on one core does not depend on what else runs
     torch.set_flush_denormal(True)  # or tiny softmax weights would slow the oracle down unfairly
     print(
         "| forward and backward, float32 | tiled | dense | share | tiled | dense | share |\n"
         + "|---" * 7
         + "|"
     )
-    for name, make, repeats in (("SME", sme_pass, 5), ("whole training step", training_step, 2)):
+    for name, make, repeats in (("SME", sme_pass, 3), ("whole training step", training_step, 2)):
         times, sizes = [], []
         for run in map(make, (False, True)):
             run()
