@@ -119,17 +119,15 @@ def timed(*arguments: object) -> str:
 
 def speed(folder: Path, lengths: tuple[int, ...]) -> None:
     options = {"event_rate": 1e6, "objects": 10, "trajectory": "general", "speed": 1.0, "light": "normal"}
-    (capture,) = simulated(folder / "busy", 1, 1.0, **options)
-    rate = np.mean([len(rig.recording.read()) for rig in capture.event_cameras]) / 1e6
+    (capture,) = simulated(folder / "busy", 1, 0.5, **options)
+    rate = np.mean([len(rig.recording.read()) for rig in capture.event_cameras]) / 0.5e6
     print(f"\n| 2 cameras at {rate:.2f} Mev/s each | Wall time | Peak memory |\n|---|---|---|")
     for seconds in lengths:
-        played_to_and_fro(capture, long := folder / f"{seconds}s", seconds)
+        played_to_and_fro(capture, long := folder / f"{seconds}s", 2 * seconds)
         command = "label", long, "-o", folder / "out", "--overwrite"
         print(f"| {seconds} s, poses | {timed(*command)} |")
         (long / "poses.txt").unlink()
         print(f"| {seconds} s, no poses | {timed(*command)} |", flush=True)
-        if seconds == lengths[0]:
-            print(f"| {seconds} s, icp | {timed(*command, '--method', 'icp')} |")
 
 
 def real_transfer() -> None:
@@ -151,10 +149,12 @@ def real_transfer() -> None:
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--full", action="store_true", help="more and longer captures; takes five minutes")
+    parser.add_argument(
+        "--full", action="store_true", help="more and longer captures; takes about seven minutes"
+    )
     full = parser.parse_args().full
     with TemporaryDirectory() as scratch:
         accuracy(Path(scratch), *((20, 1.0) if full else (5, 0.7)))
-        speed(Path(scratch), (4, 40) if full else (4, 8))
+        speed(Path(scratch), (4, 40) if full else (10,))
     if SHELF.is_dir():
         real_transfer()
