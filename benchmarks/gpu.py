@@ -53,7 +53,7 @@ def training() -> None:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
         step = training_step(dense, "cuda", BATCH, mixed)
-        rate = BATCH / seconds(graphed(step) if mixed else step, 5)
+        rate = BATCH / seconds(graphed(step) if mixed else step, 15)
         name = f"{'dense' if dense else 'tiled'}, {'bfloat16 and CUDA graph' if mixed else 'plain float32'}"
         print(f"| {name} | {rate:.0f} | {torch.cuda.max_memory_allocated() / 1e9:.1f} |", flush=True)
 
