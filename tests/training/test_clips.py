@@ -21,7 +21,7 @@ from evseg.training.targets import masks_within
 from evseg.training.workers import in_workers
 
 CPU = torch.device("cpu")
-WILD = {"scale": (0.7, 1.6), "crop": (40, 30), "vertical_flip": True}
+WILD = {"scale": (0.7, 1.6), "crop": (40, 30), "horizontal_flip": True, "vertical_flip": True}
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_points_stay_on_their_events_and_pixels_through_augmentation(dataset):
 
 
 def test_each_mask_is_drawn_once_an_epoch_and_teaches_the_slice_that_it_closes(dataset):
-    clips, seen = clips_of(dataset, targets="masks", horizontal_flip=False), set()
+    clips, seen = clips_of(dataset, targets="masks"), set()
     for number in range(clips.per_epoch * 8):
         clip = clips.clip(number)
         x, y, time_slice, label, _ = clip.points[-1].T
@@ -97,7 +97,7 @@ def test_masks_far_from_the_end_of_a_slice_are_not_targets():
 
 
 def test_count_windows_end_at_their_mask(dataset):
-    clips = clips_of(dataset, targets="masks", window_events=100, horizontal_flip=False)
+    clips = clips_of(dataset, targets="masks", window_events=100)
     for clip in map(clips.clip, range(clips.per_epoch)):
         x, y, time_slice, label, _ = clip.points[-1].T
         assert [len(window.events) for window in clip.windows] == [100, 100] and (time_slice == 1).all()

@@ -22,6 +22,11 @@ def test_the_papers_settings():
     assert (ddd17.arch, ddd17.epochs, ddd17.batch_size, ddd17.pretrained) == ("kwyaf", 60, 32, None)
 
 
+def test_only_a_recipe_that_asks_for_it_mirrors_the_data():
+    assert not load_recipe().horizontal_flip
+    assert all(load_recipe(path.stem).horizontal_flip for path in RECIPES.glob("*.toml"))
+
+
 def test_overrides_replace_the_budget_and_single_options():
     recipe = load_recipe("dsec-sme", steps=5, **{"options.window": 3})
     assert (recipe.steps, recipe.epochs, recipe.options) == (5, None, {"window": 3, "reliable": False})

@@ -116,7 +116,8 @@ class Clips:
         count = self._settings.window_events and max(1, round(self._settings.window_events * view.stretch))
         end = self._end_time(source, place - self._firsts[owner], duration, rng)
 
-        raw = clip_before(source.table, end, self._segments, duration, count)
+        table = source.table if count else source.read(end - self._segments * duration, end)
+        raw = clip_before(table, end, self._segments, duration, count)
         windows = [view.window(window, source.geometry, rng) for window in raw]
         ends = [window.end for window in windows[:-1]] + [end]  # A count window stops short of its label.
         points = targets.no_points(self._targets, self._event_points + self._mask_points)

@@ -67,7 +67,7 @@ class Recipe:
     # Augmentation
     crop: tuple[Side, Side] = (192, 160)
     scale: tuple[Factor, Factor] = (1.0, 1.0)
-    horizontal_flip: bool = True
+    horizontal_flip: bool = False
     vertical_flip: bool = False
     polarity_flip: bool = False
     time_stretch: tuple[Factor, Factor] = (1.0, 1.0)

@@ -35,6 +35,11 @@ class Source:
     end: int
     labels_events: bool
 
+    def read(self, start: int, end: int) -> MemoryTable:
+        """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
+        first = self.table.index(start)
+        return MemoryTable(self.table.rows(first, max(first, self.table.index(end))))
+
 
 @dataclass(frozen=True, eq=False)
 class RunLengthMasks:
