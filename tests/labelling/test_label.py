@@ -133,6 +133,15 @@ def test_a_single_blank_frame_is_no_error(run):
         assert set(events.label[events.t < START + FRAME_US]) == {0, 255}
 
 
+def test_one_frame_without_poses_gives_no_clock_offset(run):
+    capture = film().capture
+    images = {name: [getattr(capture, name)[5]] for name in ("colour", "depth", "masks")}
+    with pytest.warns(InputWarning, match="clock's offset"):
+        events, summary = run(replace(capture, t=capture.t[5:6], annotated=(0,), trajectory=None, **images))
+    assert summary.cameras[0].offset_us is None
+    assert {1, 2} < set(events.label)
+
+
 @pytest.mark.parametrize("fault", ["inverted", "partial"])
 def test_unusable_poses_are_replaced_with_a_warning(run, fault):
     scene = film()
@@ -180,6 +189,15 @@ def test_the_report_points_at_the_wrong_mask_and_the_bare_frames(run, tmp_path):
     run(replace(capture, annotated=(0,)))
     page = (tmp_path / "out/report.html").read_text("utf-8")
     assert int(re.search(r"Frames to annotate.*?<td>(\d+)", page, re.S)[1]) >= 8
+
+
+@pytest.mark.parametrize(("method", "used"), [("icp", ["000000"]), ("3d", ["000000", "000010"])])
+def test_the_report_blames_only_masks_that_were_used(run, tmp_path, method, used):
+    scene = film()
+    before_the_last_frame = scene.truth.between(None, scene.capture.t[10])
+    run(replace(with_events(scene.capture, before_the_last_frame), annotated=(0, 10)), method=method)
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert sorted(re.findall(r"<td>(\d{6})<", page.partition("Masks to check")[2])) == used
 
 
 def test_the_command_labels_a_folder_and_guards_earlier_work(cli, tmp_path):

@@ -30,28 +30,32 @@ class GeometricMethod:
         self, capture: Capture, distance: float, pool: Executor, reached: Callable[[int], None]
     ) -> None:
         """`distance` is the scene's typical depth. `reached` hears of each frame whose pose is estimated."""
-        frames = Frames(capture)
+        frames = self._frames = Frames(capture)
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = Scene(frames, self._bodies, [step.middle for step in self.steps], distance)
         self._eyes = list(pool.map(lambda rig: Eye(rig, frames.camera), capture.event_cameras))
-        self.offsets = self._estimate_offsets(capture, frames, pool)
+        self.offsets = self._estimate_offsets(capture, pool)
+
+    def mask_of(self, step: Step) -> int:
+        return self._frames.nearest_annotated(step.middle)
 
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
         by_body = [look(self._scene, body, step, self._eyes) for body in self._bodies]
         return list(map(_label_camera, self._eyes, self.offsets, batches, zip(*by_body, strict=True)))
 
-    def _estimate_offsets(self, capture: Capture, frames: Frames, pool: Executor) -> list[int | None]:
+    def _estimate_offsets(self, capture: Capture, pool: Executor) -> list[int | None]:
         steps = telling_steps(self.steps, self._bodies)
         peaks = find_peaks(self._scene, self._bodies, steps, self._eyes, pool)
         if not peaks[0].exceeds(2.5):  # A weak fit may be a faint scene, or a mistake that can be named.
             mistakes = likely_mistakes(capture.event_cameras[0])
-            eyes = [Eye(rig, frames.camera) for rig in mistakes.values()]
+            eyes = [Eye(rig, self._frames.camera) for rig in mistakes.values()]
             undone = zip(mistakes, find_peaks(self._scene, self._bodies, steps, eyes, pool), strict=True)
             advice, peak = max(undone, key=lambda pair: pair[1].height)
             if peak.exceeds(1.8) and peak.height > 1.5 * peaks[0].height:
                 raise InputError(f"{capture.path}: the events fit the masks far better {advice}")
-        offsets = agree(peaks)
+        # One pose tells no motion, and then a peak says nothing about the clock.
+        offsets: list[int | None] = agree(peaks) if len(self._bodies[0].motion.t) > 1 else [None] * len(peaks)
         if None in offsets:
             warnings.warn(
                 f"{capture.path}: the events did not show their clock's offset, so it was taken as 0. "

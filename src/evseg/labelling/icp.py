@@ -56,11 +56,13 @@ class IcpMethod:
         self.offsets: list[int | None] = [None] * len(capture.event_cameras)
         self.notes: list[str] = []
 
+    def mask_of(self, step: Step) -> int:
+        return int(self._annotated[max(int(np.searchsorted(self._annotated, step.frame, "right")) - 1, 0)])
+
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
-        frame = self._annotated[max(int(np.searchsorted(self._annotated, step.frame, "right")) - 1, 0)]
         results = []
         for rig, events in zip(self._capture.event_cameras, batches, strict=True):
-            edges, surfaces = _transform(rig, *self._lifted(int(frame)))
+            edges, surfaces = _transform(rig, *self._lifted(self.mask_of(step)))
             label, z, residual = _inherit(events.x, events.y, _nearest_edges(edges), *_dilate(surfaces))
             results.append(Labelled(Events(events.x, events.y, events.t, events.p, label, depth=z), residual))
         return results

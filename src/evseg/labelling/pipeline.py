@@ -67,7 +67,7 @@ def label(
             distance = float(np.median(points[:, 2]))
             labeller = GeometricMethod(capture, distance, pool, lambda frame: update(completed=frame))
         cameras = _write_events(capture, labeller, folder, pool, update)
-        (folder / "report.html").write_text(render_report(capture, cameras, method, labeller.notes), "utf-8")
+        (folder / "report.html").write_text(render_report(capture, cameras, method, labeller), "utf-8")
     return Summary(out, cameras, perf_counter() - began, int(capture.t[-1] - capture.t[0]) / 1e6)
 
 

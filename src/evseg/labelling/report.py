@@ -9,6 +9,7 @@ from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours
 from evseg.labelling.review import CameraReview, Row, suggest
+from evseg.labelling.steps import Method
 from evseg.rendering.pictures import PLAIN, UNLABELLED, draw_events
 from evseg.rendering.report import render_page
 
@@ -26,14 +27,14 @@ class Chart:
     lines: list[str]
 
 
-def render_report(capture: Capture, cameras: list[CameraReview], method: str, notes: list[str]) -> str:
-    to_annotate, to_correct = suggest(capture, cameras)
+def render_report(capture: Capture, cameras: list[CameraReview], name: str, method: Method) -> str:
+    to_annotate, to_correct = suggest(capture, cameras, method)
     start, length = int(capture.t[0]), max(int(capture.t[-1] - capture.t[0]), 1)
     return render_page(
         "label.html",
         f"Labels for {capture.path.resolve().name}",
-        method=method,
-        notes=notes,
+        method=name,
+        notes=method.notes,
         frames=len(capture.t),
         seconds=(capture.t - start) / 1e6,
         annotated=len(capture.annotated),

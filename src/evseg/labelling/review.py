@@ -6,7 +6,7 @@ import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.steps import Labelled, Step
+from evseg.labelling.steps import Labelled, Method, Step
 
 _PICTURES = 8
 _PICTURE_EVENTS = 0.12  # for each pixel: more would smear the edges
@@ -67,11 +67,12 @@ class CameraReview:
         return _median([row.residual for row in self.rows])
 
 
-def suggest(capture: Capture, cameras: list[CameraReview]) -> tuple[list[Suggestion], list[Suggestion]]:
+def suggest(
+    capture: Capture, cameras: list[CameraReview], method: Method
+) -> tuple[list[Suggestion], list[Suggestion]]:
     """The frames most worth annotating, and the annotated ones most worth correcting."""
-    rows, annotated = [row for camera in cameras for row in camera.rows], np.array(sorted(capture.annotated))
-    frames = np.array([row.step.frame for row in rows], np.intp)
-    masks = annotated[np.searchsorted((annotated[1:] + annotated[:-1]) / 2, frames)]
+    rows, annotated = [row for camera in cameras for row in camera.rows], set(capture.annotated)
+    frames, masks = [row.step.frame for row in rows], [method.mask_of(row.step) for row in rows]
     bare = [one for one in _by_frame(rows, frames) if one.frame not in annotated]
     drawn = [one for one in _by_frame(rows, masks) if np.isfinite(one.residual)]
     # A pixel of misalignment costs about as many labels as a tenth left unknown.
@@ -80,9 +81,9 @@ def suggest(capture: Capture, cameras: list[CameraReview]) -> tuple[list[Suggest
     return _spaced(bare, len(capture.t) // (4 * _SUGGESTIONS) + 2), _spaced(drawn, 0)
 
 
-def _by_frame(rows: list[Row], frames: np.ndarray) -> list[Suggestion]:
+def _by_frame(rows: list[Row], frames: list[int]) -> list[Suggestion]:
     groups: dict[int, list[Row]] = {}
-    for frame, row in zip(frames.tolist(), rows, strict=True):
+    for frame, row in zip(frames, rows, strict=True):
         groups.setdefault(frame, []).append(row)
     return [
         Suggestion(

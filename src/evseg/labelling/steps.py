@@ -39,6 +39,10 @@ class Method(Protocol):
     offsets: list[int | None]
     notes: list[str]
 
+    def mask_of(self, step: Step) -> int:
+        """The annotated frame that the step's labels mainly come from."""
+        ...
+
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
         """The step's events of each camera, labelled. Steps may run at once, in several threads."""
         ...
