@@ -1,6 +1,6 @@
 """Scores the `tabletop` model on simulated scenes, and on events made from ESD's photograph if it is at hand.
 
-python benchmarks/tabletop_model.py [--model FILE] [--scenes 15] [--seed 100] [--photograph FOLDER]
+python benchmarks/tabletop_model.py [--model FILE] [--scenes 5] [--seed 100] [--photograph FOLDER]
 """
 
 import argparse
@@ -46,7 +46,7 @@ def print_row(objects: str, events: str, folder: Path, model: Model) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="tabletop")
-    parser.add_argument("--scenes", type=int, default=15, help="one-second recordings for each row")
+    parser.add_argument("--scenes", type=int, default=5, help="one-second recordings for each row")
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--photograph", type=Path, default=PHOTOGRAPH)
     options = parser.parse_args()
