@@ -135,9 +135,9 @@ def test_a_single_blank_frame_is_no_error(run):
 
 def test_one_frame_without_poses_gives_no_clock_offset(run):
     capture = film().capture
-    images = {name: [getattr(capture, name)[5]] for name in ("colour", "depth", "masks")}
+    images = {name: [getattr(capture, name)[4]] for name in ("colour", "depth", "masks")}
     with pytest.warns(InputWarning, match="clock's offset"):
-        events, summary = run(replace(capture, t=capture.t[5:6], annotated=(0,), trajectory=None, **images))
+        events, summary = run(replace(capture, t=capture.t[4:5], annotated=(0,), trajectory=None, **images))
     assert summary.cameras[0].offset_us is None
     assert {1, 2} < set(events.label)
 
