@@ -18,3 +18,4 @@ def test_a_camera_at_rest_shows_no_objects():
     x, y, t, p = (rng.integers(limit, size=count) for limit in (346, 260, 260_000, 2))
     results = evseg.Segmenter("tabletop", size=(346, 260)).push(evseg.Events(x, y, np.sort(t), p))
     assert [result.objects for result in results] == [[]] * 5
+    assert not any(result.mask.any() for result in results)

@@ -14,6 +14,7 @@ from evseg.core.stopwatch import Stopwatch
 from evseg.core.windows import Window
 from evseg.inference.backend import Backend
 from evseg.inference.instances import Tracker
+from evseg.inference.rest import is_only_noise
 from evseg.inference.segmentation import Segmentation
 from evseg.models.base import ClipModel, Inputs, Model
 from evseg.models.inputs import Geometry, encode
@@ -67,6 +68,8 @@ class Stream:
 
         for logits in self._stopwatch.timed("network", self.backend.stream(map(feed, windows))):
             window, frame = waiting.popleft()
+            if self._tracker is not None and self._at_rest(window):
+                logits = torch.zeros_like(logits)  # Objects found in pure noise would be made up.
             with self._stopwatch.stage("network"):
                 masks = _frozen(self.backend.class_masks(logits))
             yield Segmentation(
@@ -79,6 +82,9 @@ class Stream:
         if frame is None:
             return inputs
         return inputs._replace(frame=torch.tensor(frame, device=device).permute(2, 0, 1)[None] / 255)
+
+    def _at_rest(self, window: Window) -> bool:
+        return is_only_noise(self._view.apply(window).events, self._view.width, self._view.height)
 
     def _track(self, logits: Tensor) -> np.ndarray | None:
         if self._tracker is None:
