@@ -41,6 +41,8 @@ class Job:
     def call(self) -> float:
         function = getattr(evseg, self.verb)
         arguments = [self.source] if self.verb in ("info", "evaluate") else [self.source, self.out]
+        if self.verb in ("segment", "evaluate"):
+            evseg.Segmenter()  # these two would import torch only once called
         began = perf_counter()
         function(*arguments, **self.options)
         return perf_counter() - began
