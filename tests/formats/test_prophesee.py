@@ -38,12 +38,19 @@ WRITERS = {
 def test_events_come_back_across_a_roll_over(tmp_path_factory, name, data):
     write, period = WRITERS[name]
     events = data.draw(event_batches(start=st.integers(period - 10**6, period - 1) | st.integers(0, 10**6)))
-    path = tmp_path_factory.getbasetemp() / "any name"
+    path = tmp_path_factory.getbasetemp() / "a.raw"
     path.write_bytes(write(events))
     recording = open_recording(path)
     assert (recording.width, recording.height) == (346, 260)
     assert_same(recording.read(), events)
     assert_same(Events.concatenate(list(recording)), events)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_the_format_is_told_by_content(tmp_path, name):
+    events = random_events(100)
+    (tmp_path / "any name").write_bytes(WRITERS[name][0](events))
+    assert_same(open_recording(tmp_path / "any name").read(), events)
 
 
 @given(event_batches(), st.integers(0, 200))
