@@ -140,10 +140,17 @@ def _raw_decoder(path: Path, encoding: str, fields: dict[str, str], offset: int)
         )
     if "endianness" in fields:
         return partial(Evt21Decoder, legacy=fields["endianness"] == "legacy")
-    # A TIME_HIGH word has no mask, which shows the order of its halves.
     first, second = np.fromfile(path, Evt21Decoder.word, 1 << 16, offset=offset).reshape(-1, 2).T
-    votes = [np.sum((a >> 28 == EVT2_TIME_HIGH) & (b == 0)) for a, b in ((first, second), (second, first))]
-    return partial(Evt21Decoder, legacy=bool(votes[0] > votes[1]))
+    return partial(Evt21Decoder, legacy=_time_words(first, second) > _time_words(second, first))
+
+
+def _time_words(heads: np.ndarray, masks: np.ndarray) -> tuple[int, bool]:
+    """Evidence for this order of halves: how many words are TIME_HIGH, and whether the first is.
+
+    One of time 0 is not counted, because an event in column 31 looks the same in the other order.
+    """
+    is_time = (heads >> 28 == EVT2_TIME_HIGH) & (masks == 0)
+    return int(np.sum(is_time & (heads != EVT2_TIME_HIGH << 28))), bool(is_time[:1].any())
 
 
 def _dat_decoder(path: Path, fields: dict[str, str], offset: int) -> NewDecoder:
