@@ -62,6 +62,31 @@ def test_ids_outlast_a_camera_at_rest():
     assert names(masks[-1], view(10)) == names(masks[0], view())
 
 
+def test_objects_long_gone_make_room_for_new_ones():
+    """A belt carries 150 objects past, more than the tracker remembers."""
+    belt = np.zeros((HEIGHT, 2000), int)
+    for number, jitter in enumerate(np.random.default_rng(0).integers(12, size=150)):
+        left, top = WIDTH + 36 * (number // 3) + jitter, 40 * (number % 3) + jitter
+        belt[top : top + 20, left : left + 20] = 5 + number
+    tracker, given_names = Tracker(WIDTH, HEIGHT, STRIDE), set()
+    for left in range(0, 1800, 6):
+        ids = belt[:, left : left + WIDTH]
+        mask = tracker.update(logits_of(ids))[SLICES // 2]
+        given_names |= names(mask[:, 20:-30], ids[:, 20:-30]).items()
+    given_names = {(number, name) for number, name in given_names if name}
+    assert len(given_names) == len(dict(given_names)) > 140
+    assert len(tracker._tracks) <= 96
+
+
+def test_ids_start_again_after_65535_and_skip_those_in_use():
+    tracker = Tracker(WIDTH, HEIGHT, STRIDE)
+    for _ in range(3):
+        tracker.update(logits_of(view() * (view() == 1)))
+    tracker._last_id = 65_534
+    mask = tracker.update(logits_of(view()))[SLICES // 2]
+    assert sorted(names(mask, view()).values()) == [1, 2, 3, 65_535]
+
+
 def test_one_bad_window_neither_joins_nor_splits():
     joined, split = np.where(view() == 2, 1, view()), view()
     split[45:70, 50:80] = 5

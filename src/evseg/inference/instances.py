@@ -113,7 +113,11 @@ class Tracker:
             else:
                 track.miss(outline, foreground)
         kept = [track for track in expected if not track.forgotten]
-        self._tracks = sorted(kept, key=lambda track: -track.confidence)[:_MOST_TRACKS]
+        self._tracks = sorted(kept, key=lambda track: -track.confidence)
+        # Objects out of view keep their confidence, so they must go first or no new one would find room.
+        gone = {track for track in kept if track not in found and not expected[track][VIEW].any()}
+        for track in sorted(self._tracks, key=lambda track: track in gone)[_MOST_TRACKS:]:
+            self._tracks.remove(track)
 
 
 def _regions(centres: np.ndarray, points: np.ndarray, foreground: np.ndarray) -> np.ndarray:
