@@ -57,6 +57,8 @@ def test_files_that_are_not_models(model, tmp_path):
         ({"classes": "road"}, {}, "damaged"),
         ({"colours": [[0, 0, 0]]}, {}, "one colour for each class"),
         ({"inputs": {"window_us": 0}}, {}, "at least 1"),
+        ({"inputs": {"bins": 10**9}}, {}, "at most 1000"),
+        ({"options": {"window": 100_001}}, {}, "up to 63"),
         ({"options": {"window": "7"}}, {}, "takes a whole number"),
         ({"options": {"motion": "backwards"}}, {}, "takes 'chain' or"),
         ({"options": {"windw": 7}}, {}, "Did you mean 'window'"),
@@ -64,6 +66,8 @@ def test_files_that_are_not_models(model, tmp_path):
         ({}, {"sme.value.bias": None}, "is missing"),
         ({}, {"sme.value.bias": torch.ones(3)}, "has the shape"),
         ({}, {"sme.value.bias": torch.full((256,), torch.nan)}, "NaN"),
+        ({}, {"sme.value.bias": torch.ones(256, dtype=torch.int8)}, "int8 instead of floats"),
+        ({}, {"neck.activate.0.running_var": -torch.ones(256)}, "negative variance"),
     ],
 )
 def test_damaged_models(model, tmp_path, settings, weights, cause):

@@ -36,21 +36,25 @@ def load_model(name_or_path: str | Path) -> Model:
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
-    """Strictly: every weight is there, with its shape and finite, and nothing else is."""
+    """Strictly: every weight is there, with its shape and usable numbers, and nothing else is."""
     wanted = module.state_dict()
     for name in sorted(wanted.keys() | weights.keys()):
-        if fault := _fault(weights.get(name), wanted.get(name)):
+        if fault := _fault(name, weights.get(name), wanted.get(name)):
             raise InputError(f"The weight {name} {fault}. The file is damaged, or made for another network.")
     module.load_state_dict(weights)
 
 
-def _fault(weight: Tensor | None, wanted: Tensor | None) -> str | None:
+def _fault(name: str, weight: Tensor | None, wanted: Tensor | None) -> str | None:
     if weight is None:
         return "is missing"
     if wanted is None:
         return "has no place in the network"
     if weight.shape != wanted.shape:
         return f"has the shape {list(weight.shape)} instead of {list(wanted.shape)}"
+    if wanted.is_floating_point() and not weight.is_floating_point():
+        return f"holds {weight.dtype} instead of floats"
+    if name.endswith("running_var") and (weight.float() < 0).any():
+        return "holds a negative variance"
     return None if weight.float().sum().isfinite() else "holds NaN or infinity"
 
 

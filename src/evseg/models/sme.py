@@ -16,6 +16,7 @@ from evseg.models.attention import LocalAttention
 
 Design = Literal["chain", "next", "previous"]
 """The paper's own chain of priors, and Table 4's rows B and A, which refine one of two neighbours."""
+MAX_WINDOW = 63
 
 
 class Segment(NamedTuple):
@@ -43,8 +44,11 @@ class SequentialMotionEncoding(nn.Module):
         design: Design = "chain",
     ) -> None:
         super().__init__()
-        if window and (window < 0 or window % 2 == 0):
-            raise InputError(f"SME's window must be an odd number of cells, or 0 for none, not {window}.")
+        if window and window not in range(1, MAX_WINDOW + 1, 2):
+            raise InputError(
+                f"SME's window must be an odd number of cells up to {MAX_WINDOW}, "
+                f"or 0 for none, not {window}."
+            )
         self.reliable, self.residual, self.design = reliable, residual, design
         self.attention = LocalAttention(window)
         self.value = nn.Linear(channels, channels)

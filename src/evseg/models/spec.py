@@ -13,6 +13,7 @@ from evseg.core.palette import Colour
 from evseg.core.settings import from_mapping
 
 FORMAT_VERSION = "1"
+MAX_BINS = 1000
 BUNDLED = Path(__file__).with_name("bundled")
 
 
@@ -35,6 +36,8 @@ class InputSettings:
         for name in ("window_us", "window_events", "bins", "crop_height"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"The input setting {name} must be at least 1, not {value}.")
+        if self.bins > MAX_BINS:
+            raise InputError(f"The input setting bins must be at most {MAX_BINS}, not {self.bins}.")
 
     @property
     def channels(self) -> int:
