@@ -40,11 +40,14 @@ class KwyafLite(ClipModel):
         super().__init__(spec, options)
         if options.stride not in (2, 4) or not (1 <= options.slices <= 100 and 1 <= options.segments <= 32):
             raise InputError("kwyaf-lite takes a stride of 2 or 4, 1 to 100 slices and 1 to 32 segments.")
-        if len(options.widths) != 5 or min(options.widths) < 1 or options.widths[-1] % _HEAD_WIDTH:
-            raise InputError(f"kwyaf-lite takes five positive widths, the last a multiple of {_HEAD_WIDTH}.")
+        widths = options.widths
+        if len(widths) != 5 or not 1 <= min(widths) <= max(widths) <= 4096 or widths[-1] % _HEAD_WIDTH:
+            raise InputError(
+                f"kwyaf-lite takes five widths up to 4096, the last a multiple of {_HEAD_WIDTH}."
+            )
         self.stride, self.slices, self.segments = options.stride, options.slices, options.segments
         self.instances = options.instances
-        w2, w4, w8, w16, w32 = options.widths
+        w2, w4, w8, w16, w32 = widths
         self.encoder = nn.ModuleList(
             [_conv(spec.inputs.channels + 1, w2, stride=2), _down(w2, w4), _down(w4, w8)]
         )
