@@ -8,3 +8,4 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier outpu
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default CUDA, if present.")]
+Workers = Annotated[int | None, Option(min=1, help="Processes. By default, one for each core.")]

@@ -14,9 +14,9 @@ from evseg.core.recording import Recording
 from evseg.core.threads import read_ahead
 from evseg.core.windows import Window, clip_before
 from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
-from evseg.inference.backend import optimised, pick_dtype
+from evseg.inference.backend import inference_dtype, optimised
 from evseg.inference.masks import best_classes
-from evseg.models.base import ClipModel, Inputs, Model
+from evseg.models.base import Inputs, Model
 from evseg.models.inputs import Geometry, encode
 
 PIXELS_PER_CUDA_BATCH = 8 * 4 * 640 * 440
@@ -38,7 +38,7 @@ def predict_clips(
     model: Model, recordings: Sequence[Recording], masks: Iterable[tuple[int, int]], device: torch.device
 ) -> Iterator[Sample]:
     """A sample for each of `masks`, given as the positions of a recording and of a mask in it."""
-    dtype = pick_dtype(device) if isinstance(model, ClipModel) else torch.float32  # As `segment` does.
+    dtype = inference_dtype(model, device)
     model, like = optimised(model, device, dtype), torch.empty(0, device=device, dtype=dtype)
     for batch in read_ahead(_batches(_read_clips(model, recordings, masks), device)):
         for clip, mask in zip(batch, _predict(model, batch, like), strict=True):

@@ -43,6 +43,11 @@ def pick_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def inference_dtype(model: Model, device: torch.device) -> torch.dtype:
+    """The device's precision, but float32 for a truly recurrent state, where rounding errors build up."""
+    return pick_dtype(device) if isinstance(model, ClipModel) else torch.float32
+
+
 @one_core()
 def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     """A copy for inference only, which takes its inputs in `dtype`."""
@@ -78,8 +83,7 @@ class Backend:
     ) -> None:
         self.width, self.height = width, height
         self.device = pick_device(device)
-        # Rounding errors would build up in a truly recurrent state.
-        self.dtype = dtype or (pick_dtype(self.device) if isinstance(model, ClipModel) else torch.float32)
+        self.dtype = dtype or inference_dtype(model, self.device)
         self._model = optimised(model, self.device, self.dtype)
         runner = Runner
         if self.device.type == "cuda":

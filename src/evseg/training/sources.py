@@ -12,6 +12,7 @@ import psutil
 from evseg.core.errors import InputError
 from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording, Timeline
+from evseg.core.runs import run_lengths
 from evseg.core.streams import EventTable, MemoryTable
 from evseg.formats.hdf5_arrays import Hdf5Array
 from evseg.models.base import Model
@@ -102,9 +103,8 @@ def _in_runs(masks: Timeline | None) -> Timeline | None:
         return None
     runs = []
     for mask in _images(masks):
-        flat = mask.ravel()
-        edges = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [len(flat)]])
-        runs.append((flat[edges[:-1]], np.diff(edges).astype(np.int32)))
+        values, lengths = run_lengths(mask)
+        runs.append((values, lengths.astype(np.int32)))
     return Timeline(masks.t, RunLengthMasks(mask.shape, runs))
 
 

@@ -187,8 +187,7 @@ class Trainer:
             self._log.add_image("train/sample", picture, progress.step, dataformats="HWC")
         if self._validation:
             limit, device = self._recipe.validation_samples, self._fabric.device
-            scores = score(model, self._validation, limit=limit, device=device)
-            value = scores.miou if scores.matched_iou is None else scores.matched_iou
+            value = score(model, self._validation, limit=limit, device=device).merit
             if self._log:
                 self._log.add_scalar("validation/miou", value, progress.step)
             if progress.best_score is None or value >= progress.best_score:

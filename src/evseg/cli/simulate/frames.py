@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Overwrite, Seed
+from evseg.cli.options import Overwrite, Seed, Workers
 
 
 def frames(
@@ -29,7 +29,7 @@ def frames(
         float | None, Option(help="One contrast threshold, instead of random sensors for training.")
     ] = None,
     seed: Seed = 0,
-    workers: Annotated[int | None, Option(min=1, help="Processes. By default, one for each core.")] = None,
+    workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Turn labelled video or labelled stills into labelled recordings."""

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from evseg.cli.options import Overwrite, Seed
+from evseg.cli.options import Overwrite, Seed, Workers
 
 
 def motion(
@@ -13,7 +13,7 @@ def motion(
     width: int = 346,
     height: int = 260,
     seed: Seed = 0,
-    workers: Annotated[int | None, Option(min=1, help="Processes. By default, one for each core.")] = None,
+    workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Things that move on their own through cluttered rooms, seen by a moving camera."""

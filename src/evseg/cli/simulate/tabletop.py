@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from evseg.cli.options import Overwrite, Seed
+from evseg.cli.options import Overwrite, Seed, Workers
 
 
 def tabletop(
@@ -28,7 +28,7 @@ def tabletop(
     poses: Annotated[bool, Option(help="Give captures a poses.txt.")] = True,
     annotate_every: Annotated[int, Option(help="Give captures a mask on one frame in this many.")] = 1,
     seed: Seed = 0,
-    workers: Annotated[int | None, Option(min=1, help="Processes. By default one for each core.")] = None,
+    workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Objects on a table, seen by ESD's rig: labelled recordings, and captures with their truth."""

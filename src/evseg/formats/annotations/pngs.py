@@ -12,6 +12,7 @@ from PIL import Image
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
+from evseg.core.runs import run_lengths
 from evseg.formats.annotations.colours import BLACK, Legend, guess_legend, read_labelmap, require_few
 from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
 from evseg.formats.capture_images import require_size
@@ -101,7 +102,7 @@ def _background_is_0(image: Image.Image, palette: bytes) -> bool:
 
 
 def _require_sharp(ids: np.ndarray, file: ExportFile) -> None:
-    scattered = len(np.unique(_runs(ids)[0])) - len(_solid_values(ids))
+    scattered = len(np.unique(run_lengths(ids)[0])) - len(_solid_values(ids))
     if scattered > _MOST_SLIVERS:
         raise InputError(
             f"{file} has {scattered} values on scattered pixels only. Save masks without smoothing, "
@@ -127,7 +128,7 @@ def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
             if image.mode in _ID_MODES:
                 continue
             pixels = _packed(image)
-        colours = np.unique(_runs(pixels)[0])
+        colours = np.unique(run_lengths(pixels)[0])
         seen = dict.fromkeys(map(_unpacked, colours), file) | seen
         if not solid.issuperset(map(_unpacked, colours)):
             solid.update(map(_unpacked, _solid_values(pixels)))
@@ -146,17 +147,10 @@ def _solid_values(pixels: np.ndarray) -> np.ndarray:
 
 
 def _from_colours(pixels: np.ndarray, legend: Legend, file: ExportFile) -> np.ndarray:
-    values, lengths = _runs(pixels)
+    values, lengths = run_lengths(pixels)
     colours, which = np.unique(values, return_inverse=True)
     ids = np.array([legend.id_of(_unpacked(colour), file) for colour in colours], np.uint8)
     return np.repeat(ids[which], lengths).reshape(pixels.shape)
-
-
-def _runs(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Values and lengths. A mask has a hundredth as many runs as pixels."""
-    flat = pixels.ravel()
-    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
-    return flat[starts], np.diff(starts, append=len(flat))
 
 
 def _packed(image: Image.Image) -> np.ndarray:

@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from evseg.simulation.noise import noise
 from evseg.simulation.sensor import log_uniform
 
 
 def surface(rng: Generator, width: int, height: int) -> np.ndarray:
     """The log intensity of a wall or floor, around 0: from nearly bare to densely cluttered."""
-    image = _clouds(rng, width, height, log_uniform(rng, 20, 150)) * log_uniform(rng, 0.02, 0.3)
+    image = noise(rng, width, height, log_uniform(rng, 20, 150)) * log_uniform(rng, 0.02, 0.3)
     if rng.random() < 0.5:
         _scatter(rng, image, int(log_uniform(rng, 3, 400)), 2, width / 6, log_uniform(rng, 0.15, 0.9))
     if rng.random() < 0.6:
@@ -19,7 +20,7 @@ def surface(rng: Generator, width: int, height: int) -> np.ndarray:
     if rng.random() < 0.4:
         image += _grid(rng, width, height, log_uniform(rng, 3.5, 14)) * rng.normal(0, 0.5)
     if rng.random() < 0.5:
-        image += _clouds(rng, width, height, log_uniform(rng, 1.5, 8)) * log_uniform(rng, 0.02, 0.25)
+        image += noise(rng, width, height, log_uniform(rng, 1.5, 8)) * log_uniform(rng, 0.02, 0.25)
     return image
 
 
@@ -38,7 +39,7 @@ def thing(rng: Generator, width: int, height: int) -> tuple[np.ndarray, np.ndarr
     if rng.random() < 0.8:
         _scatter(rng, image, int(log_uniform(rng, 2, 40)), 2, max(3, min(fine) / 3), contrast)
     if rng.random() < 0.4:
-        image += _clouds(rng, *fine[::-1], log_uniform(rng, 4, 24)) * rng.uniform(0.05, 0.4)
+        image += noise(rng, *fine[::-1], log_uniform(rng, 4, 24)) * rng.uniform(0.05, 0.4)
     return halve(image), halve(opacity)
 
 
@@ -85,11 +86,6 @@ def _grid(rng: Generator, width: int, height: int, pitch: float) -> np.ndarray:
         for n, period in ((width, pitch), (height, pitch * rng.uniform(0.8, 1.4)))
     )
     return np.maximum(across * (rng.random() < 0.85), down[:, None] * (rng.random() < 0.85))
-
-
-def _clouds(rng: Generator, width: int, height: int, grain: float) -> np.ndarray:
-    coarse = rng.standard_normal((int(height / grain) + 2, int(width / grain) + 2), np.float32)
-    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
 def _pixels(points: np.ndarray) -> np.ndarray:

@@ -10,8 +10,8 @@ from numpy.random import Generator
 from evseg.formats.calibration import RigCamera
 from evseg.formats.capture_writer import CaptureWriter
 from evseg.formats.stored import RecordingWriter
+from evseg.simulation.noise import noise
 from evseg.simulation.tabletop import rig
-from evseg.simulation.tabletop.paint import noise
 from evseg.simulation.tabletop.record import photograph, play
 from evseg.simulation.tabletop.render import render
 from evseg.simulation.tabletop.setups import Setup

@@ -7,14 +7,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from evseg.simulation.noise import noise
+
 Paint = tuple[int, int, int]
 _LETTERS = np.array(list(string.ascii_letters + "   "))
-
-
-def noise(rng: Generator, width: int, height: int, cell: float, stretch: float = 1.0) -> np.ndarray:
-    """Smooth noise with a deviation near 1, whose features are `cell` texels high."""
-    coarse = rng.standard_normal((int(height / cell) + 2, int(width / cell / stretch) + 2), np.float32)
-    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
 def _clouds(rng: Generator, width: int, height: int, cell: float) -> np.ndarray:
