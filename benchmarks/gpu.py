@@ -7,11 +7,11 @@ from time import perf_counter
 
 import torch
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from small_models import random_clip, small_model
 from sme import CLASSES, HEIGHT, WIDTH, training_step
 
-from evseg.inference.backend import Backend
+from evseg.inference.backends.pytorch import Backend
 
 BATCH = 8
 

@@ -22,7 +22,7 @@ def write_events(path, millions):
     import numpy as np
 
     from evseg import Events
-    from evseg.formats.raw_writer import write_raw
+    from evseg.formats.cameras.raw_writer import write_raw
 
     rng = np.random.default_rng(0)
     x, y, t, p = (rng.integers(0, limit, CHUNK_EVENTS) for limit in (WIDTH, HEIGHT, CHUNK_US, 2))

@@ -9,7 +9,7 @@ from time import process_time
 import torch
 from torch.nn.functional import cross_entropy
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from dense_sme import DenseAttention
 from small_models import random_clip, small_model
 

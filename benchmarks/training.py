@@ -14,11 +14,11 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import evseg
-from evseg.training.clips import Clips
+from evseg.training.data.clips import Clips
+from evseg.training.data.sources import open_sources
+from evseg.training.data.workers import in_workers
 from evseg.training.preparation import initial_model, resolve
 from evseg.training.recipe import load_recipe
-from evseg.training.sources import open_sources
-from evseg.training.workers import in_workers
 
 DSEC_SECONDS, DSEC_RATE = 1.5, 10_000_000
 WARM_UP = 5  # batches

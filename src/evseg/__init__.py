@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evseg.core.kernel_cache import ensure_kernel_cache
+from evseg.core.runtime.kernel_cache import ensure_kernel_cache
 
 if TYPE_CHECKING:
     from evseg.core.errors import InputError as InputError
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from evseg.formats.convert import convert as convert
     from evseg.formats.open import open_recording as open_recording
     from evseg.inference.export import export as export
-    from evseg.inference.pipeline import segment as segment
+    from evseg.inference.job.pipeline import segment as segment
     from evseg.inference.segmenter import Segmenter as Segmenter
     from evseg.labelling.pipeline import label as label
     from evseg.models.checkpoint import load_model as load_model
@@ -40,7 +40,7 @@ _HOMES = {
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
     "open_recording": "formats.open",
-    "segment": "inference.pipeline",
+    "segment": "inference.job.pipeline",
     "simulate": "simulation.simulate",
     "train": "training.train",
     "view": "rendering.view",

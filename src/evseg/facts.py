@@ -6,7 +6,7 @@ from typing import Any
 
 from evseg.formats.open import is_recording_folder, open_source
 from evseg.formats.source import Hints
-from evseg.formats.survey import survey
+from evseg.formats.validation.survey import survey
 from evseg.models.spec import BUNDLED, find_model, read_spec
 
 Facts = dict[str, Any]
@@ -19,7 +19,7 @@ def info(path: str | Path, **reading: Any) -> Facts:
     if bundled or path.suffix == ".safetensors" or (path / "model.safetensors").is_file():
         return _model_facts(find_model(str(path)))
     if path.is_dir() and not is_recording_folder(path):
-        from evseg.formats.capture import is_capture
+        from evseg.formats.capture.folder import is_capture
 
         return _capture_facts(path) if is_capture(path) else _dataset_facts(path, reading)
     return survey(open_source(path, Hints.parse(**reading)))
@@ -37,7 +37,7 @@ def _dataset_facts(folder: Path, reading: dict[str, Any]) -> Facts:
 
 
 def _capture_facts(folder: Path) -> Facts:
-    from evseg.formats.capture import open_capture
+    from evseg.formats.capture.folder import open_capture
 
     capture = open_capture(folder, need_masks=False)
     return {

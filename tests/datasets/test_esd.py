@@ -10,8 +10,8 @@ from scipy.io import loadmat, savemat
 
 from evseg.core.errors import InputError
 from evseg.datasets.esd import open_esd
-from evseg.formats.esd import open_esd_recording, parse_conditions
-from evseg.formats.esd_writer import write_esd
+from evseg.formats.sequences.esd import open_esd_recording, parse_conditions
+from evseg.formats.sequences.esd_writer import write_esd
 from evseg.formats.stored import RecordingWriter
 from evseg.training.benchmark import benchmark
 

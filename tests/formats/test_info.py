@@ -7,7 +7,7 @@ from small_models import small_model
 
 from evseg import Events, info
 from evseg.formats.stored import RecordingWriter
-from evseg.formats.survey import hot_pixels
+from evseg.formats.validation.survey import hot_pixels
 from evseg.models.checkpoint import save_model
 
 EVENTS = random_events()

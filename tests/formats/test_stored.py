@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evseg import Events, InputError, open_recording
-from evseg.core.cameras import Camera
+from evseg.core.geometry.cameras import Camera
 from evseg.formats.open import find_recordings
 from evseg.formats.stored import RecordingWriter
 

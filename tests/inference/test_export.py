@@ -15,7 +15,7 @@ import evseg
 from evseg.inference import export
 from evseg.models.checkpoint import save_model
 
-GUIDE = Path(__file__).parents[2] / "docs/export.md"
+GUIDE = Path(__file__).parents[2] / "docs/robots/export.md"
 DRIVER = """
 import sys
 np.save("masks.npy", list(masks("model.onnx", **np.load("events.npz"))))
@@ -25,7 +25,7 @@ assert "torch" not in sys.modules
 
 def test_the_documented_example_gives_the_segmenters_masks(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("evseg.inference.backend.pick_dtype", lambda _: torch.float32)
+    monkeypatch.setattr("evseg.inference.backends.pytorch.pick_dtype", lambda _: torch.float32)
     write_scene(tmp_path / "scene.h5")
     recording, model = evseg.open_recording("scene.h5"), small_model("kwyaf")
     model.decoder.head.classify.bias.data.zero_()

@@ -13,7 +13,7 @@ from small_models import small_model
 from evseg import Events, InputError, Segmenter
 from evseg.core.recording import Timeline
 from evseg.core.windows import Window
-from evseg.inference.backend import Backend
+from evseg.inference.backends.pytorch import Backend
 from evseg.inference.segmentation import Segmentation, TrackedObject
 from evseg.models.inputs import Geometry, encode
 

@@ -10,8 +10,8 @@ from evseg import Events, InputError
 from evseg.core.capture import Trajectory
 from evseg.core.errors import InputWarning
 from evseg.core.streams import MemoryTable, SequentialStream
-from evseg.formats.calibration import RigCamera
-from evseg.formats.capture_writer import CaptureWriter
+from evseg.formats.capture.calibration import RigCamera
+from evseg.formats.capture.writer import CaptureWriter
 
 pytestmark = pytest.mark.filterwarnings("error::evseg.core.errors.InputWarning")
 

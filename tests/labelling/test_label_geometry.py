@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from evseg.core.geometry.poses import Motion, invert, rigid
 from evseg.labelling import icp
-from evseg.labelling.depth import repair
 from evseg.labelling.frames import Frames
-from evseg.labelling.odometry import estimate_poses
-from evseg.labelling.poses import Motion, invert, rigid
+from evseg.labelling.motion.odometry import estimate_poses
+from evseg.labelling.rays.view import draw
 from evseg.labelling.steps import centred_steps
-from evseg.labelling.surface import Surface
-from evseg.labelling.view import draw
+from evseg.labelling.surfaces.depth import repair
+from evseg.labelling.surfaces.surfels import Surface
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 import evseg
-from evseg.formats.footage import find_footage
+from evseg.formats.images.footage import find_footage
 from evseg.rendering.video import video_writer
 from evseg.simulation.footage_labels import Labels
 from evseg.simulation.interpolation import exposures_between

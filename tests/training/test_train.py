@@ -132,7 +132,7 @@ def test_a_full_disk_leaves_no_model(data, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("targets", "holder"), [("masks", "mask"), ("events", "an event")])
 def test_a_label_outside_the_classes_is_named_even_from_a_worker(targets, holder, tmp_path, monkeypatch):
-    monkeypatch.setattr("evseg.training.labels._CHECKED_AT_START", 0)
+    monkeypatch.setattr("evseg.training.data.labels._CHECKED_AT_START", 0)
     write_scene(tmp_path / "data/a.h5")
     write_scene(tmp_path / "data/b.h5", box_id=7)
     with pytest.raises(InputError, match=rf"^\S+b\.h5: {holder}.* label 7, but there are 2 classes"):

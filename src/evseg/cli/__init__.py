@@ -10,7 +10,7 @@ import typer
 
 from evseg.cli import benchmark, convert, evaluate, export, info, label, segment, simulate, train, view
 from evseg.core.errors import InputError, InputWarning
-from evseg.core.kernel_cache import ensure_kernel_cache
+from evseg.core.runtime.kernel_cache import ensure_kernel_cache
 
 app = typer.Typer(
     help="Segment event-camera recordings, label your own, and train models on them.",

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from evseg.cli.options import Device, Overwrite
+from evseg.cli.common.options import Device, Overwrite
 
 
 def benchmark(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Overwrite
-from evseg.cli.reading import Columns, Size, TimeUnit
+from evseg.cli.common.options import Overwrite
+from evseg.cli.common.reading import Columns, Size, TimeUnit
 from evseg.core.errors import InputError
 
 _BAG = "Bag to capture:"
@@ -33,18 +33,18 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a recording in another format, a ROS bag as a capture, or a labelled capture in ESD's layout."""
-    from evseg.formats.bag_files import is_bag
+    from evseg.formats.ros.containers import is_bag
 
     of_recordings = (start, end, part, size, columns, time_unit)
     of_bags = (calibration, clock_offset, colour_topic, depth_topic, pose_topic)
     if esd is not None:
-        from evseg.formats.esd_writer import write_esd
+        from evseg.formats.sequences.esd_writer import write_esd
 
         _refuse((*of_recordings, *of_bags, topic), "With --esd, the only other option is --overwrite.")
         write_esd(source, esd, target, overwrite=overwrite)
         print(f"Wrote ESD's layout to {target}")
     elif (target.is_dir() or not target.suffix) and is_bag(source):
-        from evseg.formats.bag_capture import bag_to_capture
+        from evseg.formats.ros.capture import bag_to_capture
 
         _refuse(of_recordings, "A capture holds the whole bag. To cut its events, convert to a file.")
         if not abs(clock_offset or 0) < 1e12:

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Device, Json, Overwrite
-from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.options import Device, Json, Overwrite
+from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
 
 if TYPE_CHECKING:
     from evseg.evaluation.scores import Evaluation

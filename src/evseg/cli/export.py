@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Overwrite
+from evseg.cli.common.options import Overwrite
 
 
 def export(

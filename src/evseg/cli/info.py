@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument
 
-from evseg.cli.options import Json
-from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.options import Json
+from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
 
 
 def info(
@@ -19,7 +19,7 @@ def info(
     topic: Topic = None,
 ) -> None:
     """Describe a recording, a dataset, a capture or a model."""
-    from evseg.cli.descriptions import as_text
+    from evseg.cli.common.descriptions import as_text
     from evseg.facts import info as describe
 
     facts = describe(path, size=size, columns=columns, time_unit=time_unit, topic=topic)

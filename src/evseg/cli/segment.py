@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Device, Overwrite
-from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.options import Device, Overwrite
+from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
 from evseg.core.errors import InputError
 
 if TYPE_CHECKING:
-    from evseg.inference.summary import FolderSummary, Summary
+    from evseg.inference.job.summary import FolderSummary, Summary
 
 
 def segment(
@@ -38,8 +38,8 @@ def segment(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn a recording into masks, an overlay video and labelled events."""
-    from evseg.inference.pipeline import segment
-    from evseg.inference.summary import Summary
+    from evseg.inference.job.pipeline import segment
+    from evseg.inference.job.summary import Summary
 
     summary = segment(
         recording,

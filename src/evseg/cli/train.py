@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.options import Device, Overwrite
-from evseg.cli.reading import Columns, Size, TimeUnit
+from evseg.cli.common.options import Device, Overwrite
+from evseg.cli.common.reading import Columns, Size, TimeUnit
 
 
 def train(

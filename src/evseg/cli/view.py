@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.options import Overwrite
-from evseg.cli.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.options import Overwrite
+from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
 
 
 def view(

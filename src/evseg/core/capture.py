@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.cameras import Camera
+from evseg.core.geometry.cameras import Camera
 from evseg.core.recording import ImageSource, Recording
 
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from evseg.core.cameras import Camera
 from evseg.core.events import Events
+from evseg.core.geometry.cameras import Camera
 from evseg.core.streams import EventStream
 from evseg.core.windows import Window, cut_windows
 

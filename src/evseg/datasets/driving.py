@@ -8,8 +8,8 @@ from pathlib import Path
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset, LazyRecordings
-from evseg.formats import ddd17, dsec
 from evseg.formats.open import open_recording
+from evseg.formats.sequences import ddd17, dsec
 
 DSEC_LABELS = slice(6, None, 2)
 """The first six labels of a sequence are dropped, and every second one after that."""

@@ -9,8 +9,8 @@ from evseg.core.errors import InputError
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset, LazyRecordings
 from evseg.formats.annotations.colours import ESD_1_COLOURS
-from evseg.formats.capture_images import ColourFrames, image_files
-from evseg.formats.esd import OBJECTS, SIDES, class_names, open_esd_recording
+from evseg.formats.capture.frames import ColourFrames, image_files
+from evseg.formats.sequences.esd import OBJECTS, SIDES, class_names, open_esd_recording
 
 HELD_OUT = 0.2
 SEED = 0

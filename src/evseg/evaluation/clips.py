@@ -11,10 +11,10 @@ from torch import Tensor
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.core.recording import Recording
-from evseg.core.threads import read_ahead
+from evseg.core.runtime.threads import read_ahead
 from evseg.core.windows import Window, clip_before
 from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
-from evseg.inference.backend import inference_dtype, optimised
+from evseg.inference.backends.pytorch import inference_dtype, optimised
 from evseg.inference.masks import best_classes
 from evseg.models.base import Inputs, Model
 from evseg.models.inputs import Geometry, encode

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
-from evseg.core.output import new_file
 from evseg.core.recording import Recording
+from evseg.core.runtime.output import new_file
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.predictions import score_predictions

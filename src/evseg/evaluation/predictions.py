@@ -14,9 +14,9 @@ from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Labels, Sample, event_labels, mask_labels, mask_timeline, objects_only
 from evseg.evaluation.scores import Evaluation
 from evseg.evaluation.tally import tally
-from evseg.formats.capture_times import read_times
-from evseg.formats.images import read_ids
-from evseg.formats.label_files import LabelFiles, numbered_pngs
+from evseg.formats.capture.times import read_times
+from evseg.formats.images.files import read_ids
+from evseg.formats.images.numbered import LabelFiles, numbered_pngs
 from evseg.formats.open import open_recording
 
 SHOWN_US = 50_000

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeVar
 
-from evseg.core.progress import progress_bar
+from evseg.core.runtime.progress import progress_bar
 
 Item = TypeVar("Item")
 

@@ -14,7 +14,7 @@ from evseg.evaluation.samples import Sample, mask_timeline
 from evseg.evaluation.scores import Evaluation
 from evseg.evaluation.streams import stream_events, stream_masks
 from evseg.evaluation.tally import tally
-from evseg.inference.backend import pick_device
+from evseg.inference.backends.pytorch import pick_device
 from evseg.inference.segmenter import Segmenter
 from evseg.models.base import Model
 from evseg.models.spec import InputSettings

@@ -12,15 +12,15 @@ import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import Events
-from evseg.core.output import new_file
-from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording, Timeline
+from evseg.core.runtime.output import new_file
+from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import SequentialStream
-from evseg.formats.jumps import split_at_jumps
-from evseg.formats.numpy_files import write_npz
 from evseg.formats.open import open_source, settle
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
+from evseg.formats.tables.numpy_files import write_npz
+from evseg.formats.validation.jumps import split_at_jumps
 
 _EVENT_EXTRAS = {"label", "instance", "depth"}
 _RECORDING_EXTRAS = ("classes", "masks", "instance_masks", "frames", "camera", "rectify_map", "conditions")
@@ -136,7 +136,7 @@ def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) ->
 
 
 def _write_raw(path: Path, recording: Recording, chunks: Iterator[Events]) -> list[str]:
-    from evseg.formats.raw_writer import write_raw
+    from evseg.formats.cameras.raw_writer import write_raw
 
     first = next(chunks)
     lost = [f"each event's {name}" for name in first.columns() if name in _EVENT_EXTRAS] + _extras(recording)
@@ -146,7 +146,7 @@ def _write_raw(path: Path, recording: Recording, chunks: Iterator[Events]) -> li
 
 
 def _write_csv(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:
-    from evseg.formats.csv_writer import write_csv
+    from evseg.formats.tables.csv_writer import write_csv
 
     write_csv(path, chunks)
     return [f"the sensor's size ({recording.width}x{recording.height})", *_extras(recording)]

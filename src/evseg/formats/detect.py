@@ -13,13 +13,13 @@ _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 # Readers load on demand, so a file waits only for the libraries that it needs.
 _READERS = {
-    rb"MATLAB \d\.\d MAT-file": "matlab.read",
-    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": "hdf5.read",
-    rb"#!AER-DAT4\.0\r\n": "aedat4.read",
-    rb"#!AER-DAT2": "aedat2.read",
-    rb"#ROSBAG V2\.0\n|\x89MCAP0\r\n|SQLite format 3\0": "rosbag.read",
-    rb"\x93NUMPY": "numpy_files.read_npy",
-    rb"PK\x03\x04": "numpy_files.read_npz",
+    rb"MATLAB \d\.\d MAT-file": "tables.matlab.read",
+    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": "hdf5.reader.read",
+    rb"#!AER-DAT4\.0\r\n": "cameras.aedat4.read",
+    rb"#!AER-DAT2": "cameras.aedat2.read",
+    rb"#ROSBAG V2\.0\n|\x89MCAP0\r\n|SQLite format 3\0": "ros.bag.read",
+    rb"\x93NUMPY": "tables.numpy_files.read_npy",
+    rb"PK\x03\x04": "tables.numpy_files.read_npz",
 }
 _OTHERS = {
     rb"#!AER-DAT[13]": "is AEDAT 1 or 3. Convert it to AEDAT 4 with iniVation's DV, or to AEDAT 2 with jAER",
@@ -36,7 +36,7 @@ _OTHERS = {
 
 
 def reader_for(path: Path) -> Callable[[Path, Hints], Source]:
-    module, function = _reader_name(path).split(".")
+    module, function = _reader_name(path).rsplit(".", 1)
     return getattr(import_module(f"evseg.formats.{module}"), function)
 
 
@@ -52,9 +52,9 @@ def _reader_name(path: Path) -> str:
         if re.match(signature, start, re.DOTALL):
             raise InputError(f"{path} {advice}.")
     if start.startswith(b"% ") and (_BINARY.search(start) or path.suffix.lower() == ".raw"):
-        return "prophesee.read"
+        return "cameras.prophesee.read"
     if not _BINARY.search(start[:1024]):
-        return "text.read"
+        return "tables.text.read"
     raise InputError(
         f"{path} is in no format that evseg knows: Prophesee RAW and DAT, AEDAT 2 and 4, ROS bags, HDF5, "
         "MAT, NumPy and text. Export its events as CSV, with the headings x, y, t_us and p."

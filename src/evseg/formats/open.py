@@ -9,14 +9,15 @@ import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
-from evseg.formats import ddd17, dsec, esd, text
-from evseg.formats.bag_files import is_bag
-from evseg.formats.checks import checked
 from evseg.formats.detect import reader_for
-from evseg.formats.hdf5_arrays import Hdf5Array, open_hdf5
+from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
+from evseg.formats.ros.containers import is_bag
 from evseg.formats.sensors import MAX_SIDE, infer_size
+from evseg.formats.sequences import ddd17, dsec, esd
 from evseg.formats.source import Hints, Source, damaged
 from evseg.formats.stored import RECTIFY_MAP
+from evseg.formats.tables import text
+from evseg.formats.validation.checks import checked
 
 _TEXT_SUFFIXES = {".txt", ".csv", ".tsv"}
 _CAMERA_SUFFIXES = {".raw", ".dat", ".aedat", ".aedat2", ".aedat4", ".bag", ".mcap", ".db3"}
@@ -109,7 +110,7 @@ def _is_second_half(path: Path, found: set[Path]) -> bool:
 
 def _open_folder(folder: Path, hints: Hints) -> Source:
     if is_bag(folder):
-        from evseg.formats import rosbag
+        from evseg.formats.ros import bag as rosbag
 
         return Source(_sized(rosbag.read(folder, hints).recording, hints))
     if _is_packed_bag(folder):

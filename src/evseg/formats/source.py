@@ -14,7 +14,7 @@ import numpy as np
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.recording import Recording
-from evseg.formats.columns import NANOSECONDS
+from evseg.formats.tables.columns import NANOSECONDS
 
 MAX_HEADER_BYTES = 1 << 24
 _BLOCK_BYTES = 1 << 19

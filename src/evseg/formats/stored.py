@@ -10,13 +10,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from evseg.core.cameras import Camera
 from evseg.core.errors import InputError
 from evseg.core.events import COLUMN_TYPES, Events
+from evseg.core.geometry.cameras import Camera
 from evseg.core.recording import Recording, Timeline
-from evseg.formats.columns import ColumnTable, Conventions
-from evseg.formats.hdf5_arrays import Appender, Hdf5Array, Sink
+from evseg.formats.hdf5.arrays import Appender, Hdf5Array, Sink
 from evseg.formats.source import damaged
+from evseg.formats.tables.columns import ColumnTable, Conventions
 
 FORMAT_VERSION = 1
 RECTIFY_MAP = "rectify_map.h5"

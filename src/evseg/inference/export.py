@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.core.output import new_file
+from evseg.core.runtime.output import new_file
 from evseg.formats.source import Hints
-from evseg.inference.folding import folded
+from evseg.inference.backends.folding import folded
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import load_model
 

@@ -10,8 +10,8 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window, WindowCutter
-from evseg.formats.jumps import steady_events
 from evseg.formats.sensors import MAX_SIDE
+from evseg.formats.validation.jumps import steady_events
 from evseg.models.spec import InputSettings
 
 _FIELDS = ({"x"}, {"y"}, {"t", "timestamp"}, {"p", "polarity", "on"})

@@ -9,14 +9,14 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording
-from evseg.core.stopwatch import Stopwatch
-from evseg.core.threads import read_ahead
+from evseg.core.runtime.stopwatch import Stopwatch
+from evseg.core.runtime.threads import read_ahead
 from evseg.core.voxels import voxelize
 from evseg.core.windows import cut_windows
-from evseg.formats.jumps import without_endless_gaps
 from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
-from evseg.inference.backend import Backend, pick_device
+from evseg.formats.validation.jumps import without_endless_gaps
+from evseg.inference.backends.pytorch import Backend, pick_device
 from evseg.inference.live import LiveFeed
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.stream import Stream

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from evseg.core.recording import Recording
-from evseg.core.stopwatch import Stopwatch
+from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
-from evseg.inference.backend import Backend
-from evseg.inference.instances import Tracker
+from evseg.inference.backends.pytorch import Backend
 from evseg.inference.rest import is_only_noise
 from evseg.inference.segmentation import Segmentation
+from evseg.inference.tracking.tracker import Tracker
 from evseg.models.base import ClipModel, Inputs, Model
 from evseg.models.inputs import Geometry, encode
 from evseg.models.spec import InputSettings

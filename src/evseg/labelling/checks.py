@@ -6,7 +6,7 @@ import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
-from evseg.labelling.poses import invert, transform
+from evseg.core.geometry.poses import invert, transform
 
 _LEAST_IN_VIEW = 0.02
 _DIRECTION = "T_cn_cnm1 must take points from the previous camera to this one."

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from evseg.core.cameras import Camera
 from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN
+from evseg.core.geometry.cameras import Camera
 
 WIDEST_RAY = 2.0
 """The tangent of the largest angle from the optical axis that is labelled: 63° each way."""

@@ -10,17 +10,17 @@ import numpy as np
 from evseg.core.capture import Capture
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.bodies import find_bodies
-from evseg.labelling.casting import Hits, cast
 from evseg.labelling.checks import likely_mistakes
-from evseg.labelling.clock import WIDEST_OFFSET_US, agree, find_peaks, telling_steps
-from evseg.labelling.depth import RESTING
-from evseg.labelling.eye import Eye, Sight, look
 from evseg.labelling.frames import Frames
-from evseg.labelling.margins import claim_edges
-from evseg.labelling.refinement import refine
-from evseg.labelling.scene import Scene
+from evseg.labelling.motion.bodies import find_bodies
+from evseg.labelling.rays.casting import Hits, cast
+from evseg.labelling.rays.clock import WIDEST_OFFSET_US, agree, find_peaks, telling_steps
+from evseg.labelling.rays.eye import Eye, Sight, look
+from evseg.labelling.rays.margins import claim_edges
+from evseg.labelling.rays.refinement import refine
 from evseg.labelling.steps import Labelled, Step, centred_steps, frame_interval
+from evseg.labelling.surfaces.depth import RESTING
+from evseg.labelling.surfaces.scene import Scene
 
 _STEP_US = 90_000
 

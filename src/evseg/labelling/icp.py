@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numba import njit
 
-from evseg.core.cameras import Camera
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.events import UNKNOWN, Events
+from evseg.core.geometry.cameras import Camera
 from evseg.labelling.steps import Labelled, Step, frame_steps
 
 GROUP = 300

@@ -11,15 +11,15 @@ import numpy as np
 
 from evseg.core.capture import Capture
 from evseg.core.errors import InputError, unknown_name
-from evseg.core.output import new_folder
-from evseg.core.progress import progress_bar
-from evseg.formats.capture import open_capture
+from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.progress import progress_bar
+from evseg.formats.capture.folder import open_capture
 from evseg.formats.stored import RecordingWriter
 from evseg.labelling.checks import require_in_view, scene_points
 from evseg.labelling.geometric import GeometricMethod
 from evseg.labelling.icp import IcpMethod
-from evseg.labelling.report import render_report
-from evseg.labelling.review import CameraReview
+from evseg.labelling.review.findings import CameraReview
+from evseg.labelling.review.report import render_report
 from evseg.labelling.steps import Method
 from evseg.labelling.streaming import label_steps
 from evseg.labelling.workers import WORKERS

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.core.output import new_file
+from evseg.core.runtime.output import new_file
 from evseg.models.base import Model
 from evseg.models.cores import one_core
 from evseg.models.registry import build_model

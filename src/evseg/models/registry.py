@@ -10,16 +10,16 @@ from evseg.models.spec import ModelSpec
 
 # Imported on demand, because timm alone takes longer to import than a bundled model takes to start.
 ARCHITECTURES = {
-    "kwyaf": "kwyaf:Kwyaf",
-    "kwyaf-lite": "kwyaf_lite:KwyafLite",
-    "segformer": "segformer:SegFormer",
-    "fcn": "frame_networks:Fcn",
-    "unet": "frame_networks:UNet",
-    "deeplabv3plus": "frame_networks:DeepLabV3Plus",
-    "evsegnet": "evsegnet:EvSegNet",
-    "ess": "ess:Ess",
-    "sagate": "sagate:SaGate",
-    "cmx": "cmx:Cmx",
+    "kwyaf": "kwyaf.network:Kwyaf",
+    "kwyaf-lite": "kwyaf.lite:KwyafLite",
+    "segformer": "baselines.segformer:SegFormer",
+    "fcn": "baselines.frame_networks:Fcn",
+    "unet": "baselines.frame_networks:UNet",
+    "deeplabv3plus": "baselines.frame_networks:DeepLabV3Plus",
+    "evsegnet": "baselines.evsegnet:EvSegNet",
+    "ess": "baselines.ess:Ess",
+    "sagate": "baselines.sagate:SaGate",
+    "cmx": "baselines.cmx:Cmx",
 }
 
 

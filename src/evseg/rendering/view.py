@@ -10,14 +10,14 @@ import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
-from evseg.core.output import new_file
-from evseg.core.progress import progress_bar
 from evseg.core.recording import Recording
+from evseg.core.runtime.output import new_file
+from evseg.core.runtime.progress import progress_bar
+from evseg.core.runtime.threads import write_behind
 from evseg.core.streams import EventTable
-from evseg.core.threads import write_behind
 from evseg.core.windows import Window, cut_windows
-from evseg.formats.jumps import without_endless_gaps
 from evseg.formats.open import open_recording
+from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.rendering.captions import PAPER, with_legend
 from evseg.rendering.panels import Panels
 from evseg.rendering.video import video_writer

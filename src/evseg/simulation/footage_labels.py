@@ -15,7 +15,7 @@ from evseg.core.events import UNKNOWN
 from evseg.formats.annotations.colours import Legend, read_labelmap
 from evseg.formats.annotations.export import ExportFile
 from evseg.formats.annotations.pngs import PngMasks
-from evseg.formats.images import read_ids
+from evseg.formats.images.files import read_ids
 
 Classes = str | Path | Sequence[str]
 _NUMBERED = re.compile(r"(?:(?P<before>\d+)[:\s]+)?(?P<name>.+?)(?(before)|[:\s]+(?P<after>\d+))")

@@ -12,8 +12,8 @@ import numpy as np
 
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN
-from evseg.core.threads import read_ahead
-from evseg.formats.footage import Footage, find_footage, read_grey
+from evseg.core.runtime.threads import read_ahead
+from evseg.formats.images.footage import Footage, find_footage, read_grey
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.footage_labels import Classes, Labels

@@ -11,8 +11,8 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from evseg.core.errors import InputError
-from evseg.core.output import new_folder
-from evseg.core.progress import progress_bar
+from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.progress import progress_bar
 
 SPLITS = ("train", "val", "test", "unknown")
 

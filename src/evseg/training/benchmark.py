@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
-from evseg.core.output import new_file
+from evseg.core.runtime.output import new_file
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.comparison import Comparison, Entry, score_entry

@@ -14,9 +14,9 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor
 
 from evseg.core.errors import InputError
-from evseg.inference.backend import pick_device, pick_dtype
+from evseg.inference.backends.pytorch import pick_device, pick_dtype
 from evseg.models.base import Inputs
-from evseg.training.losses import Objective
+from evseg.training.losses.objective import Objective
 from evseg.training.recipe import Recipe
 
 _CPU_PASS_BYTES = 4 << 30  # Larger passes are no faster on a CPU.

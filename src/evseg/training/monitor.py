@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from evseg.core.events import UNKNOWN
-from evseg.core.progress import progress_bar
+from evseg.core.runtime.progress import progress_bar
 from evseg.models.base import Inputs, Model
 from evseg.rendering.pictures import BACKDROP, PLAIN, POLARITY, overlay
+from evseg.training.data.targets import LABEL, X, Y
 from evseg.training.run_folder import Progress
-from evseg.training.targets import LABEL, X, Y
 
 _SECONDS_BETWEEN_LINES = 30
 

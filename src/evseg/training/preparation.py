@@ -18,9 +18,9 @@ from evseg.models.checkpoint import load_model
 from evseg.models.instances import CHANNELS
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
-from evseg.training.labels import unused_ids
+from evseg.training.data.labels import unused_ids
+from evseg.training.data.sources import Source
 from evseg.training.recipe import Recipe
-from evseg.training.sources import Source
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
@@ -46,7 +46,7 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     if earlier:
         _inherit(model, earlier, str(recipe.init))
     elif recipe.pretrained:
-        from evseg.models.encoders import load_pretrained
+        from evseg.models.layers.encoders import load_pretrained
 
         load_pretrained(model, recipe.pretrained)
     return model

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from evseg.core.errors import InputError
-from evseg.core.output import PARTIAL, new_file
+from evseg.core.runtime.output import PARTIAL, new_file
 from evseg.models.base import Model
 from evseg.models.checkpoint import save_model
 from evseg.training.recipe import Recipe

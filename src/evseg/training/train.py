@@ -13,14 +13,14 @@ from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.models.base import Model
 from evseg.models.spec import find_model
-from evseg.training.clips import Clips
+from evseg.training.data.clips import Clips
+from evseg.training.data.sources import open_sources
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
-from evseg.training.losses import Objective
+from evseg.training.losses.objective import Objective
 from evseg.training.monitor import training_progress
 from evseg.training.preparation import freeze, initial_model, resolve, validation_split
 from evseg.training.recipe import Recipe, load_recipe
 from evseg.training.run_folder import Progress, RunFolder
-from evseg.training.sources import open_sources
 from evseg.training.trainer import Trainer, make_optimiser
 
 _FREE_ON_RESUMING = ("micro_batch", "workers", "in_memory", "cuda_graphs", "checkpoint_seconds")

@@ -17,15 +17,15 @@ from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import save_model
 from evseg.training.batch_norm import measure_batch_statistics
-from evseg.training.clips import Batch, Clips
+from evseg.training.data.clips import Batch, Clips
+from evseg.training.data.workers import in_workers
 from evseg.training.hardware import GraphedPass, Pass
-from evseg.training.losses import Objective
+from evseg.training.losses.objective import Objective
 from evseg.training.monitor import sample_picture
 from evseg.training.muon import Muon
 from evseg.training.preparation import freeze
 from evseg.training.recipe import Recipe
 from evseg.training.run_folder import Progress, RunFolder
-from evseg.training.workers import in_workers
 
 _GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
 _UNSETTLED_PASSES = 200  # After these, running statistics have caught up with the weights.

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from evseg.cli.options import Overwrite, Seed, Workers
+from evseg.cli.common.options import Overwrite, Seed, Workers
 
 
 def motion(

@@ -9,7 +9,7 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
 from evseg.formats.annotations.shapes import Polygon, RunLengths, Shape, paint
-from evseg.formats.capture_images import require_size
+from evseg.formats.capture.frames import require_size
 
 
 def read_coco(files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int]) -> Annotations:

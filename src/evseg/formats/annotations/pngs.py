@@ -15,7 +15,7 @@ from evseg.core.palette import Colour
 from evseg.core.runs import run_lengths
 from evseg.formats.annotations.colours import BLACK, Legend, guess_legend, read_labelmap, require_few
 from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
-from evseg.formats.capture_images import require_size
+from evseg.formats.capture.frames import require_size
 
 _ID_MODES = ("1", "L", "I", "I;16")
 _OPAQUE_BLACK = 0xFF << 24

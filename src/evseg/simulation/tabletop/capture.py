@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from evseg.formats.calibration import RigCamera
-from evseg.formats.capture_writer import CaptureWriter
+from evseg.formats.capture.calibration import RigCamera
+from evseg.formats.capture.writer import CaptureWriter
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.noise import noise
 from evseg.simulation.tabletop import rig

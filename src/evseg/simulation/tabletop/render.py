@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numba import njit
 
-from evseg.core.cameras import Camera
+from evseg.core.geometry.cameras import Camera
 from evseg.simulation.sensor import Exposure
 from evseg.simulation.tabletop.layout import CELL, CELLS
 from evseg.simulation.tabletop.raster import rasterise

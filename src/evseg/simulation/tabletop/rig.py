@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from evseg.core.cameras import Camera
+from evseg.core.geometry.cameras import Camera
 from evseg.simulation.sensor import log_uniform
 from evseg.simulation.tabletop.layout import rotation
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from evseg.core.cameras import Camera
+from evseg.core.geometry.cameras import Camera
 from evseg.simulation.sensor import SensorSettings, log_uniform
 from evseg.simulation.tabletop import objects, rig
 from evseg.simulation.tabletop.layout import arrange

@@ -1,0 +1,51 @@
+"""The size and speed of each baseline at ESD's resolution. With --export, also its error in ONNX."""
+
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+
+from evseg.formats.annotations.colours import ESD_1_COLOURS
+from evseg.formats.sequences.esd import class_names
+from evseg.inference.backends.pytorch import Backend
+from evseg.inference.export import export
+from evseg.models.base import Inputs, Model
+from evseg.models.registry import architecture, build_model
+from evseg.models.spec import ModelSpec
+
+BASELINES = ("fcn", "unet", "deeplabv3plus", "evsegnet", "ess", "sagate", "cmx")
+WIDTH, HEIGHT = 346, 260
+
+
+def milliseconds_per_mask(model: Model) -> float:
+    backend, times = Backend(model, WIDTH, HEIGHT), []
+    empty = model.empty_inputs(1, HEIGHT, WIDTH)
+    inputs = Inputs(*(None if part is None else torch.rand_like(part) for part in empty))
+    for _ in range(7):
+        start = time.perf_counter()
+        backend.class_masks(backend.step(inputs))
+        times.append(time.perf_counter() - start)
+    return 1000 * median(times[2:])
+
+
+def export_error(model: Model) -> float:
+    with TemporaryDirectory() as folder:
+        return export(model, Path(folder) / "model.onnx", size=(WIDTH, HEIGHT)).largest_error
+
+
+def main() -> None:
+    exporting = "--export" in sys.argv
+    print("| arch | parameters | ms per mask |" + " ONNX error |" * exporting)
+    print("|---|---|---|" + "---|" * exporting)
+    for arch in BASELINES:
+        model = build_model(ModelSpec(arch, class_names(), ESD_1_COLOURS, architecture(arch).default_inputs))
+        millions = sum(parameter.numel() for parameter in model.parameters()) / 1e6
+        row = f"| `{arch}` | {millions:.1f} M | {milliseconds_per_mask(model):.0f} |"
+        print(f"{row} {export_error(model):.0e} |" if exporting else row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

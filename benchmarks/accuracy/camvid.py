@@ -1,0 +1,75 @@
+"""KWYAF against single-segment SegFormer, with the same encoder and steps, on events made from CamVid.
+
+Trains on `train` (stills, filmed by a simulated camera) and scores the last weights on `val` (a real video).
+The documented result needs a GPU: `--stills 367 --takes 2 --steps 555`. The defaults only try the path.
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import evseg
+from evseg.evaluation.score import score
+from evseg.training.recipe import parse_setting
+
+CLASSES = "sky,building,pole,road,pavement,tree,sign,fence,car,pedestrian,bicyclist"
+ALL_STILLS = 367
+
+
+def simulate(camvid: Path, out: Path, stills: int, takes: int, workers: int | None) -> None:
+    if stills < ALL_STILLS:
+        for images in camvid.glob("*/*/"):
+            (part := out.with_name("part") / images.relative_to(camvid)).mkdir(parents=True)
+            for image in sorted(images.iterdir())[:stills]:
+                shutil.copy(image, part)
+        camvid = out.with_name("part")
+    began = time.perf_counter()
+    evseg.simulate(
+        "frames", out, source=camvid, classes=CLASSES, void=11, fps=15, takes=takes, workers=workers
+    )
+    seconds = time.perf_counter() - began
+    events = [len(evseg.open_recording(path).events) for path in out.rglob("*.h5")]
+    print(f"Simulated {len(events)} recordings, {sum(events) / 1e6:.0f} M events, in {seconds:.0f} s.\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--camvid", type=Path, default=Path(__file__).parents[3] / "shared/data/camvid")
+    parser.add_argument("--work", type=Path, help="keeps the events and the runs, and reuses the events")
+    parser.add_argument("--stills", type=int, default=8)
+    parser.add_argument("--takes", type=int, default=1)
+    parser.add_argument("--steps", type=int, default=1)
+    parser.add_argument(
+        "--minutes", type=float, help="train KWYAF for this long, and SegFormer for its steps"
+    )
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="recipe keys")
+    parser.add_argument("--workers", type=int, help="for the simulation")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        work = arguments.work or Path(scratch)
+        if not (work / "events").exists():
+            simulate(arguments.camvid, work / "events", arguments.stills, arguments.takes, arguments.workers)
+        compare(work, arguments)
+
+
+def compare(work: Path, arguments: argparse.Namespace) -> None:
+    budget = {"minutes": arguments.minutes} if arguments.minutes else {"steps": arguments.steps}
+    keys = dict(map(parse_setting, arguments.set))
+    val = evseg.open_dataset(work / "events").splits["val"]
+    columns = ["model", "steps", "seconds", "mIoU", "accuracy", *CLASSES.split(",")]
+    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    for arch in ("kwyaf", "segformer"):
+        run = evseg.train(
+            work / "events", work / arch, recipe="camvid", arch=arch, overwrite=True, **keys, **budget
+        )
+        budget, scores = {"steps": run.steps}, score(evseg.load_model(run.model), val, over="pixels")
+        shares = [
+            f"{100 * (share or 0):.1f}" for share in (scores.miou, scores.accuracy, *scores.iou.values())
+        ]
+        print(f"| {arch} | {run.steps} | {run.seconds:.0f} |", " | ".join(shares), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

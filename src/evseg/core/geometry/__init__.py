@@ -1,0 +1,1 @@
+"""Cameras, rigid motions, and a model's view of a sensor."""

@@ -1,0 +1,1 @@
+"""The files that cameras and their makers' programs write."""

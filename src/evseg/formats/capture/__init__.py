@@ -1,0 +1,1 @@
+"""What an RGB-D rig recorded: calibration, frames, times and poses."""

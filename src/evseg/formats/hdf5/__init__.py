@@ -1,0 +1,1 @@
+"""HDF5 files of events, whoever wrote them."""

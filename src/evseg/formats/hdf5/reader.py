@@ -1,0 +1,64 @@
+"""HDF5 files: the stored format and DSEC's, or any other with columns of events."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
+from evseg.formats.sensors import size_around
+from evseg.formats.source import Hints, Source
+from evseg.formats.stored import RECTIFY_MAP, is_stored, read_stored
+from evseg.formats.tables.arrays import Array, read_arrays
+from evseg.formats.tables.guessing import column_name
+
+_PROPHESEE_FILTER = 36559
+_DSEC_SIZE = 640, 480
+_FACTS = ("width", "height", "geometry", "sensor_resolution", "t_offset", "time_unit", "unit", "units")
+
+
+def read(path: Path, hints: Hints) -> Source:
+    with open_hdf5(path) as file:
+        if is_stored(file):
+            return _read_stored(path, file, hints)
+        if "CD/events" in file and _PROPHESEE_FILTER in Hdf5Array.of(file["CD/events"]).filters:
+            raise InputError(
+                f"{path} is Prophesee's compressed HDF5, which needs their ECF codec. Use the RAW file "
+                "that it was made from, or convert it with Metavision's `metavision_file_to_dat -i FILE`."
+            )
+        return read_arrays(path, "HDF5", *list_arrays(file), hints)
+
+
+def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
+    recording = read_stored(path, file)
+    sized = recording.width or hints.size or path.with_name(RECTIFY_MAP).exists()
+    if not sized and "t_offset" in file and "ms_to_idx" in file:
+        start = recording.events.table().rows(0, 1 << 18)
+        reach = int(start.x.max(initial=0)) + 1, int(start.y.max(initial=0)) + 1
+        size, _, fills_a_sensor = size_around(reach)
+        if size == _DSEC_SIZE or (not fills_a_sensor and np.less_equal(reach, _DSEC_SIZE).all()):
+            note = "The sensor size is not stated; the file has DSEC's layout, so it is taken as DSEC's."
+            recording = replace(recording, width=_DSEC_SIZE[0], height=_DSEC_SIZE[1], inferred=(note,))
+    return Source(recording)
+
+
+def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray]]:
+    """Every dataset, and the facts stated by small datasets or by attributes around the events."""
+    arrays, facts = {}, {}
+
+    def note(name: str, node: h5py.Dataset | h5py.Group) -> None:
+        name = str(name)  # h5py gives bytes for a name that is not UTF-8.
+        leaf = name.rpartition("/")[2]
+        if isinstance(node, h5py.Dataset) and node.shape is not None:
+            arrays[name] = Array(node.shape, node.dtype, partial(Hdf5Array.of, node))
+            if leaf in _FACTS and node.size == 1:
+                facts[leaf] = np.asarray(node[()])
+        if not name or "event" in leaf.lower() or column_name(leaf) == "t":
+            facts.update({key: np.asarray(node.attrs[key]) for key in _FACTS if key in node.attrs})
+
+    note("", file)
+    file.visititems(note)
+    return arrays, facts

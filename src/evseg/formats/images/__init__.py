@@ -1,0 +1,1 @@
+"""Image files: frames, masks and footage."""

@@ -1,0 +1,166 @@
+"""From a ROS bag to a capture folder that is ready to annotate."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import call
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.recording import Recording
+from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.progress import progress_bar
+from evseg.core.runtime.threads import write_behind
+from evseg.formats.capture.calibration import RigCamera, read_calibration, with_size
+from evseg.formats.capture.folder import events_overlap
+from evseg.formats.capture.frames import require_size
+from evseg.formats.capture.writer import PRODUCTS, CaptureWriter
+from evseg.formats.open import open_recording
+from evseg.formats.ros.bag import Bag, open_bag, sensor_clock_offset
+from evseg.formats.ros.images import decode_colour, decode_depth
+from evseg.formats.ros.rig import BagGeometry, stamp_us
+from evseg.formats.ros.topics import Topics, choose_topics, namespace
+
+Size = tuple[int, int]
+PAIRING_US = 17_000
+"""How far apart a colour and a depth image of one frame may be stamped: half a frame at 30 Hz."""
+
+
+def bag_to_capture(
+    bag: str | Path,
+    out: str | Path,
+    *,
+    calibration: str | Path | None = None,
+    clock_offset_us: int = 0,
+    colour_topic: str | None = None,
+    depth_topic: str | None = None,
+    pose_topic: str | None = None,
+    event_topics: Sequence[str] = (),
+    overwrite: bool = False,
+    progress: bool = False,
+) -> None:
+    """`clock_offset_us` is added to the events' times. Masks already in `out` are never replaced."""
+    source, out = open_bag(Path(bag)), Path(out)
+    topics = choose_topics(source, colour_topic, depth_topic, pose_topic, event_topics)
+    geometry = BagGeometry(source, topics)
+    recordings = {topic: open_recording(source.path, topic=topic) for topic in topics.events}
+    sizes = {topics.colour: _colour_size(source, topics.colour)}
+    sizes |= {topic: (recording.width, recording.height) for topic, recording in recordings.items()}
+    rig = _stated_rig(geometry, sizes) if calibration is None else _calibrated_rig(Path(calibration), sizes)
+    products = [name for name in PRODUCTS if name != "masks"]
+    with new_folder(out, products, overwrite) as folder, CaptureWriter(folder, list(rig.values())) as writer:
+        span = _write_frames(source, topics, writer, sizes[topics.colour], progress)
+        for t, pose in geometry.poses(topics.pose) if topics.pose else ():
+            writer.add_pose(t, pose)
+        for topic, recording in recordings.items():
+            offset = _clock_offset(recording, topic, span, clock_offset_us)
+            for events in recording:
+                writer.add_events(rig[topic].name, replace(events, t=events.t + offset))
+    (out / "masks").mkdir(exist_ok=True)
+    if not all(member.is_calibrated for member in rig.values()):
+        _warn(f"{bag} has no full calibration of an event camera. Fill in each .nan in {out}/camchain.yaml.")
+
+
+def _colour_size(bag: Bag, topic: str) -> Size:
+    height, width, _ = _decoded(bag, topic, decode_colour, next(bag.messages(topic))[2]).shape
+    return width, height
+
+
+def _stated_rig(geometry: BagGeometry, sizes: dict[str, Size]) -> dict[str, RigCamera]:
+    """By topic, with the colour camera first, as in `sizes`."""
+    colour, *events = sizes
+    rig = {colour: geometry.colour_camera(sizes[colour])}
+    return rig | {
+        topic: geometry.event_camera(f"cam{n}", topic, sizes[topic]) for n, topic in enumerate(events, 1)
+    }
+
+
+def _calibrated_rig(path: Path, sizes: dict[str, Size]) -> dict[str, RigCamera]:
+    """Event topics pair with cameras by Kalibr's `rostopic`s, if those tell them apart, or else in order."""
+    (colour, *events), rig = sizes, read_calibration([path])
+    if len(rig) != len(sizes):
+        raise InputError(
+            f"{path} has {len(rig) - 1} event camera(s), but the bag has {', '.join(events)}. "
+            "Name each camera's topic with --topic, in the calibration's order."
+        )
+    by_namespace = {namespace(topic): topic for topic in events}
+    named = [by_namespace.get(namespace(member.topic), "") for member in rig[1:]]
+    topics = [colour, *(named if set(named) == set(events) else events)]
+    return {topic: with_size(member, topic, *sizes[topic]) for topic, member in zip(topics, rig, strict=True)}
+
+
+def _write_frames(
+    bag: Bag, topics: Topics, writer: CaptureWriter, size: Size, progress: bool
+) -> tuple[int, int]:
+    """Returns the times of the first and the last frame."""
+    times: list[int] = []
+    skipped = 0
+    with (
+        progress_bar("Frames", None, progress) as update,
+        write_behind(call) as later,
+    ):
+        for t, colour, depth in _paired(bag, topics):
+            if depth is None or (times and t <= times[-1]):
+                skipped += 1
+                continue
+            colour = _decoded(bag, topics.colour, decode_colour, colour)
+            depth = _decoded(bag, topics.depth, decode_depth, depth)
+            require_size(f"{bag.path}: {topics.colour}", colour.shape[1::-1], size)
+            require_size(
+                f"{bag.path}: {topics.depth}, which must be aligned to colour,", depth.shape[::-1], size
+            )
+            later(partial(writer.add_frame, t, colour, depth))
+            times.append(t)
+            update(advance=1, description=f"Frame {len(times)}")
+    if not times:
+        raise InputError(
+            f"{bag.path}: no image of {topics.depth} has the time of one of {topics.colour}. Sync them."
+        )
+    if skipped:
+        _warn(f"{bag.path}: left out {skipped} colour image(s) that had no depth image, or a repeated time.")
+    return times[0], times[-1]
+
+
+def _paired(bag: Bag, topics: Topics) -> Iterator[tuple[int, Any, Any]]:
+    """Each colour message's time, the message, and the nearest depth message if it is near enough."""
+    depths = ((stamp_us(message, recorded), message) for _, recorded, message in bag.messages(topics.depth))
+    nearest, following = next(depths), next(depths, None)
+    for _, recorded, colour in bag.messages(topics.colour):
+        t = stamp_us(colour, recorded)
+        while following and (following[0] <= t or following[0] - t < t - nearest[0]):
+            nearest, following = following, next(depths, None)
+        yield t, colour, nearest[1] if abs(nearest[0] - t) <= PAIRING_US else None
+
+
+def _decoded(bag: Bag, topic: str, decode: Callable[[Any], np.ndarray], message: Any) -> np.ndarray:
+    try:
+        return decode(message)
+    except ValueError as error:
+        raise InputError(f"{bag.path}: cannot read {topic}: {error}. Choose another topic.") from None
+
+
+def _clock_offset(recording: Recording, topic: str, frames: tuple[int, int], given: int) -> int:
+    """The given offset or, for events on the sensor's own clock, the one that their packets' stamps imply."""
+    start, end = frames
+    if events_overlap(recording, start - given, end - given):
+        return given
+    implied = 0 if given else sensor_clock_offset(recording.path, topic)
+    if implied and events_overlap(recording, start - implied, end - implied):
+        _warn(f"{recording.path}: added {implied / 1e6:.6f} s to {topic}, to reach its packets' stamps.")
+        return implied
+    if (first := next(iter(recording), None)) is None:
+        raise InputError(
+            f"{recording.path} has no events on {topic}. Record it again with the camera running."
+        )
+    raise InputError(
+        f"{recording.path}: the clocks of {topic} and the frames do not overlap. If both started together, "
+        f"pass --clock-offset {(start - int(first.t[0])) / 1e6:.6f}, the seconds to add to the events' times."
+    )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""The sequences of public datasets, a file for each dataset."""

@@ -1,0 +1,142 @@
+"""A DDD17 sequence as ESS released it: a dirN folder of raw arrays, an index of frames, and masks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from PIL import Image
+
+from evseg.core.errors import InputError
+from evseg.core.palette import Colour
+from evseg.core.recording import Recording, Timeline
+from evseg.formats.images.numbered import LabelFiles, numbered_pngs
+from evseg.formats.tables.columns import ColumnTable, Conventions
+from evseg.formats.validation.checks import checked
+
+WIDTH, HEIGHT = 346, 260
+CLASSES: dict[str, Colour] = {
+    "flat": (128, 64, 128),
+    "background": (70, 70, 70),
+    "object": (220, 220, 0),
+    "vegetation": (107, 142, 35),
+    "human": (220, 20, 60),
+    "vehicle": (0, 0, 142),
+}
+ARCHIVE = "ddd17_seg.tar.gz"
+_NANOSECONDS = Conventions("ns")
+
+
+def is_ddd17_sequence(folder: Path) -> bool:
+    return any(
+        (folder / name).exists() for name in ("events.dat.t", "events.dat.xyp", "index/index_50ms.npy")
+    )
+
+
+def is_evsegnet_release(folder: Path) -> bool:
+    return all((folder / kind / "test").is_dir() for kind in ("events", "images", "labels"))
+
+
+def open_ddd17_sequence(folder: Path) -> Recording:
+    """Its masks cover the top 200 rows."""
+    frame_times = _frame_times(folder)
+    # The video that the frames are taken from may outlast the index.
+    frames = [path for path in numbered_pngs(folder.glob("imgs/*")) if 1 <= _number(path) <= len(frame_times)]
+    return Recording(
+        folder,
+        WIDTH,
+        HEIGHT,
+        checked(_events(folder), folder, WIDTH, HEIGHT),
+        format="DDD17 sequence",
+        classes=tuple(CLASSES),
+        masks=_masks(folder, frame_times),
+        frames=Timeline(_times_of(frames, frame_times), _Frames(frames)) if frames else None,
+    )
+
+
+def _events(folder: Path) -> ColumnTable:
+    t, xyp = folder / "events.dat.t", folder / "events.dat.xyp"
+    for path in (t, xyp):
+        if not path.exists():
+            raise _missing(folder, path.name)
+    count, remainder = divmod(t.stat().st_size, 8)
+    if not count or remainder or xyp.stat().st_size != 6 * count:
+        raise InputError(f"{t} and {xyp.name} do not hold the same events. Unpack {ARCHIVE} again.")
+    columns = {name: _RawColumn(xyp.absolute(), "<i2", count, 3, part) for part, name in enumerate("xyp")}
+    return ColumnTable(folder, {"t": _RawColumn(t.absolute(), "<i8", count), **columns}, _NANOSECONDS)
+
+
+def _frame_times(folder: Path) -> np.ndarray:
+    """The first column of any index file. The other two only cut windows of one fixed length."""
+    if (path := min(folder.glob("index/index_*ms.npy"), default=None)) is None:
+        raise _missing(folder, "index/index_50ms.npy")
+    try:
+        return _NANOSECONDS.microseconds(path, np.load(path)[:, 0])
+    except (ValueError, IndexError, EOFError) as error:
+        raise InputError(f"{path} is not an index of frames. Unpack {ARCHIVE} again.") from error
+
+
+def _masks(folder: Path, frame_times: np.ndarray) -> Timeline:
+    archive = folder / "segmentation_masks.zip"
+    if paths := numbered_pngs(folder.glob("segmentation_masks/*")):
+        images = LabelFiles(paths)
+    elif archive.exists():
+        try:
+            with ZipFile(archive) as file:
+                paths = numbered_pngs(archive / name for name in file.namelist())
+        except BadZipFile as error:
+            raise InputError(f"{archive} is damaged. Unpack {ARCHIVE} again.") from error
+        images = LabelFiles(paths, archive)
+    if not paths:
+        raise _missing(folder, "segmentation_masks/")
+    for path in paths:
+        if not 1 <= _number(path) <= len(frame_times):
+            raise InputError(
+                f"{path} is not numbered from 1 to {len(frame_times)}, like the frames in the index. "
+                f"Keep the file names of {ARCHIVE}."
+            )
+    return Timeline(_times_of(paths, frame_times), images)
+
+
+def _times_of(images: Sequence[Path], frame_times: np.ndarray) -> np.ndarray:
+    """Image number k belongs to row k - 1 of the index."""
+    return frame_times[[_number(image) - 1 for image in images]]
+
+
+def _number(image: Path) -> int:
+    digits = image.stem.rpartition("_")[2]
+    return int(digits) if digits.isdecimal() else 0
+
+
+def _missing(folder: Path, piece: str) -> InputError:
+    return InputError(f"{folder}: this DDD17 sequence has no {piece}. Unpack it from {ARCHIVE}.")
+
+
+@dataclass(frozen=True)
+class _RawColumn:
+    """One of `columns` interleaved in a file with no header. Unlike a memory map, it pickles to a path."""
+
+    path: Path
+    dtype: str
+    length: int
+    columns: int = 1
+    part: int = 0
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        first, last, _ = rows.indices(self.length)
+        offset = first * self.columns * np.dtype(self.dtype).itemsize
+        values = np.fromfile(self.path, self.dtype, max(0, last - first) * self.columns, offset=offset)
+        return values[self.part :: self.columns]
+
+
+@dataclass(frozen=True)
+class _Frames:
+    paths: Sequence[Path]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        with Image.open(self.paths[index]) as image:
+            return np.array(image.convert("L"))

@@ -1,0 +1,152 @@
+"""Where DSEC-Semantic keeps a sequence: as downloaded, or as ESS, KWYAF and BRENet rearrange it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evseg.core.errors import InputError
+from evseg.core.palette import Colour
+from evseg.core.recording import Recording, Timeline
+from evseg.formats.capture.times import read_times
+from evseg.formats.images.numbered import LabelFiles, numbered_pngs
+
+TRAIN = tuple(f"zurich_city_0{number}_a" for number in (0, 1, 2, 4, 5, 6, 7, 8))
+TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
+
+CLASSES: dict[int, dict[str, Colour]] = {
+    11: {
+        "background": (0, 0, 0),
+        "building": (70, 70, 70),
+        "fence": (190, 153, 153),
+        "person": (220, 20, 60),
+        "pole": (153, 153, 153),
+        "road": (128, 64, 128),
+        "sidewalk": (244, 35, 232),
+        "vegetation": (107, 142, 35),
+        "car": (0, 0, 142),
+        "wall": (102, 102, 156),
+        "traffic sign": (220, 220, 0),
+    },
+    19: {
+        "road": (128, 64, 128),
+        "sidewalk": (244, 35, 232),
+        "building": (70, 70, 70),
+        "wall": (102, 102, 156),
+        "fence": (190, 153, 153),
+        "pole": (153, 153, 153),
+        "traffic light": (250, 170, 30),
+        "traffic sign": (220, 220, 0),
+        "vegetation": (107, 142, 35),
+        "terrain": (152, 251, 152),
+        "sky": (70, 130, 180),
+        "person": (220, 20, 60),
+        "rider": (255, 0, 0),
+        "car": (0, 0, 142),
+        "truck": (0, 0, 70),
+        "bus": (0, 60, 100),
+        "train": (0, 80, 100),
+        "motorcycle": (0, 0, 230),
+        "bicycle": (119, 11, 32),
+    },
+}
+
+_EVENTS = "events/left/events.h5"
+_LABELS_UNDER = ("", "semantic", "semantic/left")
+_DEEPEST = 3  # As in train_semantic_segmentation/train/SEQUENCE, when an archive gets a folder of its own.
+
+
+@dataclass(frozen=True)
+class DsecSequence:
+    """The download keeps events and labels in separate `folders`, each named after the sequence."""
+
+    name: str
+    folders: tuple[Path, ...]
+
+    @property
+    def split(self) -> str | None:
+        """A standard test sequence is one wherever it lies. Others follow the folder above their labels."""
+        if self.name in TEST:
+            return "test"
+        above = {folder.parent.name.lower() for folder in self.folders if _has_labels(folder)}
+        placed = next((split for split in ("test", "val", "train") if split in above), None)
+        return placed or ("train" if self.name in TRAIN else None)
+
+    @property
+    def class_counts(self) -> list[int]:
+        """The label sets that are present."""
+        return [count for count in CLASSES if self._label_folder(count)]
+
+    @property
+    def events_file(self) -> Path:
+        if (path := self._find(_EVENTS)) is None:
+            raise self._missing(_EVENTS, "events")
+        return path
+
+    def labelled(self, events: Recording, class_count: int, chosen: slice = slice(None)) -> Recording:
+        """The recording in `events_file`, with the `chosen` labels. Those are in the rectified view."""
+        if events.rectify_map is None:
+            raise self._missing("events/left/rectify_map.h5", "events")
+        folder = self._label_folder(class_count)
+        if folder is None or not (paths := numbered_pngs(folder.iterdir())):
+            raise self._missing(f"labels in {class_count}classes/", "semantic_segmentation")
+        official = f"{self.name}_semantic_timestamps.txt"
+        names = (f"./{under}/{name}" for name in (official, "timestamps.txt") for under in _LABELS_UNDER)
+        if (times := self._find(*names)) is None:
+            raise self._missing(official, "semantic_segmentation")
+        return replace(
+            events,
+            path=self.events_file.parents[2],
+            format="DSEC-Semantic sequence",
+            classes=tuple(CLASSES[class_count]),
+            masks=Timeline(read_times(times, len(paths))[chosen], LabelFiles(paths[chosen])),
+            rectified=True,
+        )
+
+    def _label_folder(self, count: int) -> Path | None:
+        return self._find(
+            *(f"./{under}/{count}classes/{inner}" for under in _LABELS_UNDER for inner in ("data", ""))
+        )
+
+    def _find(self, *names: str) -> Path | None:
+        return next((f / name for name in names for f in self.folders if (f / name).exists()), None)
+
+    def _missing(self, piece: str, kind: str) -> InputError:
+        return InputError(
+            f"{self.folders[0]}: this DSEC sequence has no {piece}. "
+            f"Unpack {self.split or 'train'}_{kind}.zip into the dataset's folder."
+        )
+
+
+def sequence_at(folder: Path) -> DsecSequence | None:
+    """The sequence that `folder` holds a part of, with the other parts that the download puts nearby."""
+    return DsecSequence(folder.resolve().name, _with_nearby(folder)) if _is_part(folder) else None
+
+
+def sequences_under(root: Path) -> list[DsecSequence]:
+    folders: dict[str, list[Path]] = {}
+    for folder in _parts_under(root, _DEEPEST):
+        folders.setdefault(folder.name, []).append(folder)
+    return [DsecSequence(name, _with_nearby(*parts)) for name, parts in sorted(folders.items())]
+
+
+def _with_nearby(*parts: Path) -> tuple[Path, ...]:
+    """The download puts a sequence's events in SEQUENCE, and its labels in train/ or test/SEQUENCE."""
+    place = parts[0].resolve()
+    roots = (place.parent / "train", place.parent / "test", place.parent.parent)
+    return parts if len(parts) > 1 else (*parts, *filter(_is_part, (root / place.name for root in roots)))
+
+
+def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
+    for child in sorted(folder.glob("[!._]*/")):
+        if _is_part(child):
+            yield child
+        elif depth > 1:
+            yield from _parts_under(child, depth - 1)
+
+
+def _is_part(folder: Path) -> bool:
+    return (folder / _EVENTS).exists() or _has_labels(folder)
+
+
+def _has_labels(folder: Path) -> bool:
+    return bool(DsecSequence(folder.name, (folder,)).class_counts)

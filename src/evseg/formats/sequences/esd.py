@@ -1,0 +1,154 @@
+"""One event camera of an ESD sequence: events/left.mat or right.mat, and the files beside it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import isal_zlib
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN, Events
+from evseg.core.recording import Recording, Timeline
+from evseg.core.streams import MemoryTable
+from evseg.formats.tables.columns import Conventions
+from evseg.formats.tables.matlab import load_variables, variable_names
+from evseg.formats.validation.checks import checked
+
+SIDES = ("left", "right")
+EVENTS, FRAME_TIMES = "event_labeled", "intel_color_ts"
+SENSOR_SIZE = "sensor_size"
+"""Our own addition, for sensors other than the DAVIS346."""
+FRAMES_FILE, MASKS_FILE = "events_frame.mat", "mask_events_frame.mat"
+OBJECTS = 10
+
+_DAVIS346 = (346, 260)
+_NANOSECONDS = Conventions(time_unit="ns")
+
+Images = dict[int, np.ndarray]
+"""By frame number."""
+
+
+@dataclass(frozen=True)
+class _PackedImages:
+    """A v5 file has no random access, so its images are held in memory, compressed."""
+
+    packed: tuple[bytes, ...]
+    shape: tuple[int, ...]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        pixels = bytearray(isal_zlib.decompress(self.packed[index]))
+        return np.frombuffer(pixels, np.uint8).reshape(self.shape)
+
+
+def is_esd_recording(path: Path) -> bool:
+    return path.suffix.lower() == ".mat" and EVENTS in variable_names(path)
+
+
+def open_esd_recording(path: Path) -> Recording:
+    variables = load_variables(path, (EVENTS, FRAME_TIMES, SENSOR_SIZE))
+    if EVENTS not in variables:
+        raise InputError(f"{path} has no variable {EVENTS}, as ESD's files do. Download it again.")
+    events = _events(path, variables[EVENTS])
+    width, height = map(int, np.ravel(variables.get(SENSOR_SIZE, _DAVIS346)))
+    table, size = checked(MemoryTable(events), path, width, height), (height, width)
+    inferred = ["It has ESD's layout: times in nanoseconds and depth in millimetres."]
+    times, frames = _frame_times(path, variables, events), _images(path, FRAMES_FILE)
+    masks = _images(path, MASKS_FILE) if times else {}  # An input's time may be estimated, but not a label's.
+    if not times and {image.shape[:2] for image in frames.values()} == {size}:
+        times = _even_times(frames, events)
+        inferred.append("It states no frame times, so frames are spread evenly and masks are not used.")
+    assert events.label is not None
+    highest = int(events.label.max(where=events.label != UNKNOWN, initial=OBJECTS))
+    return Recording(
+        path,
+        width,
+        height,
+        table,
+        "ESD",
+        class_names(highest),
+        masks=_timeline(path.with_name(MASKS_FILE), masks, times, size),
+        frames=_timeline(path.with_name(FRAMES_FILE), frames, times, size),
+        conditions=parse_conditions(path.absolute().parent.parent.name),
+        inferred=tuple(inferred),
+    )
+
+
+def class_names(objects: int = OBJECTS) -> tuple[str, ...]:
+    return ("background", *(f"object {number}" for number in range(1, objects + 1)))
+
+
+def parse_conditions(name: str) -> dict[str, Any]:
+    """What a name such as 10_obj_015speed_linear_goodlight_082height states."""
+    name, conditions = name.lower(), dict[str, Any]()
+    if "linear" in name or "rota" in name:
+        conditions["trajectory"] = (
+            "linear" if "rota" not in name else "general" if "linear" in name else "rotary"
+        )
+    for quantity in ("speed", "height"):
+        if match := re.search(rf"(\d+(?:\.\d+)?)_?{quantity}", name):
+            conditions[quantity] = float(re.sub(r"^0(?=\d+$)", "0.", match[1]))
+    if match := re.search(r"(good|normal|low)_?light", name):
+        conditions["light"] = "low" if match[1] == "low" else "normal"
+    if match := re.search(r"(\d+)_?obj", name):
+        conditions["objects"] = int(match[1])
+        conditions["occlusion"] = int(match[1]) > 2
+    return conditions
+
+
+def _events(path: Path, table: np.ndarray) -> Events:
+    """The columns are x, y, polarity, time, depth and label."""
+    table = table if table.size else np.empty((0, 6))
+    if table.ndim != 2 or 6 not in table.shape or table.dtype.kind not in "fiu":
+        raise InputError(f"{path}: {EVENTS} is {table.shape}, not N×6 numbers. Download it again.")
+    x, y, p, t, depth, label = table.T if table.shape[1] == 6 else table
+    depth = np.nan_to_num(depth, posinf=0).clip(0) / 1000
+    events = _NANOSECONDS.events(path, {"x": x, "y": y, "t": t, "p": p, "label": label, "depth": depth})
+    if len(events) > 1 and 0 < np.ptp(t) < 1000:
+        raise InputError(f"{path}: all its events lie within 1 µs. Give times in nanoseconds, as ESD does.")
+    return events[np.argsort(events.t, kind="stable")] if (np.diff(events.t) < 0).any() else events
+
+
+def _frame_times(path: Path, variables: dict[str, np.ndarray], events: Events) -> dict[int, int]:
+    """By frame number. Without the camera's stamps, a frame's time is that of the first of its events."""
+    if FRAME_TIMES in variables:
+        times = _NANOSECONDS.microseconds(path, variables[FRAME_TIMES].ravel())
+        if len(times) and (times[-1] < events.t[0] - 10**6 or times[0] > events.t[-1] + 10**6):
+            raise InputError(
+                f"{path}: {FRAME_TIMES} and the events do not overlap. Give both in nanoseconds."
+            )
+        return dict(enumerate(times.tolist()))
+    cells = load_variables(path, ["events_cell"]).get("events_cell", np.empty(0)).ravel()
+    return {frame: int(_events(path, cell).t[0]) for frame, cell in enumerate(cells) if cell.size}
+
+
+def _even_times(frames: Images, events: Events) -> dict[int, int]:
+    """The camera runs at a constant rate, and the events are those of the frames that were kept."""
+    numbers = range(min(frames), max(frames) + 1)
+    start, span = int(events.t[0]), int(events.t[-1] - events.t[0])
+    return {frame: start + span * i // len(numbers) for i, frame in enumerate(numbers)}
+
+
+def _images(recording: Path, name: str) -> Images:
+    """This side's, from the file `name`. The cells of frames that the authors cropped away are empty."""
+    path, side = recording.with_name(name), recording.stem.lower()
+    if not (side in SIDES and path.is_file()):
+        return {}
+    names = [variable for variable in variable_names(path) if side in variable.lower()]
+    stack = max(load_variables(path, names).values(), key=lambda value: value.dtype == object, default=None)
+    if stack is None:
+        return {}
+    cells = stack.ravel() if stack.dtype == object else np.moveaxis(np.atleast_3d(stack), -1, 0)
+    return {frame: cell for frame, cell in enumerate(cells) if cell.size}
+
+
+def _timeline(path: Path, images: Images, times: dict[int, int], size: tuple[int, int]) -> Timeline | None:
+    if not (frames := [frame for frame in images if frame in times]):
+        return None
+    shape, packed = (*size, *images[frames[0]].shape[2:]), []
+    for image in (images[frame] for frame in frames):
+        if image.shape != shape:
+            raise InputError(f"{path} holds an image of shape {image.shape}, not {shape}. Download it again.")
+        packed.append(isal_zlib.compress(np.nan_to_num(image).clip(0, 255).astype(np.uint8).tobytes(), 1))
+    return Timeline(np.array([times[frame] for frame in frames]), _PackedImages(tuple(packed), shape))

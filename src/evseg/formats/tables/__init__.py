@@ -1,0 +1,1 @@
+"""Events as columns of numbers: text, NumPy and MATLAB files."""

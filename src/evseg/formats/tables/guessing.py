@@ -1,0 +1,175 @@
+"""What a table of numbers means when its file does not say. A guess that may be wrong comes with a doubt."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, permutations, product
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
+from evseg.formats.source import Hints, no_events
+from evseg.formats.tables.columns import Conventions
+from evseg.formats.tables.time_units import are_rounded, guess_unit, is_unchecked
+
+SAMPLE_EVENTS = 100_000
+MOST_COLUMNS = 8
+
+_UNITS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millis(econds?)?",
+    "us": "[uµμ]s(ecs?)?|micros(econds?)?",
+    "ns": "ns|nsecs?|nanos(econds?)?",
+}
+_NAMES = {
+    "x": "xs?|x(pos|coord|addr|px)|(pos|pixel)x|col(umn)?",
+    "y": "ys?|y(pos|coord|addr|px)|(pos|pixel)y|row",
+    "t": f"(t|ts|times?|timestamps?|stamp)({'|'.join(_UNITS.values())})?",
+    "p": "ps?|pols?|polarity|polarities|on",
+    "label": "labels?",
+    "instance": "instances?",
+    "depth": "depth",
+}
+
+
+def column_name(heading: str) -> str | None:
+    """Our name for a heading such as "X", "Polarity (0/1)" or "time_us"."""
+    letters = _letters(re.split(r"(?<=.)[(\[]", heading)[0]).removeprefix("events").removeprefix("event")
+    return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, letters)), None)
+
+
+def unit_name(text: str) -> str | None:
+    return next((unit for unit, pattern in _UNITS.items() if re.fullmatch(pattern, _letters(text))), None)
+
+
+def names_events(headings: Sequence[str]) -> bool:
+    return {column_name(heading) for heading in headings} >= set("xytp")
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+def _heading_unit(heading: str) -> str | None:
+    """A unit must stand apart, as in "t_s", "time (s)" or "timeUs": the s of "ts" is none."""
+    words = re.split(r"[\W_]+|(?<=[a-z])(?=[A-Z])", heading.strip(" )]"))
+    return unit_name(words[-1]) if len(words) > 1 else None
+
+
+@dataclass
+class Meaning:
+    """`positions` says which of the file's columns holds each of ours."""
+
+    positions: dict[str, int] = field(default_factory=dict)
+    conventions: Conventions = field(default_factory=Conventions)
+    inferred: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+
+@np.errstate(all="ignore")  # A damaged file holds any number.
+def interpret(
+    path: Path, sample: Sequence[np.ndarray], headings: Sequence[str], hints: Hints, unit: str | None = None
+) -> Meaning:
+    """From the start of each column, the file's headings if any, and the time `unit` if it states one."""
+    if not len(sample[0]):
+        raise no_events(path)
+    meaning = Meaning()
+    if hints.columns:
+        headings = _given_headings(path, hints.columns, len(sample))
+    elif not names_events(headings):
+        headings = _guess_order(sample, meaning)
+    for position, heading in enumerate(headings):
+        if name := column_name(heading):
+            meaning.positions.setdefault(name, position)
+    x, y, t = (sample[meaning.positions[name]] for name in "xyt")
+    stated = unit or _heading_unit(headings[meaning.positions["t"]])
+    pixels = float(x.max()) * float(y.max())
+    unit = hints.time_unit or _settle_unit(path, t[np.isfinite(t)], pixels, stated, meaning)
+    meaning.conventions = Conventions(unit, origin=_guess_origin(x, y, meaning))
+    return meaning
+
+
+def _given_headings(path: Path, columns: str, count: int) -> Sequence[str]:
+    headings = re.split(r"[,;\s]+", columns.strip())
+    headings = list(headings[0]) if len(headings) == 1 else headings
+    known = all(heading == "_" or column_name(heading) for heading in headings)
+    if not (known and names_events(headings)) or len(headings) > count:
+        raise InputError(
+            f"--columns {columns} does not fit {path}, which has {count} columns. Name x, y, t and p in the "
+            "file's order, such as t,x,y,p; label, instance and depth may be named too, and _ skips a column."
+        )
+    return headings
+
+
+def _guess_order(sample: Sequence[np.ndarray], meaning: Meaning) -> Sequence[str]:
+    """x is taken to come before y. Most values must fit, so that a bad one is reported in its place later."""
+    fits = [_fitness(column.astype(float)) for column in sample[:MOST_COLUMNS]]
+    scores = {
+        order: min(fit[name] for fit, name in zip(fits, order, strict=True) if name != "_")
+        for order in _orders(len(fits))
+    }
+    best = max(scores, key=scores.__getitem__)
+    rivals = [order for order in scores if scores[order] >= scores[best] - 0.05]
+    meaning.inferred.append(f"The columns are taken as {', '.join(best)}.")
+    extent = tuple(sample[best.index(axis)].max().item() + 1 for axis in "yx")
+    turned = extent in KNOWN_SIZES and extent[0] != extent[1]
+    if scores[best] < 0.6 or len(rivals) > 1 or len(sample) > 4 or turned:
+        meaning.doubts.append(
+            f"The order of its columns is unclear. Give it, such as --columns {','.join(best)}."
+        )
+    return list(best)
+
+
+def _orders(columns: int) -> Iterator[str]:
+    """Every way to place x, y, t and p among the columns, with the usual ones first."""
+    others = ("".join(order) for order in permutations("xytp") if order.index("x") < order.index("y"))
+    for order, places in product(["txyp", "xytp", "xypt", "tpxy", *others], combinations(range(columns), 4)):
+        yield "".join(order[places.index(place)] if place in places else "_" for place in range(columns))
+
+
+def _fitness(values: np.ndarray) -> dict[str, float]:
+    """The share of a column's values that suit each role."""
+    pixel = np.mean((values == np.floor(values)) & (values >= 0) & (values < MAX_SIDE))
+    polarity = np.isin(values, (-1, 0, 1)).mean()
+    lag = max(1, len(values) // 20)  # Looking this far ahead sees past slight disorder.
+    rising = np.mean(values[lag:] >= values[:-lag]) if len(values) > 1 else 1.0
+    row_numbers = (values - np.arange(len(values)) == values[0]).all()
+    varied = 0.9 if (polarity == 1 or row_numbers) and len(values) > 2 else 1.0
+    return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
+
+
+def _settle_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
+    if are_rounded(t):
+        meaning.doubts.append(
+            f"Its times seem to have lost digits, as in a spreadsheet or a float32: {np.sum(t == t[0]):,} "
+            f"events are at {t[0]:g}. Export them in full, or give --time-unit to read them as they are."
+        )
+    if stated is None:
+        unit, certain = guess_unit(t, pixels)
+        meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
+        if not certain:
+            meaning.doubts.append(
+                "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
+            )
+        elif is_unchecked(t):
+            message = (
+                f"{meaning.inferred[-1]} It has too few events to check that; --time-unit gives another."
+            )
+            warnings.warn(f"{path}: {message}", InputWarning, 1)
+        return unit
+    if stated in ("us", "ns") and len(t) > 100 and (t % 1).any() and np.ptp(t) < len(t) / 100:
+        meaning.doubts.append(
+            f"The unit of its times is unclear: they are marked as {stated}, but are fractions too close "
+            "together for that. Remove any thousands separators, or give the unit with --time-unit."
+        )
+    return stated
+
+
+def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:
+    if min(x.min(), y.min()) >= 1 and (x.max().item(), y.max().item()) in KNOWN_SIZES:
+        meaning.inferred.append("Pixels are taken to count from 1.")
+        return 1
+    return 0

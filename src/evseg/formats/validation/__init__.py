@@ -1,0 +1,1 @@
+"""What is checked of every recording, whatever its format."""

@@ -1,0 +1,163 @@
+"""The one stage between every decoder and its users: events leave it in time order and inside the sensor."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import Events
+from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
+from evseg.formats.source import no_events
+from evseg.formats.tables.columns import ColumnTable
+from evseg.formats.validation.jumps import MAX_DISORDER_US, continues, steady_events
+
+_END_EVENTS = 1024
+_MOST_HELD_EVENTS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Checks:
+    path: Path
+    width: int
+    height: int
+
+    def __call__(self, chunks: Iterable[Events], position: int = 0) -> Iterator[Events]:
+        """Sorted chunks, up to the first fault. The newest wait, as later events may go before them."""
+        held: list[Events] = []
+        latest = released = None
+        for chunk in filter(len, chunks):
+            latest = int(chunk.t[0]) if latest is None else latest
+            sound = self._events_inside(chunk)
+            if sound == len(chunk) and continues(chunk.t, latest):
+                held.append(chunk)
+            elif sound := min(sound, steady_events(chunk.t, latest)):
+                held = _merge(held, chunk[:sound], released)
+            latest = int(held[-1].t[-1]) if held else latest
+            if sound < len(chunk):
+                if chunk.t[sound] < latest - MAX_DISORDER_US:
+                    # The newest may be strays, and nobody should wait through the empty time before them.
+                    held = [part.between(None, latest - MAX_DISORDER_US) for part in held]
+                yield from filter(len, held)
+                raise self._fault(position + sound, chunk[sound:], latest)
+            position += len(chunk)
+            while held and (
+                held[0].t[-1] <= latest - MAX_DISORDER_US or sum(map(len, held)) > _MOST_HELD_EVENTS
+            ):
+                released = int(held[0].t[-1])
+                yield held.pop(0)
+        yield from held
+
+    def _events_inside(self, chunk: Events) -> int:
+        """How many events come before the first one outside the sensor."""
+        if chunk.x.max() < self.width and chunk.y.max() < self.height:
+            return len(chunk)
+        return int(np.argmax((chunk.x >= self.width) | (chunk.y >= self.height)))
+
+    def _fault(self, position: int, rest: Events, latest: int) -> InputError:
+        x, y, t = rest.x[0], rest.y[0], rest.t[0]
+        if x >= self.width or y >= self.height:
+            return InputError(
+                f"{self.path}: event {position + 1:,} (x={x}, y={y}, t={t} µs) is outside the "
+                f"{self.width}×{self.height} sensor. If the file states no size, give the true one with "
+                "--size. Otherwise it is damaged, and `evseg convert --end SECONDS` keeps what comes before."
+            )
+        jump = "goes back" if t < latest else "leaps ahead"
+        return InputError(
+            f"{self.path}: at event {position + 1:,} the clock {jump}, from {latest} to {t} µs: a reset or a "
+            "stray timestamp. `evseg info` lists the parts between such jumps, and `evseg convert --part N` "
+            "keeps one."
+        )
+
+
+def _merge(held: list[Events], chunk: Events, released: int | None) -> list[Events]:
+    if released is not None and chunk.t.min() < released:
+        # Later than millions of events, which memory could not hold back.
+        chunk = replace(chunk, t=np.maximum(chunk.t, released))
+    earliest = int(chunk.t.min())
+    settled = [part.between(None, earliest) for part in held]
+    mixed = Events.concatenate([*(part.between(earliest, None) for part in held), chunk])
+    return [*filter(len, settled), mixed[np.argsort(mixed.t, kind="stable")]]
+
+
+@dataclass(frozen=True)
+class CheckedTable(EventTable):
+    """A table whose file may be slightly out of order, or worse."""
+
+    unchecked: EventTable
+    checks: Checks
+
+    def __len__(self) -> int:
+        return len(self.unchecked)
+
+    def index(self, time: int) -> int:
+        if self._seems_to_reset:  # then a search could end on either side of the reset
+            deque(self.chunks(), maxlen=0)
+        return self.unchecked.index(time)
+
+    def rows(self, first: int, last: int) -> Events:
+        events = self.unchecked.rows(first, last)
+        return Events.concatenate([events[:0], *self.checks([events], first)])
+
+    def span(self) -> tuple[int, int]:
+        """A stray time at either end, or a clock that ends before it starts, is reported and not returned."""
+        first, last = (
+            self.rows(0, _END_EVENTS).t[0],
+            self.rows(max(0, len(self) - _END_EVENTS), len(self)).t[-1],
+        )
+        if last < first:
+            deque(self.chunks(), maxlen=0)
+        return int(first), int(last)
+
+    def between(self, start: int | None = None, end: int | None = None) -> Events:
+        return self.rows(*self._around(start, end)).between(start, end)
+
+    def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
+        first, last = self._around(start, end)
+        starts = range(first, last, CHUNK_EVENTS)
+        pieces = (self.unchecked.rows(row, min(row + CHUNK_EVENTS, last)) for row in starts)
+        return filter(len, (chunk.between(start, end) for chunk in self.checks(pieces, first)))
+
+    @cached_property
+    def _seems_to_reset(self) -> bool:
+        if not isinstance(self.unchecked, ColumnTable):
+            return False
+        t = self.unchecked.sample_times()
+        return bool((t < np.maximum.accumulate(t) - MAX_DISORDER_US).any())
+
+    def _around(self, start: int | None, end: int | None) -> tuple[int, int]:
+        return self._positions(
+            None if start is None else start - MAX_DISORDER_US, None if end is None else end + MAX_DISORDER_US
+        )
+
+
+@dataclass(frozen=True)
+class CheckedStream(EventStream):
+    unchecked: EventStream
+    checks: Checks
+
+    def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
+        return SequentialStream(self._all).chunks(start, end)
+
+    def between(self, start: int | None = None, end: int | None = None) -> Events:
+        if start is None and end is None and len(events := self.unchecked.between()):
+            return Events.concatenate(list(self.checks([events])))
+        return super().between(start, end)
+
+    def _all(self) -> Iterator[Events]:
+        chunks = self.checks(self.unchecked.chunks())
+        if (first := next(chunks, None)) is None:
+            raise no_events(self.checks.path)
+        return chain([first], chunks)
+
+
+def checked(events: EventStream, path: Path, width: int, height: int) -> EventStream:
+    if not isinstance(events, EventTable):
+        return CheckedStream(events, Checks(path, width, height))
+    if not len(events):
+        raise no_events(path)
+    return CheckedTable(events, Checks(path, width, height))

@@ -1,0 +1,108 @@
+"""Stand-ins for torch's layers on CPUs with AVX-512 bf16, with their weights laid out for the kernels."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from evseg.inference.backends.cpu import kernels
+from evseg.inference.backends.cpu.lanes import HAS_AMX, LANES
+from evseg.inference.backends.cpu.tensors import as_rows, floats
+from evseg.models.layers.layer_norm import LayerNorm
+
+
+def faster_in_bfloat16(module: nn.Module) -> nn.Module:
+    """The stand-in for a folded float32 module, or the module itself if it has none."""
+    layers = list(module) if type(module) is nn.Sequential else [module]
+    match [layer for layer in layers if type(layer) is not nn.Identity]:
+        case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
+            # torch's own layer reaches Intel's matrix unit, which is faster still.
+            if not HAS_AMX and (not rest or _is_only(rest, nn.GELU)):
+                return FastLinear(linear, gelu=bool(rest))
+        case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
+            if _is_depthwise(conv) and _is_only(rest, nn.GELU):
+                return FastDepthwiseGelu(conv)
+            if conv is module or (len(layers) == 3 and _is_only(rest, nn.ReLU)):
+                return FastConv(conv, relu=bool(rest))
+        case [nn.LayerNorm() as norm] if type(norm) in (nn.LayerNorm, LayerNorm) and norm.bias is not None:
+            if norm.weight.ndim == 1 and len(norm.weight) % LANES == 0:
+                return FastLayerNorm(norm)
+    return module
+
+
+class FastLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, gelu: bool) -> None:
+        super().__init__()
+        self.outputs, self.gelu, spare = linear.out_features, gelu, -linear.out_features % LANES
+        blocks = pad(linear.weight, (0, 0, 0, spare)).unflatten(1, (-1, 2)).unflatten(0, (-1, LANES))
+        self.weight = as_rows(blocks.transpose(1, 2).bfloat16())
+        self.bias = floats(pad(torch.zeros(self.outputs) if linear.bias is None else linear.bias, (0, spare)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        assert features.shape[-1] * len(self.bias) == self.weight.size
+        out = torch.empty(*features.shape[:-1], len(self.bias), dtype=torch.bfloat16)
+        kernels.linear(as_rows(features), self.weight, self.bias, self.gelu, as_rows(out))
+        return out[..., : self.outputs]
+
+
+class FastLayerNorm(nn.Module):
+    def __init__(self, norm: nn.LayerNorm) -> None:
+        super().__init__()
+        self.weight, self.bias, self.epsilon = floats(norm.weight), floats(norm.bias), norm.eps
+
+    def forward(self, features: Tensor) -> Tensor:
+        assert features.shape[-1] == len(self.bias)
+        out = torch.empty(features.shape, dtype=torch.bfloat16)
+        kernels.layer_norm(as_rows(features), self.weight, self.bias, self.epsilon, as_rows(out))
+        return out
+
+
+class FastDepthwiseGelu(nn.Module):
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = floats(conv.weight[:, 0].permute(1, 2, 0)), floats(_bias(conv))
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.permute(0, 2, 3, 1)
+        out = torch.empty(features.shape, dtype=torch.bfloat16)
+        maps = (as_rows(part).reshape(out.shape) for part in (features, out))
+        for source, target in zip(*maps, strict=True):
+            kernels.depthwise_gelu(source, self.weight, self.bias, target)
+        return out.permute(0, 3, 1, 2)
+
+
+class FastConv(nn.Module):
+    """oneDNN's convolution as torch.compile calls it: its weights packed once, its ReLU fused."""
+
+    def __init__(self, conv: nn.Conv2d, relu: bool) -> None:
+        super().__init__()
+        self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self.weight, self.bias = conv.weight.detach().bfloat16(), _bias(conv).detach()
+        self.activation = "relu" if relu else "none"
+        self.packed: dict[torch.Size, Tensor] = {}
+
+    def forward(self, features: Tensor) -> Tensor:
+        features, ops = features.contiguous(memory_format=torch.channels_last), torch.ops.mkldnn
+        if (shape := features.shape) not in self.packed:
+            self.packed[shape] = ops._reorder_convolution_weight(self.weight, *self.geometry, shape)
+        return ops._convolution_pointwise(
+            features, self.packed[shape], self.bias, *self.geometry, self.activation, [], ""
+        )
+
+
+def _is_only(layers: list[nn.Module], kind: type[nn.Module]) -> bool:
+    return [type(layer) for layer in layers] == [kind]
+
+
+def _is_plain(conv: nn.Conv2d) -> bool:
+    return type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+
+
+def _is_depthwise(conv: nn.Conv2d) -> bool:
+    three_by_three = conv.kernel_size == (3, 3) and conv.stride == conv.padding == conv.dilation == (1, 1)
+    return (
+        three_by_three and conv.groups == conv.in_channels == conv.out_channels and conv.groups % LANES == 0
+    )
+
+
+def _bias(conv: nn.Conv2d) -> Tensor:
+    return torch.zeros(conv.out_channels) if conv.bias is None else conv.bias

@@ -1,0 +1,1 @@
+"""`evseg segment`: recordings in, folders of results out."""

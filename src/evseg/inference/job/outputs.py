@@ -1,0 +1,79 @@
+"""The files that `segment` writes, one small writer for each."""
+
+import csv
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, fields
+from itertools import count
+from pathlib import Path
+
+import cv2
+
+from evseg.core.palette import Colour
+from evseg.core.recording import Recording
+from evseg.formats.images.files import write_mask
+from evseg.formats.stored import RecordingWriter
+from evseg.inference.segmentation import Segmentation, TrackedObject
+from evseg.models.base import Model
+from evseg.rendering.captions import Legend, captioned, time_caption, with_legend
+from evseg.rendering.pictures import INSTANCE_COLOURS
+from evseg.rendering.video import video_writer
+
+Write = Callable[[Segmentation], None]
+
+
+@contextmanager
+def mask_files(folder: Path, colours: tuple[Colour, ...]) -> Iterator[Write]:
+    (folder / "masks").mkdir()
+    numbers = count()
+
+    def write(result: Segmentation) -> None:
+        write_mask(folder / "masks" / f"{next(numbers):06d}.png", result.mask, colours)
+        print(result.end, file=timestamps)
+
+    with (folder / "timestamps.txt").open("w") as timestamps:
+        yield write
+
+
+@contextmanager
+def instance_files(folder: Path) -> Iterator[Write]:
+    """The masks have 16 bits, because ids are never reused."""
+    (folder / "instances").mkdir()
+    numbers = count()
+
+    def write(result: Segmentation) -> None:
+        number = next(numbers)
+        (folder / "instances" / f"{number:06d}.png").write_bytes(
+            cv2.imencode(".png", result.instance_mask)[1]
+        )
+        table.writerows((number, result.end, *astuple(found)) for found in result.objects)
+
+    with (folder / "objects.csv").open("w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["window", "t", *(column.name for column in fields(TrackedObject))])
+        yield write
+
+
+@contextmanager
+def events_file(folder: Path, recording: Recording, classes: tuple[str, ...]) -> Iterator[Write]:
+    sensor = recording.width, recording.height
+    with RecordingWriter(
+        folder / "events.h5", *sensor, classes, recording.conditions, recording.camera, recording.rectify_map
+    ) as writer:
+        yield lambda result: writer.add_events(result.events)
+
+
+@contextmanager
+def overlay_file(folder: Path, model: Model, window_us: int) -> Iterator[Write]:
+    legend: Legend = tuple(zip(model.spec.classes, model.spec.colours, strict=True))
+    if model.instances:
+        legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
+    origin: int | None = None
+
+    def write(result: Segmentation) -> None:
+        nonlocal origin
+        origin = result.start if origin is None else origin
+        append(with_legend(captioned(result.picture(), time_caption(result.window, origin)), legend))
+
+    with video_writer(folder / "overlay.mp4", window_us) as append:
+        yield write

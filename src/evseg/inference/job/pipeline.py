@@ -1,0 +1,184 @@
+"""`segment`: from a recording, or a folder of them, to files. Bad input is refused before torch loads."""
+
+from __future__ import annotations
+
+import errno
+import gc
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.recording import Recording
+from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.progress import progress_bar
+from evseg.formats.open import find_recordings, is_recording_folder, open_recording
+from evseg.inference.job.summary import FILE, FolderSummary, Summary, fingerprint, finished_job
+from evseg.models.spec import find_model, read_spec
+
+if TYPE_CHECKING:
+    from evseg.inference.job.run import Job
+    from evseg.models.base import Model
+
+PRODUCTS = ("masks", "instances", "objects.csv", "timestamps.txt", "events.h5", "overlay.mp4", FILE)
+_QUICK_OPENING_S = 0.3
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+def segment(
+    source: Recording | str | Path | None,
+    out: str | Path,
+    *,
+    model: str | Path | Model = "motion",
+    events: bool = False,
+    video: bool = True,
+    window_us: int | None = None,
+    window_events: int | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    **reading: Any,
+) -> Summary | FolderSummary:
+    """Writes masks, timestamps.txt, summary.json, overlay.mp4 if `video` and events.h5 if `events` to `out`.
+
+    Each recording of a folder gets its own folder in `out`; finished ones are skipped and bad ones listed.
+    With no `source`, a scene is simulated. `reading` is passed to `open_recording`.
+    """
+    if isinstance(model, str | Path):
+        read_spec(model)
+    given = {name: value for name, value in reading.items() if value is not None}
+    request = _Request(model, events, video, window_us, window_events, device, overwrite, given)
+    if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
+        return request.segment_folder(path, Path(out), progress)
+    with request.loading_if_slow():
+        recording = _open(source, given)
+    return request.segment_one(recording, Path(out), progress)
+
+
+@dataclass(frozen=True)
+class _Request:
+    model: str | Path | Model
+    events: bool
+    video: bool
+    window_us: int | None
+    window_events: int | None
+    device: str | None
+    overwrite: bool
+    reading: dict[str, Any]
+
+    def segment_one(self, recording: Recording, out: Path, progress: bool) -> Summary:
+        if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
+            raise InputError(f"Writing to {out} would replace {recording.path}. Choose another output.")
+        with new_folder(out, PRODUCTS, self.overwrite) as folder:
+            summary = self.job.run(recording, folder, out, self._identity(recording.path), progress)
+            summary.save(folder)
+        return summary
+
+    def segment_folder(self, source: Path, out: Path, progress: bool) -> FolderSummary:
+        """A bad file is noted and passed. A fault that every file would meet, like a full disk, stops all."""
+        targets, summary = _targets(source, out), FolderSummary(out)
+        unfinished = {path: target for path, target in targets.items() if not self._is_done(path, target)}
+        summary.skipped.extend(path for path in targets if path not in unfinished)
+        if unfinished:
+            _ = self.job
+        with progress_bar("Segmenting", len(unfinished), progress) as update:
+            for path, target in unfinished.items():
+                try:
+                    summary.done[path] = self.segment_one(_open(path, self.reading), target, False)
+                except (InputError, InputWarning, OSError) as error:
+                    if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
+                        raise
+                    summary.failed[path] = str(error) if str(path) in str(error) else f"{path}: {error}"
+                update(advance=1)
+        return summary
+
+    @cached_property
+    def job(self) -> Job:
+        with _collector_paused():
+            from evseg.inference.job.run import Job
+            from evseg.inference.segmenter import Segmenter
+
+            segmenter = Segmenter(
+                self.model, window_us=self.window_us, window_events=self.window_events, device=self.device
+            )
+        return Job(segmenter, self.events, self.video)
+
+    @contextmanager
+    def loading_if_slow(self) -> Iterator[None]:
+        """Loads the model beside a step that drags on. The step keeps this thread, which Ctrl-C reaches."""
+        finished = Event()
+        with ThreadPoolExecutor(1) as background:
+            background.submit(lambda: finished.wait(_QUICK_OPENING_S) or self.job)
+            try:
+                yield
+            finally:
+                finished.set()
+
+    def _identity(self, path: Path) -> dict[str, Any]:
+        """All that a result depends on."""
+        return {
+            "recording": path.name,
+            "recording_fingerprint": fingerprint(path),
+            "reading": {name: str(value) for name, value in self.reading.items()},
+            "model_sha256": self._model_digest,
+            **{name: getattr(self, name) for name in ("window_us", "window_events", "events", "video")},
+        }
+
+    def _is_done(self, path: Path, out: Path) -> bool:
+        earlier = None if self.overwrite else finished_job(out)
+        return earlier is not None and earlier == self._identity(path)
+
+    @cached_property
+    def _model_digest(self) -> str:
+        if isinstance(self.model, str | Path):
+            with find_model(self.model).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256(repr(self.model.spec).encode())
+        for weight in self.model.state_dict().values():
+            digest.update(weight.cpu().float().numpy().tobytes())
+        return digest.hexdigest()
+
+
+def _open(source: Recording | str | Path | None, reading: dict[str, Any]) -> Recording:
+    if source is None:
+        from evseg.simulation.motion.simulate import demo_recording
+
+        return demo_recording()
+    return source if isinstance(source, Recording) else open_recording(source, **reading)
+
+
+def _targets(source: Path, out: Path) -> dict[Path, Path]:
+    """A folder for each recording, named like it. Its suffix stays only where names would clash."""
+    # What an earlier run wrote inside the folder is not new input.
+    found = (path for path in find_recordings(source) if not _is_result(path, out))
+    if not (names := {path: path.relative_to(source) for path in found}):
+        raise InputError(f"{source} holds no recordings. Name a recording, or a folder with some in it.")
+    stems = {path: name if path.is_dir() else name.with_suffix("") for path, name in names.items()}
+    uses = Counter([*stems.values(), *{folder for name in names.values() for folder in name.parents}])
+    return {path: out / (stem if uses[stem] == 1 else names[path]) for path, stem in stems.items()}
+
+
+def _is_result(path: Path, out: Path) -> bool:
+    inside = path.resolve().is_relative_to(out.resolve())
+    return inside and path.name in PRODUCTS and finished_job(path.parent) is not None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """torch's import takes a third less time when its million new objects are not searched for cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.freeze()
+            gc.unfreeze()  # which leaves them in the oldest generation, where they would have ended up
+            gc.enable()

@@ -1,0 +1,71 @@
+"""One recording through a segmenter and into a folder of files."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from evseg.core.errors import InputError
+from evseg.core.recording import Recording
+from evseg.core.runtime.progress import progress_bar
+from evseg.core.runtime.stopwatch import Stopwatch
+from evseg.core.runtime.threads import write_behind
+from evseg.core.streams import EventTable
+from evseg.inference.job import outputs
+from evseg.inference.job.summary import Summary
+from evseg.inference.segmentation import Segmentation
+from evseg.inference.segmenter import Segmenter
+
+
+@dataclass(frozen=True)
+class Job:
+    segmenter: Segmenter
+    events: bool
+    video: bool
+
+    def run(
+        self, recording: Recording, folder: Path, out: Path, identity: dict[str, Any], progress: bool
+    ) -> Summary:
+        """Writes into `folder`, which is about to become `out`. One thread reads ahead, one writes behind."""
+        segmenter, stopwatch, began = self.segmenter, Stopwatch(), perf_counter()
+        total = len(recording.events) if isinstance(recording.events, EventTable) else None
+        windows = events = start = 0
+        with (
+            self._writer(recording, folder, stopwatch) as write,
+            write_behind(write) as write_later,
+            progress_bar("Segmenting", total, progress) as update,
+        ):
+            for windows, result in enumerate(segmenter.run(recording, stopwatch), 1):
+                write_later(result)
+                start = result.start if windows == 1 else start
+                events += len(result.window.events)
+                update(completed=events, description=f"Segmenting {(result.end - start) / 1e6:.1f} s")
+            if not windows:
+                raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
+        (height, width), end = result.mask.shape, int(result.window.events.t[-1])
+        return Summary(
+            out, identity, segmenter.classes, segmenter.colours, str(segmenter.device), width, height,
+            windows, events, start, end, perf_counter() - began, dict(stopwatch.seconds),
+        )  # fmt: skip
+
+    @contextmanager
+    def _writer(self, recording: Recording, folder: Path, stopwatch: Stopwatch) -> Iterator[outputs.Write]:
+        model = self.segmenter.model
+        files = {"write masks": outputs.mask_files(folder, model.spec.colours)}
+        if model.instances:
+            files["write instances"] = outputs.instance_files(folder)
+        if self.events:
+            files["write events"] = outputs.events_file(folder, recording, model.spec.classes)
+        if self.video:
+            files["write video"] = outputs.overlay_file(folder, model, self.segmenter.settings.window_us)
+
+        def write(result: Segmentation) -> None:
+            for stage, write_one in writers.items():
+                with stopwatch.stage(stage):
+                    write_one(result)
+
+        with ExitStack() as stack:
+            writers = {stage: stack.enter_context(file) for stage, file in files.items()}
+            yield write

@@ -1,0 +1,1 @@
+"""From an instance model's logits to objects with lasting ids."""

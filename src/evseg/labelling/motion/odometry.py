@@ -1,0 +1,61 @@
+"""The colour camera's poses from its own frames."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from evseg.core.geometry.poses import Motion, invert, nearest_rigid, transform
+from evseg.labelling.frames import Frames, inside, project
+from evseg.labelling.motion.tracking import follow, pick_points, pyramid
+from evseg.labelling.steps import frame_interval
+from evseg.labelling.workers import map_ahead
+
+_POINTS = (3000, 1500, 800, 400)
+_OVERLAP = 0.7  # A key frame serves while this much of it is in view.
+_KEPT_KEYS = 24
+_CLOSEST_US = 36_000  # Frames are skipped down to about 30 a second.
+
+
+@dataclass(frozen=True, eq=False)
+class _Key:
+    points: list[np.ndarray]
+    pose: np.ndarray
+
+
+def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None]) -> Motion:
+    """Each frame is fitted to the oldest key frame in view, which limits drift."""
+    poses: list[np.ndarray] = []
+    keys: deque[_Key] = deque(maxlen=_KEPT_KEYS)
+    costs: deque[float] = deque(maxlen=12)
+    order = [*range(0, len(frames.t) - 1, max(1, _CLOSEST_US // frame_interval(frames.t))), len(frames.t) - 1]
+    for frame, levels in zip(order, map_ahead(pool, partial(pyramid, frames), order), strict=True):
+        if not poses:
+            poses.append(np.eye(4))
+        else:
+            guess = poses[-1] @ invert(poses[max(len(poses) - 2, 0)]) @ poses[-1]
+            key = _best_key(frames, keys, guess)
+            usual = float(np.quantile(costs, 0.7)) if len(costs) > 1 else 0.0
+            fit = follow(key.points, levels, [invert(pose) @ key.pose for pose in (guess, poses[-1])], usual)
+            costs.append(fit.cost)
+            poses.append(nearest_rigid(key.pose @ invert(fit.pose)))
+        if not any(_overlap(frames, key, poses[-1]) > _OVERLAP + 0.1 for key in keys):
+            points = [
+                pick_points(level, level.image[..., 1] > 0, n)
+                for level, n in zip(levels, _POINTS, strict=True)
+            ]
+            keys.append(_Key(points, poses[-1]))
+        reached(frame)
+    return Motion(frames.t[order], np.array(poses))
+
+
+def _best_key(frames: Frames, keys: deque[_Key], pose: np.ndarray) -> _Key:
+    return max(keys, key=lambda key: min(_overlap(frames, key, pose), _OVERLAP))
+
+
+def _overlap(frames: Frames, key: _Key, pose: np.ndarray) -> float:
+    pixels = project(frames.camera, transform(invert(pose) @ key.pose, key.points[-1][:, :3]))
+    return np.count_nonzero(inside(frames.camera, pixels)) / max(len(pixels), 1)

@@ -1,0 +1,1 @@
+"""How a labelling run went, and which frames deserve attention next."""

@@ -1,0 +1,1 @@
+"""The labelled scene in 3D, from depth maps and masks."""

@@ -1,0 +1,87 @@
+"""Gathering, for one moment, what the annotated frames saw of a rigid body."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from evseg.core.geometry.poses import invert, transform
+from evseg.labelling.frames import Frames, inside, project
+from evseg.labelling.motion.bodies import Body
+from evseg.labelling.surfaces.surfels import Surface
+
+_CANDIDATES = 96  # The nearest key frames in time, among which further views are chosen.
+_KEY_SPACING = 0.035  # The change of view between key frames, as an angle.
+_LEAST_AGREEMENT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """Squares in the frame of one annotated view: its own first. `pose` takes that frame to the body's."""
+
+    squares: list[np.ndarray]
+    pose: np.ndarray
+
+
+class Scene:
+    def __init__(self, frames: Frames, bodies: list[Body], times: list[int], distance: float) -> None:
+        """Only the annotated frames nearest to `times` are used. `distance` is the typical depth."""
+        self._used = np.unique([frames.nearest_annotated(t) for t in times])
+        self._frames, self.distance = frames, distance
+        self.surface = lru_cache(20)(self._lift)
+        self._poses = {body: body.motion.at(frames.t[self._used]) for body in bodies}
+        self._keys = {body: self._key_frames(poses) for body, poses in self._poses.items()}
+
+    def layers(self, body: Body, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]) -> Layers:
+        """The annotated frame nearest to `t`, and what others add for cameras at these poses and `rays`."""
+        annotated, poses = self._used, self._poses[body]
+        main = int(np.abs(self._frames.t[annotated] - t).argmin())
+        surface = self.surface(int(annotated[main]))
+        squares = [_only(body, surface.squares[: surface.seen])]
+        for other in self._further_views(body, main, t, viewpoints, rays):
+            to_main = invert(poses[main]) @ poses[other]
+            news, agreement = surface.news(self.surface(int(annotated[other])), to_main, body.ids)
+            if agreement >= _LEAST_AGREEMENT:  # or else its pose or its mask is wrong
+                squares.append(news)
+        return Layers([*squares, _only(body, surface.squares[surface.seen :])], poses[main])
+
+    def _further_views(
+        self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
+    ) -> list[int]:
+        """For each camera, the frame taken nearest to where it stands. Then those that see most besides."""
+        times, keys = self._frames.t[self._used], self._keys[body]
+        keys = keys[np.argsort(np.abs(times[keys] - t), kind="stable")[:_CANDIDATES]]
+        keys = np.append(main, keys[keys != main])
+        poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
+        targets = np.concatenate(
+            [
+                transform(pose, self.distance * np.vstack([ray, 0.7 * ray]))
+                for pose, ray in zip(viewpoints, rays, strict=True)
+            ]
+        )
+        sees = inside(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
+        chosen = [0]
+        for viewpoint in viewpoints:
+            apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self.distance
+            chosen.append(int((apart + 0.2 * (1 - sees.mean(axis=1)) + 0.005 * delay).argmin()))
+        for _ in range(2):
+            gain = (sees & ~sees[chosen].any(axis=0)).mean(axis=1)
+            if gain.max() > 0.005:
+                chosen.append(int((gain / (1 + 0.2 * delay)).argmax()))
+        return [int(keys[number]) for number in dict.fromkeys(chosen) if number]
+
+    def _key_frames(self, poses: np.ndarray) -> np.ndarray:
+        """Positions among the annotated frames, spaced so that few frames are decoded again and again."""
+        keys = [0]
+        for number, pose in enumerate(poses):
+            change = np.abs(pose - poses[keys[-1]])
+            if change[:3, 3].max() / self.distance + change[:3, :3].max() / 2 > _KEY_SPACING:
+                keys.append(number)
+        return np.unique([*keys, len(poses) - 1])
+
+    def _lift(self, frame: int) -> Surface:
+        return Surface.lift(self._frames.camera, self._frames.nearness(frame), self._frames.mask(frame))
+
+
+def _only(body: Body, squares: np.ndarray) -> np.ndarray:
+    return squares if body.ids.all() else squares[body.ids[squares[:, 4].astype(np.intp)]]

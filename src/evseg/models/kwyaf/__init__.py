@@ -1,0 +1,1 @@
+"""KWYAF, and the small network that has its temporal design."""

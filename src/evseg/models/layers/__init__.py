@@ -1,0 +1,1 @@
+"""Encoders and layers that several architectures share."""

@@ -1,0 +1,116 @@
+"""Recordings made ready for drawing clips at random, from disk or from memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import psutil
+
+from evseg.core.errors import InputError
+from evseg.core.recording import Recording, Timeline
+from evseg.core.runs import run_lengths
+from evseg.core.runtime.progress import progress_bar
+from evseg.core.streams import EventTable, MemoryTable
+from evseg.formats.hdf5.arrays import Hdf5Array
+from evseg.models.base import Model
+from evseg.models.inputs import Geometry
+from evseg.models.spec import InputSettings
+from evseg.training.data.workers import in_workers
+
+_RECORDINGS_AT_ONCE = 8
+_MASKS_AT_ONCE = 64
+_SPARE_BYTES = 2 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A recording whose events span [start, end)."""
+
+    recording: Recording
+    table: EventTable
+    geometry: Geometry
+    start: int
+    end: int
+    labels_events: bool
+
+    def read(self, start: int, end: int) -> MemoryTable:
+        """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
+        first = self.table.index(start)
+        return MemoryTable(self.table.rows(first, max(first, self.table.index(end))))
+
+
+@dataclass(frozen=True, eq=False)
+class RunLengthMasks:
+    """Masks as the values and lengths of their runs, which takes a small fraction of their size."""
+
+    shape: tuple[int, ...]
+    runs: list[tuple[np.ndarray, np.ndarray]]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return np.repeat(*self.runs[index]).reshape(self.shape)
+
+
+def open_sources(
+    recordings: Sequence[Recording], model: Model, in_memory: bool, workers: int, progress: bool
+) -> list[Source]:
+    """A source for each recording that has events."""
+    blocks = [slice(i, i + _RECORDINGS_AT_ONCE) for i in range(0, len(recordings), _RECORDINGS_AT_ONCE)]
+    open_block = partial(_open_block, recordings, model.spec.inputs, in_memory, model.instances)
+    sources: list[Source] = []
+    with progress_bar("Opening recordings", len(blocks), progress) as update:
+        for block in in_workers(open_block, blocks, workers if len(blocks) > workers else 0):
+            sources += block
+            update(advance=1)
+    return sources
+
+
+def _open_block(
+    recordings: Sequence[Recording], settings: InputSettings, in_memory: bool, instances: bool, block: slice
+) -> list[Source]:
+    sources = []
+    for recording in recordings[block]:
+        if recording.rectified != settings.rectify:
+            raise InputError(
+                f"{recording.path} is {'' if recording.rectified else 'not '}labelled in a rectified view, "
+                "unlike the first training recording. Train on one kind."
+            )
+        if not instances:
+            recording = replace(recording, instance_masks=None)
+        if in_memory:
+            recording = _read_whole(recording, instances)
+        if len(table := recording.events.table()):
+            first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
+            start, end, geometry = int(first.t[0]), int(last.t[0]) + 1, Geometry.of(recording, settings)
+            sources.append(Source(recording, table, geometry, start, end, first.label is not None))
+    return sources
+
+
+def _read_whole(recording: Recording, instances: bool) -> Recording:
+    table = recording.events.table()
+    if 32 * len(table) + _SPARE_BYTES > psutil.virtual_memory().available:
+        raise InputError(f"The memory is full at {recording.path}. Train with in_memory = false.")
+    events = table.between()
+    events = replace(events, depth=None, instance=events.instance if instances else None)
+    masks, instance_masks = map(_in_runs, (recording.masks, recording.instance_masks))
+    return replace(recording, events=MemoryTable(events), masks=masks, instance_masks=instance_masks)
+
+
+def _in_runs(masks: Timeline | None) -> Timeline | None:
+    if not masks:
+        return None
+    runs = []
+    for mask in _images(masks):
+        values, lengths = run_lengths(mask)
+        runs.append((values, lengths.astype(np.int32)))
+    return Timeline(masks.t, RunLengthMasks(mask.shape, runs))
+
+
+def _images(timeline: Timeline) -> Iterator[np.ndarray]:
+    if isinstance(timeline.images, Hdf5Array):  # Opening the file costs more than reading an image.
+        for first in range(0, len(timeline), _MASKS_AT_ONCE):
+            yield from timeline.images[first : first + _MASKS_AT_ONCE]
+    else:
+        yield from (timeline[index] for index in range(len(timeline)))

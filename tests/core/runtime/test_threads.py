@@ -1,0 +1,37 @@
+from itertools import count, islice
+
+import pytest
+
+from evseg.core.runtime import stopwatch
+from evseg.core.runtime.threads import read_ahead, write_behind
+
+
+def test_reading_keeps_order_and_stays_a_few_items_ahead():
+    source = count()
+    early = read_ahead(source)
+    assert list(islice(early, 50)) == list(range(50))
+    early.close()
+    assert next(source) < 56
+
+
+def test_a_readers_error_comes_after_the_items_before_it():
+    early = read_ahead(6 // n for n in (3, 2, 0))
+    assert [next(early), next(early)] == [2, 3]
+    with pytest.raises(ZeroDivisionError):
+        next(early)
+
+
+def test_the_last_writes_error_is_not_lost():
+    written = []
+    with pytest.raises(ZeroDivisionError), write_behind(lambda n: written.append(12 // n)) as write:
+        for n in (1, 2, 3, 4, 6, 0):
+            write(n)
+    assert written == [12, 6, 4, 3, 2]
+
+
+def test_a_stage_does_not_count_the_stages_inside_it(monkeypatch):
+    monkeypatch.setattr(stopwatch, "perf_counter", iter([0, 1, 4, 10]).__next__)
+    watch = stopwatch.Stopwatch()
+    with watch.stage("outer"), watch.stage("inner"):
+        pass
+    assert watch.seconds == {"inner": 3, "outer": 7}
