@@ -11,16 +11,17 @@ import numpy as np
 import torch
 
 import evseg
+from evseg.core.geometry.view import View
 from evseg.core.metrics import Confusion
 from evseg.inference.backends.pytorch import Backend
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 from evseg.simulation.motion.simulate import demo_recording
 
 
 @torch.no_grad()
 def main(name: str = "motion", path: str | None = None) -> None:
     model, recording = evseg.load_model(name), evseg.open_recording(path) if path else demo_recording()
-    settings, view = model.spec.inputs, Geometry.of(recording, model.spec.inputs)
+    settings, view = model.spec.inputs, View.of(recording, model.spec.inputs)
     backend, classes = Backend(model, view.width, view.height), len(model.spec.classes)
     state, agreement, truths, fast, exact = model.initial_state(1, view.height, view.width), [], [], [], []
     for window in recording.windows(settings.window_us, count=settings.window_events):

@@ -11,11 +11,12 @@ from random_events import SIZE, START, in_memory, random_events
 from small_models import small_model
 
 from evseg import Events, InputError, Segmenter
+from evseg.core.geometry.view import View
 from evseg.core.recording import Timeline
 from evseg.core.windows import Window
 from evseg.inference.backends.pytorch import Backend
 from evseg.inference.segmentation import Segmentation, TrackedObject
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 
 WIDTH, HEIGHT = SIZE
 
@@ -179,7 +180,7 @@ def test_each_event_reads_the_slice_of_its_own_time(slices, duration):
     t = np.arange(duration)
     window = Window(Events(t * 0, t * 0, 1000 + t, t * 0), 1000, 1000 + duration)
     masks = np.arange(slices, dtype=np.uint8).reshape(-1, 1, 1)
-    result = Segmentation(window, Geometry(1, 1), (), masks, 300 + masks.astype(np.uint16))
+    result = Segmentation(window, View(1, 1), (), masks, 300 + masks.astype(np.uint16))
     assert result.events.label.tolist() == [time * slices // duration for time in range(duration)]
     assert np.array_equal(result.events.instance - 300, result.events.label)
 
@@ -187,7 +188,7 @@ def test_each_event_reads_the_slice_of_its_own_time(slices, duration):
 def test_objects_have_a_centroid_an_area_and_a_box():
     ids = np.zeros((1, 10, 12), np.uint16)
     ids[0, 2:5, 3:9], ids[0, 9, 11] = 700, 4
-    result = Segmentation(Window(Events.empty(), 0, 1), Geometry(12, 10), (), (ids > 0).view(np.uint8), ids)
+    result = Segmentation(Window(Events.empty(), 0, 1), View(12, 10), (), (ids > 0).view(np.uint8), ids)
     assert result.objects == [
         TrackedObject(4, 11, 9, 1, 11, 9, 1, 1),
         TrackedObject(700, 5.5, 3, 18, 3, 2, 6, 3),

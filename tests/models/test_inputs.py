@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 from evseg.models.packing import PackedEvents
 from evseg.models.spec import InputSettings
 
@@ -66,7 +67,7 @@ def test_geometry_rectifies_then_crops(seed):
     window = some_windows(seed, 200)[0]
     x, y = np.floor(rectify_map[window.events.y, window.events.x]).T
     inside = (x >= 0) & (x < WIDTH) & (y >= 0) & (y < 5)
-    seen = Geometry(WIDTH, 5, rectify_map).apply(window).events
+    seen = View(WIDTH, 5, rectify_map).apply(window).events
     for column, expected in zip(
         (seen.x, seen.y, seen.t, seen.label), (x, y, window.events.t, window.events.label), strict=True
     ):
@@ -76,15 +77,15 @@ def test_geometry_rectifies_then_crops(seed):
 def test_a_frame_is_never_from_the_future_and_grey_becomes_rgb():
     frames = Timeline(np.array([10, 20]), np.arange(2, dtype=np.uint8).repeat(63).reshape(2, HEIGHT, WIDTH))
     recording = Recording(Path("a.h5"), WIDTH, HEIGHT, MemoryTable(Events.empty()), frames=frames)
-    np.testing.assert_array_equal(Geometry(WIDTH, 5).frame(recording, 19), np.zeros((5, WIDTH, 3)))
-    np.testing.assert_array_equal(Geometry(WIDTH, 5).frame(recording, 20), np.ones((5, WIDTH, 3)))
+    np.testing.assert_array_equal(View(WIDTH, 5).frame(recording, 19), np.zeros((5, WIDTH, 3)))
+    np.testing.assert_array_equal(View(WIDTH, 5).frame(recording, 20), np.ones((5, WIDTH, 3)))
     with pytest.raises(InputError, match="frames are 9×7"):
-        Geometry(WIDTH, 8).frame(recording, 20)
+        View(WIDTH, 8).frame(recording, 20)
     with pytest.raises(InputError, match="one clock"):
-        Geometry(WIDTH, 5).frame(recording, 10**9)
+        View(WIDTH, 5).frame(recording, 10**9)
 
 
 def test_a_missing_rectify_map_is_never_skipped():
     recording = Recording(Path("a.h5"), WIDTH, HEIGHT, MemoryTable(Events.empty()))
     with pytest.raises(InputError, match="rectify_map"):
-        Geometry.of(recording, InputSettings(rectify=True))
+        View.of(recording, InputSettings(rectify=True))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.runtime.threads import read_ahead
 from evseg.core.windows import Window, clip_before
@@ -17,7 +18,7 @@ from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
 from evseg.inference.backends.pytorch import inference_dtype, optimised
 from evseg.inference.masks import best_classes
 from evseg.models.base import Inputs, Model
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 
 PIXELS_PER_CUDA_BATCH = 8 * 4 * 640 * 440
 """Eight of KWYAF's DSEC clips."""
@@ -29,7 +30,7 @@ class _Clip:
     recording: int
     time: int
     truth: Labels
-    geometry: Geometry
+    geometry: View
     windows: list[Window]
     frames: np.ndarray | None
 
@@ -47,7 +48,7 @@ def predict_clips(
 
 
 def in_view_of_truth(
-    mask: np.ndarray, geometry: Geometry, recording: Recording, truth: Labels, unseen: int
+    mask: np.ndarray, geometry: View, recording: Recording, truth: Labels, unseen: int
 ) -> np.ndarray:
     """A mask in the model's view, moved onto the true mask's pixels. Those beyond that view get `unseen`."""
     rows, columns = truth.label.shape[:2]
@@ -70,7 +71,7 @@ def _read_clips(
     settings = model.spec.inputs
     for position, chosen in groupby(masks, key=lambda mask: mask[0]):
         recording = recordings[position]
-        geometry = Geometry.of(recording, replace(settings, rectify=settings.rectify or recording.rectified))
+        geometry = View.of(recording, replace(settings, rectify=settings.rectify or recording.rectified))
         table = recording.events.table()
         for _, index in chosen:
             time = int(mask_timeline(recording).t[index])

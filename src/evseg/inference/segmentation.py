@@ -8,9 +8,9 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import UNKNOWN, Events
+from evseg.core.geometry.view import View
 from evseg.core.palette import Colour
 from evseg.core.windows import Window
-from evseg.models.inputs import Geometry
 from evseg.rendering import pictures
 from evseg.rendering.captions import write_on
 
@@ -39,7 +39,7 @@ class Segmentation:
     """
 
     window: Window
-    geometry: Geometry
+    geometry: View
     colours: tuple[Colour, ...]
     masks: np.ndarray
     instance_masks: np.ndarray | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import read_ahead
@@ -22,7 +23,6 @@ from evseg.inference.segmentation import Segmentation
 from evseg.inference.stream import Stream
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
-from evseg.models.inputs import Geometry
 from evseg.models.spec import InputSettings
 
 _MOST_PIXELS = 2048 * 2048
@@ -98,7 +98,7 @@ class Segmenter:
 
     def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
         """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
-        view = Geometry.of(recording, self.settings)
+        view = View.of(recording, self.settings)
         if view.width * view.height > _MOST_PIXELS:
             raise InputError(
                 f"{recording.path}: a {view.width}×{view.height} sensor has more pixels than the limit, "

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
@@ -17,7 +18,7 @@ from evseg.inference.rest import is_only_noise
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.tracking.tracker import Tracker
 from evseg.models.base import ClipModel, Inputs, Model
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 from evseg.models.spec import InputSettings
 
 
@@ -27,7 +28,7 @@ class Stream:
     _latest: Segmentation
 
     def __init__(
-        self, model: Model, settings: InputSettings, view: Geometry, backend: Backend, stopwatch: Stopwatch
+        self, model: Model, settings: InputSettings, view: View, backend: Backend, stopwatch: Stopwatch
     ) -> None:
         self.backend = backend
         self._model, self._settings, self._view, self._stopwatch = model, settings, view, stopwatch

@@ -134,9 +134,7 @@ def test_a_saved_model_streams_what_the_clip_gives(small, tmp_path):
     torch.testing.assert_close(logits, small.eval()(clip)[:, -1], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "arch", ["ess", "sagate"]
-)  # benchmarks/accuracy/baselines.py --export covers the others
+@pytest.mark.parametrize("arch", ["ess", "sagate"])  # the baselines benchmark exports the others
 def test_recurrent_and_fused_networks_export_to_onnx(arch, tmp_path):
     assert export(build(arch, **SMALL[arch]), tmp_path / "model.onnx", size=(45, 37)).largest_error < 1e-3
 

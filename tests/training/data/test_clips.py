@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from labelled_scenes import HEIGHT, TINY, WIDTH, in_box, write_scene
 
 from evseg.core.events import UNKNOWN, Events
+from evseg.core.geometry.view import View
 from evseg.core.windows import Window
 from evseg.datasets.open import open_dataset
-from evseg.models.inputs import Geometry, encode
+from evseg.models.inputs import encode
 from evseg.models.spec import InputSettings
 from evseg.training.data.augmentation import Augmentation
 from evseg.training.data.clips import Clips
@@ -41,7 +42,7 @@ def test_augmenting_events_equals_augmenting_their_grid(seed):
     rng = np.random.default_rng(seed)
     x, y, t, p = (rng.integers(0, limit, 500) for limit in (WIDTH, HEIGHT, 1000, 2))
     window = Window(Events(x, y, np.sort(t), p), 0, 1000)
-    geometry = Geometry(WIDTH, 28, rng.uniform(-3, 50, (HEIGHT, WIDTH, 2)) if seed % 2 else None)
+    geometry = View(WIDTH, 28, rng.uniform(-3, 50, (HEIGHT, WIDTH, 2)) if seed % 2 else None)
     view = Augmentation.draw(load_recipe(**WILD, polarity_flip=True), geometry, rng)
     moved = encode([view.window(window, geometry, rng)], InputSettings(), 40, 30, CPU)
     plain = encode([geometry.apply(window)], InputSettings(), WIDTH, 28, CPU)

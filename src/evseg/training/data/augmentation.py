@@ -12,8 +12,8 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import Events
+from evseg.core.geometry.view import View
 from evseg.core.windows import Window
-from evseg.models.inputs import Geometry
 from evseg.training.recipe import Recipe
 
 
@@ -54,7 +54,7 @@ class Augmentation:
     """Added events for each pixel and second."""
 
     @classmethod
-    def draw(cls, recipe: Recipe, geometry: Geometry, rng: np.random.Generator) -> Augmentation:
+    def draw(cls, recipe: Recipe, geometry: View, rng: np.random.Generator) -> Augmentation:
         scale = rng.uniform(min(recipe.scale), max(recipe.scale))
         flips = (rng.random(3) < 0.5) & (recipe.horizontal_flip, recipe.vertical_flip, recipe.polarity_flip)
         return cls(
@@ -66,7 +66,7 @@ class Augmentation:
             noise_hz=recipe.noise_hz * rng.random() ** 2,  # mostly quiet, now and then loud
         )
 
-    def window(self, window: Window, geometry: Geometry, rng: np.random.Generator) -> Window:
+    def window(self, window: Window, geometry: View, rng: np.random.Generator) -> Window:
         events, columns, rows = window.events, self.columns, self.rows
         x, y, kept = geometry.locate(events)
         if self.dropped:

@@ -10,13 +10,13 @@ import numpy as np
 import psutil
 
 from evseg.core.errors import InputError
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording, Timeline
 from evseg.core.runs import run_lengths
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import EventTable, MemoryTable
 from evseg.formats.hdf5.arrays import Hdf5Array
 from evseg.models.base import Model
-from evseg.models.inputs import Geometry
 from evseg.models.spec import InputSettings
 from evseg.training.data.workers import in_workers
 
@@ -31,7 +31,7 @@ class Source:
 
     recording: Recording
     table: EventTable
-    geometry: Geometry
+    geometry: View
     start: int
     end: int
     labels_events: bool
@@ -83,7 +83,7 @@ def _open_block(
             recording = _read_whole(recording, instances)
         if len(table := recording.events.table()):
             first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
-            start, end, geometry = int(first.t[0]), int(last.t[0]) + 1, Geometry.of(recording, settings)
+            start, end, geometry = int(first.t[0]), int(last.t[0]) + 1, View.of(recording, settings)
             sources.append(Source(recording, table, geometry, start, end, first.label is not None))
     return sources
 
