@@ -13,6 +13,7 @@ from evseg.core.capture import Capture
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.runtime.output import new_folder
 from evseg.core.runtime.progress import progress_bar
+from evseg.core.runtime.threads import WORKERS
 from evseg.formats.capture.folder import open_capture
 from evseg.formats.stored import RecordingWriter
 from evseg.labelling.checks import require_in_view, scene_points
@@ -22,7 +23,6 @@ from evseg.labelling.review.findings import CameraReview
 from evseg.labelling.review.report import render_report
 from evseg.labelling.steps import Method
 from evseg.labelling.streaming import label_steps
-from evseg.labelling.workers import WORKERS
 
 METHODS = ("3d", "icp")
 

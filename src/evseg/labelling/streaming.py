@@ -9,8 +9,8 @@ import numpy as np
 from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
+from evseg.core.runtime.threads import ordered_map
 from evseg.labelling.steps import Labelled, Method, Step
-from evseg.labelling.workers import map_ahead
 
 Result = tuple[Step | None, dict[int, Labelled]]
 """Labelled events by camera number. Events that no frame is near belong to no step."""
@@ -22,7 +22,7 @@ def label_steps(capture: Capture, method: Method, pool: Executor) -> Iterator[Re
         _Feed(rig.recording, offset or 0)
         for rig, offset in zip(capture.event_cameras, method.offsets, strict=True)
     ]
-    return map_ahead(pool, lambda work: _label(method, *work), _batches(method.steps, feeds))
+    return ordered_map(pool, lambda work: _label(method, *work), _batches(method.steps, feeds))
 
 
 class _Feed:

@@ -1,9 +1,24 @@
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
+from threading import Event
 
 import pytest
 
 from evseg.core.runtime import stopwatch
-from evseg.core.runtime.threads import read_ahead, write_behind
+from evseg.core.runtime.threads import ordered_map, read_ahead, write_behind
+
+
+def test_results_keep_their_order_when_later_work_ends_first():
+    second_done, source = Event(), count()
+
+    def square(number):
+        assert number or second_done.wait(60)
+        second_done.set()
+        return number**2
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(islice(ordered_map(pool, square, source, ahead=3), 5)) == [0, 1, 4, 9, 16]
+    assert next(source) == 5 + 3
 
 
 def test_reading_keeps_order_and_stays_a_few_items_ahead():

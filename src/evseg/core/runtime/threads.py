@@ -1,13 +1,37 @@
-"""Reading and writing beside a job's main work, in order and in bounded memory."""
+"""Work in other threads, in order and in bounded memory. Decoders and kernels release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import repeat
+from os import cpu_count
 from typing import TypeVar
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+WORKERS = min(cpu_count() or 1, 8)
 _DEPTH = 3
+
+
+def ordered_map(
+    pool: Executor,
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int = WORKERS + 1,
+    eager: bool = False,
+) -> Iterator[Result]:
+    """Like `pool.map`, but at most `ahead` items ahead of the caller, so that memory stays flat.
+
+    `eager` hands over every finished result before taking the next item, which suits a live source.
+    """
+    running: deque[Future[Result]] = deque()
+    for item in items:
+        running.append(pool.submit(work, item))
+        while len(running) > ahead or (eager and running and running[0].done()):
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
@@ -15,9 +39,8 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     source = (item for item in items)
     with ThreadPoolExecutor(1) as reader:
         try:
-            ahead = deque(reader.submit(next, source, None) for _ in range(_DEPTH))
-            while (item := ahead.popleft().result()) is not None:
-                ahead.append(reader.submit(next, source, None))
+            fetched = ordered_map(reader, lambda _: next(source, None), repeat(None), _DEPTH)
+            while (item := next(fetched)) is not None:
                 yield item
         finally:
             with suppress(RuntimeError):  # the interpreter is already shutting down

@@ -1,6 +1,5 @@
 """Three ways to step a model through a stream: plainly, as a CUDA graph, and on several cores at once."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Barrier
@@ -8,6 +7,7 @@ from threading import Barrier
 import torch
 from torch import Tensor
 
+from evseg.core.runtime.threads import ordered_map
 from evseg.models.base import ClipModel, Encoded, Inputs, Model
 from evseg.models.cores import THREAD_SETTING
 
@@ -86,27 +86,23 @@ class ParallelRunner(Runner):
         self._history = [self._silence] * self._model.segments
 
     def step(self, inputs: Inputs) -> Tensor:
-        return self._submit(inputs).result()
+        return self._pool.submit(self._segment, self._with_history(inputs)).result()
 
     def stream(self, segments: Iterable[Inputs]) -> Iterator[Tensor]:
-        running: deque[Future[Tensor]] = deque()
-        for inputs in segments:
-            running.append(self._submit(inputs))
-            while running and (len(running) > self._workers + 1 or running[0].done()):
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        clips = map(self._with_history, segments)
+        return ordered_map(self._pool, self._segment, clips, self._workers + 1, eager=True)
 
-    def _submit(self, inputs: Inputs) -> Future[Tensor]:
+    def _with_history(self, inputs: Inputs) -> tuple[Inputs, list[Future[Encoded]]]:
         self._history = [*self._history[1:], Future()]
-        return self._pool.submit(self._segment, inputs, self._history)
+        return inputs, self._history
 
     @torch.inference_mode()
     def _encode(self, inputs: Inputs) -> Encoded:
         return self._model.encode(inputs.to(self._like))
 
     @torch.inference_mode()
-    def _segment(self, inputs: Inputs, history: list[Future[Encoded]]) -> Tensor:
+    def _segment(self, clip: tuple[Inputs, list[Future[Encoded]]]) -> Tensor:
+        inputs, history = clip
         try:
             history[-1].set_result(self._encode(inputs))
         except Exception as error:  # the windows that wait for this one must fail too

@@ -5,10 +5,10 @@ from concurrent.futures import Executor
 import numpy as np
 
 from evseg.core.geometry.poses import Motion, invert, nearest_rigid, transform
+from evseg.core.runtime.threads import ordered_map
 from evseg.labelling.frames import Frames
 from evseg.labelling.motion.strays import LOST, STIFFNESS, object_points
 from evseg.labelling.motion.tracking import Level, follow, pyramid
-from evseg.labelling.workers import map_ahead
 
 _USUAL_COST = 0.2
 
@@ -74,6 +74,6 @@ def _play(
         levels = pyramid(frames, frame)
         return frame, levels, object_points(frames.mask(frame), levels, tracks) if frame in annotated else {}
 
-    for frame, levels, shown in map_ahead(pool, load, order):
+    for frame, levels, shown in ordered_map(pool, load, order):
         for label, track in tracks.items():
             track.visit(frame, levels, cameras[frame], shown.get(label, []))

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from evseg.core.geometry.poses import Motion, invert, nearest_rigid, transform
+from evseg.core.runtime.threads import ordered_map
 from evseg.labelling.frames import Frames, inside, project
 from evseg.labelling.motion.tracking import follow, pick_points, pyramid
 from evseg.labelling.steps import frame_interval
-from evseg.labelling.workers import map_ahead
 
 _POINTS = (3000, 1500, 800, 400)
 _OVERLAP = 0.7  # A key frame serves while this much of it is in view.
@@ -32,7 +32,7 @@ def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None
     keys: deque[_Key] = deque(maxlen=_KEPT_KEYS)
     costs: deque[float] = deque(maxlen=12)
     order = [*range(0, len(frames.t) - 1, max(1, _CLOSEST_US // frame_interval(frames.t))), len(frames.t) - 1]
-    for frame, levels in zip(order, map_ahead(pool, partial(pyramid, frames), order), strict=True):
+    for frame, levels in zip(order, ordered_map(pool, partial(pyramid, frames), order), strict=True):
         if not poses:
             poses.append(np.eye(4))
         else:
