@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from evseg.core.geometry.cameras import Camera
+from evseg.core.geometry.cameras import Camera, back_project, in_image, project
 from evseg.core.geometry.poses import invert, transform
-from evseg.labelling.frames import back_project, inside, project
 from evseg.labelling.rays.view import draw
 from evseg.labelling.surfaces.depth import SAME_SURFACE
 from evseg.labelling.surfaces.surfels import Surface
@@ -50,8 +49,10 @@ def transfer(shelf, source, target):
     pixels = np.flatnonzero((mask > 0) & (shelf.nearness[source] > 0))
 
     def carried(nearness, in_front_of):
-        points = transform(move, back_project(camera, nearness, pixels))
-        kept = inside(camera, landed := project(camera, points).round())
+        points = transform(
+            move, back_project(camera, *np.divmod(pixels, camera.width)[::-1], 1 / nearness.take(pixels))
+        )
+        kept = in_image(camera, landed := project(camera, points).round())
         x, y = landed[kept].astype(int).T
         visible = in_front_of[y, x] * points[kept, 2] < 1 + SAME_SURFACE
         return (truth[y, x] == mask.take(pixels[kept]))[visible].mean()

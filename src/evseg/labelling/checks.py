@@ -6,6 +6,7 @@ import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
+from evseg.core.geometry.cameras import back_project, in_image, project
 from evseg.core.geometry.poses import invert, transform
 
 _LEAST_IN_VIEW = 0.02
@@ -16,22 +17,16 @@ def scene_points(capture: Capture) -> np.ndarray:
     """A sample [N, 3] of what a few annotated frames saw, in the colour camera's frame."""
     camera, annotated = capture.camera, sorted(capture.annotated)
     v, u = np.mgrid[: camera.height : 8, : camera.width : 8]
-    rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(u.shape)], axis=-1)
     for every in (len(annotated) // 3 + 1, 1):
         depths = (capture.depth[frame][::8, ::8] for frame in annotated[::every])
-        points = np.concatenate([(rays * depth[..., None])[depth > 0] for depth in depths])
+        points = np.concatenate([back_project(camera, u, v, depth)[depth > 0] for depth in depths])
         if len(points):
             return points
     raise InputError(f"{capture.path}: no annotated frame has any depth. Annotate a frame that does.")
 
 
 def require_in_view(capture: Capture, rig: EventCamera, points: np.ndarray) -> None:
-    camera, (x, y, z) = rig.camera, transform(rig.from_colour, points).T
-    across, down = (
-        camera.fx * x + (camera.cx - camera.width / 2) * z,
-        camera.fy * y + (camera.cy - camera.height / 2) * z,
-    )
-    share = np.mean((np.abs(across) < z * camera.width / 2) & (np.abs(down) < z * camera.height / 2))
+    share = in_image(rig.camera, project(rig.camera, transform(rig.from_colour, points))).mean()
     baseline, distance = np.linalg.norm(rig.from_colour[:3, 3]), np.median(points[:, 2])
     # From very far off, the whole scene is in view as a dot.
     if share < _LEAST_IN_VIEW or baseline > 5 * distance:

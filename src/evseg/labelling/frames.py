@@ -5,10 +5,7 @@ import numpy as np
 
 from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN
-from evseg.core.geometry.cameras import Camera
-
-WIDEST_RAY = 2.0
-"""The tangent of the largest angle from the optical axis that is labelled: 63° each way."""
+from evseg.core.geometry.cameras import WIDEST_RAY, Camera, pinhole_around
 
 
 class Frames:
@@ -47,37 +44,6 @@ def usable_rays(camera: Camera) -> np.ndarray:
     rays = camera.rays().astype(np.float32)
     rays[~(np.abs(rays).max(axis=-1) <= WIDEST_RAY)] = np.nan
     return rays
-
-
-def pinhole_around(rays: np.ndarray, focal: float, border: int = 0) -> Camera:
-    """The smallest undistorted camera that sees all of `rays` [..., 2]."""
-    pixels = focal * rays.reshape(-1, 2).clip(-WIDEST_RAY, WIDEST_RAY)
-    low, high = np.floor(np.nanmin(pixels, axis=0)) - border, np.ceil(np.nanmax(pixels, axis=0)) + border
-    width, height = (high - low + 1).astype(int).tolist()
-    return Camera(width, height, focal, focal, -float(low[0]), -float(low[1]))
-
-
-def intrinsics(camera: Camera) -> tuple[float, float, float, float]:
-    """fx, fy, cx and cy, as the kernels take them."""
-    return float(camera.fx), float(camera.fy), float(camera.cx), float(camera.cy)
-
-
-def back_project(camera: Camera, nearness: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """The points [N, 3] at these flat positions of a pinhole camera's inverse depth map."""
-    v, u = np.divmod(pixels, camera.width)
-    rays = np.column_stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(len(u))])
-    return rays / nearness.take(pixels)[:, None]
-
-
-def project(camera: Camera, points: np.ndarray) -> np.ndarray:
-    """The pixels [..., 2] of `points` [..., 3] in a pinhole camera. Those behind it land far outside."""
-    rays = points[..., :2] / np.maximum(points[..., 2:], 1e-9)
-    return rays * (camera.fx, camera.fy) + (camera.cx, camera.cy)
-
-
-def inside(camera: Camera, pixels: np.ndarray) -> np.ndarray:
-    x, y = pixels[..., 0], pixels[..., 1]
-    return (x >= 0) & (x <= camera.width - 1) & (y >= 0) & (y <= camera.height - 1)
 
 
 def _undistortion_map(raw: Camera, pinhole: Camera) -> np.ndarray:

@@ -8,29 +8,14 @@ from numba import njit
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.events import UNKNOWN, Events
-from evseg.core.geometry.cameras import Camera
+from evseg.core.geometry.cameras import back_project, in_image, project
+from evseg.core.geometry.poses import transform
 from evseg.labelling.steps import Labelled, Step, frame_steps
 
 GROUP = 300
 _FARTHEST_PAIR = 5  # pixels; without a limit, noise and blind areas drag every fit away
 _MOST_ITERATIONS = 20
 _NOTHING = 2.0**40 + UNKNOWN
-
-
-def back_project(camera: Camera, u: np.ndarray, v: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Eq. 2: pixels with depth become points [3, N]."""
-    return np.stack([(u - camera.cx) * z / camera.fx, (v - camera.cy) * z / camera.fy, z])
-
-
-def to_event_camera(rig: EventCamera, points: np.ndarray) -> np.ndarray:
-    """Eq. 3. The cameras are rigidly joined, so its two poses in the world reduce to the extrinsics."""
-    return rig.from_colour[:3, :3] @ points + rig.from_colour[:3, 3:]
-
-
-def project(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eq. 4, which has no lens distortion."""
-    x, y, z = points
-    return camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -90,15 +75,15 @@ def _transform(
     rig: EventCamera, points: np.ndarray, on_edge: np.ndarray, ids: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lines 7 and 8: the edge image, and the depth and mask, in the event camera's view."""
-    points = to_event_camera(rig, points)
-    u, v = np.rint(project(rig.camera, points))
+    # The cameras are rigidly joined, so Eq. 3's two poses in the world reduce to the extrinsics.
+    points = transform(rig.from_colour, points)
+    seen = in_image(rig.camera, pixels := np.rint(project(rig.camera, points)))
     shape = rig.camera.height, rig.camera.width
-    seen = (points[2] > 0) & (u >= 0) & (u < shape[1]) & (v >= 0) & (v < shape[0])
-    pixel = (v[seen] * shape[1] + u[seen]).astype(np.intp)
+    pixel = (pixels[seen] @ (1, shape[1])).astype(np.intp)
     edges, surfaces = np.zeros(shape, bool), np.full(shape, _NOTHING)
     edges.flat[pixel[on_edge[seen]]] = True
     # Depth in millimetres and id share one number, so that the least is the nearest surface's.
-    np.minimum.at(surfaces.ravel(), pixel, np.rint(1000 * points[2, seen]) * 256 + ids[seen])
+    np.minimum.at(surfaces.ravel(), pixel, np.rint(1000 * points[seen, 2]) * 256 + ids[seen])
     return edges, surfaces
 
 

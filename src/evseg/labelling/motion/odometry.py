@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import Motion, invert, nearest_rigid, transform
 from evseg.core.runtime.threads import ordered_map
-from evseg.labelling.frames import Frames, inside, project
+from evseg.labelling.frames import Frames
 from evseg.labelling.motion.tracking import follow, pick_points, pyramid
 from evseg.labelling.steps import frame_interval
 
@@ -58,4 +59,4 @@ def _best_key(frames: Frames, keys: deque[_Key], pose: np.ndarray) -> _Key:
 
 def _overlap(frames: Frames, key: _Key, pose: np.ndarray) -> float:
     pixels = project(frames.camera, transform(invert(pose) @ key.pose, key.points[-1][:, :3]))
-    return np.count_nonzero(inside(frames.camera, pixels)) / max(len(pixels), 1)
+    return np.count_nonzero(in_image(frames.camera, pixels)) / max(len(pixels), 1)

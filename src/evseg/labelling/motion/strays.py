@@ -8,8 +8,9 @@ import cv2
 import numpy as np
 
 from evseg.core.events import UNKNOWN
+from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import Motion, invert, transform
-from evseg.labelling.frames import Frames, inside, project
+from evseg.labelling.frames import Frames
 from evseg.labelling.motion.tracking import Fit, Level, align, assess, follow, pick_points, pyramid
 from evseg.labelling.surfaces.depth import SAME_SURFACE
 
@@ -89,7 +90,7 @@ def _has_left(
 ) -> bool:
     """Whether the camera sees past where most of the points should be, by its depth or by its mask."""
     points = transform(pose, points[:, :3])
-    shown = inside(frames.camera, pixels := project(frames.camera, points))
+    shown = in_image(frames.camera, pixels := project(frames.camera, points))
     x, y = pixels[shown].astype(np.intp).T
     # All around must be empty too, or a sliver with poor depth would seem to have gone.
     nearest = cv2.dilate(level.image[..., 1], np.ones((1 + 24 // level.shrink,) * 2, np.uint8))

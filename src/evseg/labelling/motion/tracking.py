@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numba import njit
 
-from evseg.core.geometry.cameras import Camera
+from evseg.core.geometry.cameras import Camera, Intrinsics
 from evseg.core.geometry.poses import about, rigid, transform
-from evseg.labelling.frames import Frames, intrinsics
+from evseg.labelling.frames import Frames
 from evseg.labelling.surfaces.surfels import moved
 
 LEVELS = 4
@@ -24,7 +24,7 @@ class Level:
     """A frame at one scale. `image` [H, W, 2] holds relative brightness and nearness (0 where unknown)."""
 
     image: np.ndarray
-    lens: tuple[float, float, float, float]
+    lens: Intrinsics
     shrink: int
 
 
@@ -129,15 +129,13 @@ def _descend(points: np.ndarray, level: Level, pose: np.ndarray, stiffness: floa
     return pose
 
 
-def _shrunk(camera: Camera, shrink: int) -> tuple[float, float, float, float]:
-    fx, fy, cx, cy = intrinsics(camera)
+def _shrunk(camera: Camera, shrink: int) -> Intrinsics:
+    fx, fy, cx, cy = camera.intrinsics
     return fx / shrink, fy / shrink, cx / shrink, cy / shrink
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _pick(
-    image: np.ndarray, where: np.ndarray, lens: tuple[float, float, float, float], cell: int
-) -> np.ndarray:
+def _pick(image: np.ndarray, where: np.ndarray, lens: Intrinsics, cell: int) -> np.ndarray:
     """The steepest pixel of each cell."""
     height, width = where.shape
     fx, fy, cx, cy = lens
@@ -171,7 +169,7 @@ def _pick(
 def _normal_equations(
     points: np.ndarray,
     image: np.ndarray,
-    lens: tuple[float, float, float, float],
+    lens: Intrinsics,
     pose: np.ndarray,
     exposure: float,
     pivot: np.ndarray,

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.frames import intrinsics
+from evseg.core.geometry.cameras import Intrinsics
 from evseg.labelling.rays.view import TILE, View
 from evseg.labelling.surfaces.depth import RESTING, SAME_SURFACE
 
@@ -42,7 +42,7 @@ class Hits:
 def cast(view: View, sweep: Sweep, rays: np.ndarray, events: Events) -> Hits:
     position = (events.t - sweep.start) * ((len(sweep.poses) - 1) / (sweep.end - sweep.start))
     maps = view.ids, view.nearness, view.outlines, view.nearest_outline, view.ceiling
-    return Hits(*_cast(events.x, events.y, position, rays, sweep.poses, intrinsics(view.camera), *maps))
+    return Hits(*_cast(events.x, events.y, position, rays, sweep.poses, view.camera.intrinsics, *maps))
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
@@ -52,7 +52,7 @@ def _cast(
     position: np.ndarray,
     rays: np.ndarray,
     poses: np.ndarray,
-    lens: tuple[float, float, float, float],
+    lens: Intrinsics,
     ids: np.ndarray,
     nearness: np.ndarray,
     outlines: np.ndarray,

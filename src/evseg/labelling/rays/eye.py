@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from evseg.core.capture import EventCamera
-from evseg.core.geometry.cameras import Camera
+from evseg.core.geometry.cameras import Camera, pinhole_around
 from evseg.core.geometry.poses import invert, transform
-from evseg.labelling.frames import pinhole_around, usable_rays
+from evseg.labelling.frames import usable_rays
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.casting import Sweep
 from evseg.labelling.rays.view import View, draw

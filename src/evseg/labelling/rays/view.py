@@ -8,8 +8,7 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import UNKNOWN
-from evseg.core.geometry.cameras import Camera
-from evseg.labelling.frames import intrinsics
+from evseg.core.geometry.cameras import Camera, Intrinsics
 from evseg.labelling.surfaces.depth import RESTING, SAME_SURFACE
 from evseg.labelling.surfaces.surfels import moved
 
@@ -41,7 +40,7 @@ def draw(camera: Camera, layers: Iterable[np.ndarray], pose: np.ndarray) -> View
     ids = np.full((camera.height, camera.width), UNKNOWN, np.uint8)
     nearness = np.zeros(ids.shape, np.float32)
     for number, squares in enumerate(layers):
-        _splat(ids, nearness, squares, pose, intrinsics(camera), 1 - SAME_SURFACE / 2 if number else 1.0)
+        _splat(ids, nearness, squares, pose, camera.intrinsics, 1 - SAME_SURFACE / 2 if number else 1.0)
     nearness[nearness < 1e-4] /= _GUESS
     for stride in (1, camera.width):
         _close_cracks(ids.ravel(), nearness.ravel(), stride)
@@ -57,7 +56,7 @@ def _splat(
     nearness: np.ndarray,
     squares: np.ndarray,
     pose: np.ndarray,
-    lens: tuple[float, float, float, float],
+    lens: Intrinsics,
     handicap: float,
 ) -> None:
     """The depth test."""

@@ -5,8 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import invert, transform
-from evseg.labelling.frames import Frames, inside, project
+from evseg.labelling.frames import Frames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.surfaces.surfels import Surface
 
@@ -59,7 +60,7 @@ class Scene:
                 for pose, ray in zip(viewpoints, rays, strict=True)
             ]
         )
-        sees = inside(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
+        sees = in_image(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
         chosen = [0]
         for viewpoint in viewpoints:
             apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self.distance

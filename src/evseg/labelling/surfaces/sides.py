@@ -5,8 +5,7 @@ import numpy as np
 from numba import njit
 
 from evseg.core.events import UNKNOWN
-from evseg.core.geometry.cameras import Camera
-from evseg.labelling.frames import back_project, intrinsics
+from evseg.core.geometry.cameras import Camera, Intrinsics, back_project
 from evseg.labelling.surfaces.depth import SAME_SURFACE
 
 _SHARE_OF_DROP = 0.9  # Boxes reach the table, and round things curve away before it.
@@ -22,11 +21,11 @@ def hidden_sides(camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> np.n
     down = table / np.linalg.norm(table)
     farthest = cv2.erode(nearness, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
     edge = np.flatnonzero((farthest < nearness * np.float32(1 - SAME_SURFACE / 2)) & (mask > 0))
-    tops, ids = back_project(camera, nearness, edge), mask.take(edge)
+    tops, ids = _points_at(camera, nearness, edge), mask.take(edge)
     drop = _SHARE_OF_DROP * (1 - tops @ table) / np.linalg.norm(table)
     spacing = _SPACING * tops[:, 2] / camera.fx
     wanted = (drop / spacing).clip(0, camera.width).astype(np.intp)
-    hidden = _hidden_steps(tops, ids, down, spacing, wanted, nearness, mask, intrinsics(camera))
+    hidden = _hidden_steps(tops, ids, down, spacing, wanted, nearness, mask, camera.intrinsics)
     # An object that the camera could see under is not a block standing on the table.
     overhangs = np.bincount(ids, hidden < wanted / 2, 256) > _OVERHANGING * np.bincount(ids, minlength=256)
     height, size = _extents(camera, nearness, mask, down)
@@ -47,7 +46,7 @@ def hidden_sides(camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> np.n
 def _table_plane(camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
     """The n for which n · point = 1 over most of the background, if there is one."""
     pixels = _grid(mask.shape, 16)
-    points = back_project(camera, nearness, pixels[(mask.take(pixels) == 0) & (nearness.take(pixels) > 0)])
+    points = _points_at(camera, nearness, pixels[(mask.take(pixels) == 0) & (nearness.take(pixels) > 0)])
     if len(points) < 20:
         return None
     weights = points[:, 2] ** -2
@@ -64,13 +63,18 @@ def _extents(
     """For each id, how high and how wide the part seen is, in metres."""
     pixels = _grid(mask.shape, 3)
     pixels = pixels[(mask.take(pixels) > 0) & (nearness.take(pixels) > 0)]
-    points, ids = back_project(camera, nearness, pixels), mask.take(pixels)
+    points, ids = _points_at(camera, nearness, pixels), mask.take(pixels)
     top, bottom = np.full(UNKNOWN + 1, np.inf), np.full(UNKNOWN + 1, -np.inf)
     np.minimum.at(top, ids, points @ down)
     np.maximum.at(bottom, ids, points @ down)
     return np.maximum(bottom - top, 0), 3 / camera.fx * np.sqrt(
         np.bincount(ids, points[:, 2] ** 2, UNKNOWN + 1)
     )
+
+
+def _points_at(camera: Camera, nearness: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    v, u = np.divmod(pixels, camera.width)
+    return back_project(camera, u, v, 1 / nearness.take(pixels).astype(float))
 
 
 def _grid(shape: tuple[int, ...], stride: int) -> np.ndarray:
@@ -86,7 +90,7 @@ def _hidden_steps(
     wanted: np.ndarray,
     nearness: np.ndarray,
     mask: np.ndarray,
-    lens: tuple[float, float, float, float],
+    lens: Intrinsics,
 ) -> np.ndarray:
     """How many of the `wanted` steps down from each top come before a place that the camera saw empty."""
     height, width = mask.shape

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 from numba import njit
 
-from evseg.core.geometry.cameras import Camera
-from evseg.labelling.frames import intrinsics
+from evseg.core.geometry.cameras import Camera, Intrinsics
 from evseg.labelling.surfaces.depth import SAME_SURFACE, STEEPEST, repair
 from evseg.labelling.surfaces.sides import hidden_sides
 
@@ -33,7 +32,7 @@ class Surface:
     def lift(cls, camera: Camera, nearness: np.ndarray, mask: np.ndarray) -> "Surface":
         repaired = repair(nearness, mask)
         guessed = (cv2.dilate(nearness, np.ones((3, 3), np.uint8)) == 0) & (mask == 0)
-        seen = _squares(repaired, mask, guessed, intrinsics(camera))
+        seen = _squares(repaired, mask, guessed, camera.intrinsics)
         return cls(camera, repaired, mask, np.vstack([seen, hidden_sides(camera, repaired, mask)]), len(seen))
 
     def news(self, other: "Surface", to_self: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, float]:
@@ -41,13 +40,11 @@ class Surface:
 
         Also the share of its objects, among those that this frame could see, on which the two agree.
         """
-        return _news(other.squares, to_self, ids, self.nearness, self.mask, intrinsics(self.camera))
+        return _news(other.squares, to_self, ids, self.nearness, self.mask, self.camera.intrinsics)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _squares(
-    nearness: np.ndarray, mask: np.ndarray, guessed: np.ndarray, lens: tuple[float, float, float, float]
-) -> np.ndarray:
+def _squares(nearness: np.ndarray, mask: np.ndarray, guessed: np.ndarray, lens: Intrinsics) -> np.ndarray:
     height, width = mask.shape
     fx, fy, cx, cy = lens
     squares, count = np.empty((2 * mask.size, 5), np.float32), 0
@@ -123,7 +120,7 @@ def _news(
     ids: np.ndarray,
     nearness: np.ndarray,
     mask: np.ndarray,
-    lens: tuple[float, float, float, float],
+    lens: Intrinsics,
 ) -> tuple[np.ndarray, float]:
     height, width = mask.shape
     fx, fy, cx, cy = lens
