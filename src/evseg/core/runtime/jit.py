@@ -1,0 +1,61 @@
+"""Numba's `njit`, with a cache that also notices changes in other files. Every kernel uses this one.
+
+Numba compiles constants and called kernels into a kernel, yet checks only the kernel's own file.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator
+from numbers import Number
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.caching import FunctionCache
+
+
+def njit(*, cache: bool = False, **options: Any) -> Any:
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        kernel = numba.njit(**options)(function)
+        if cache:
+            kernel._cache = _Cache(function)
+        return kernel
+
+    return compile_lazily
+
+
+class _Cache(FunctionCache):
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        package = self._py_func.__module__.partition(".")[0]
+        digest = hashlib.sha256(b"\0".join(_compiled_in(self._py_func, package, set())))
+        return *super()._index_key(signature, codegen), digest.hexdigest()
+
+
+def _compiled_in(value: Any, package: str, seen: set[Any]) -> Iterator[bytes]:
+    """A constant's value, or the file of one of the package's functions and all that the function names."""
+    if isinstance(value, np.ndarray):
+        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
+    elif isinstance(value, Number | str | bytes | np.generic | np.dtype | numba.types.Type):
+        yield repr(value).encode()
+    elif isinstance(value, tuple):
+        for part in (*value, *getattr(value, "_fields", ())):
+            yield from _compiled_in(part, package, seen)
+    elif str(getattr(value, "__module__", "")).partition(".")[0] == package and callable(value):
+        if (value := inspect.unwrap(value)) in seen or not hasattr(value, "__name__"):
+            return
+        seen.add(value)
+        yield Path(inspect.getfile(value)).read_bytes()
+        if inspect.isfunction(value):
+            names = list(_names(value.__code__))
+            used = [value.__globals__.get(name) for name in names]
+            used += [vars(module).get(name) for module in used if inspect.ismodule(module) for name in names]
+            closure = (cell.cell_contents for cell in value.__closure__ or ())
+            yield from _compiled_in((*used, *closure, value.__defaults__), package, seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names(inner)

@@ -1,0 +1,56 @@
+import importlib
+import sys
+
+import pytest
+
+FILES = {
+    "limits": "import numpy as np\nGAIN = 2\nBIAS = 10\nTABLE = np.array([100])\nUNUSED = 0\n",
+    "inner": """
+from evseg.core.runtime.jit import njit
+from toy.limits import GAIN
+
+@njit(inline="always")
+def scale(x):
+    return GAIN * x
+""",
+    "outer": """
+from evseg.core.runtime.jit import njit
+from toy import limits
+from toy.inner import scale
+from toy.limits import TABLE
+
+@njit(cache=True)
+def kernel(x):
+    return scale(x) + limits.BIAS + TABLE[0]
+""",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "result", "compiled"),
+    [
+        ("limits", "GAIN = 2", "GAIN = 3", 113, True),
+        ("limits", "BIAS = 10", "BIAS = 20", 122, True),
+        ("limits", "[100]", "[200]", 212, True),
+        ("inner", "GAIN * x", "GAIN + x", 113, True),
+        ("limits", "UNUSED = 0", "UNUSED = 1", 112, False),
+    ],
+)
+def test_a_kernel_is_compiled_again_only_if_something_that_it_uses_has_changed(
+    tmp_path, monkeypatch, file, old, new, result, compiled
+):
+    def import_and_run():
+        kernel = importlib.import_module("toy.outer").kernel
+        answer = kernel(1), not kernel.stats.cache_hits
+        for name in ("toy", *(f"toy.{name}" for name in FILES)):
+            del sys.modules[name]
+        return answer
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "toy").mkdir()
+    for name, source in FILES.items():
+        (tmp_path / "toy" / f"{name}.py").write_text(source)
+    assert import_and_run() == (112, True)
+    (tmp_path / "toy" / f"{file}.py").write_text(FILES[file].replace(old, new))
+    assert import_and_run() == (result, compiled)
