@@ -1,4 +1,4 @@
-"""The memory of a scene: each object's outline, carried along with the view, and how sure we are of it."""
+"""One track: an object's soft mask, which is warped along with the camera, and a confidence."""
 
 from dataclasses import dataclass, field
 
@@ -9,47 +9,49 @@ MARGIN = 16
 """Cells that are remembered beyond each side of the view."""
 VIEW = (..., slice(MARGIN, -MARGIN), slice(MARGIN, -MARGIN))
 
-_SURE, _NEW, _FORGOTTEN = 0.5, 0.3, 0.05
-_TRUST, _DISTRUST = 0.25, 0.25  # how fast confidence follows hits and misses
-_LEARNING = 0.4  # and an outline what is seen
+_INITIAL_CONFIDENCE, _CONFIRMED_ABOVE, _LOST_BELOW = 0.3, 0.5, 0.05
+_CONFIDENCE_RATE = 0.25  # A hit moves the confidence this share of the way to 1, and a miss to 0.
+_UNSEEN_RATE = 0.025  # A mature track that merely fires no events loses confidence this slowly.
+_MATURE_HITS = 4
+_MASK_RATE = 0.4  # The mask is a running mean, in which the newest detection has this weight.
 
 
 @dataclass(eq=False)
 class Track:
-    """`outline` is soft, and stays as it was last seen. `moved` [3, 3] leads from there to the present."""
+    """`mask` is soft, and stays as it was last seen. `warp` [3, 3] leads from there to the present."""
 
-    outline: np.ndarray
-    confidence: float = _NEW
-    sightings: int = 0
-    moved: np.ndarray = field(default_factory=lambda: np.eye(3))
+    mask: np.ndarray
+    confidence: float = _INITIAL_CONFIDENCE
+    hits: int = 0
+    warp: np.ndarray = field(default_factory=lambda: np.eye(3))
     id: int = 0
     """0 until the track first wins pixels."""
 
     @property
-    def sure(self) -> bool:
-        return self.confidence >= _SURE
+    def confirmed(self) -> bool:
+        return self.confidence >= _CONFIRMED_ABOVE
 
     @property
-    def forgotten(self) -> bool:
-        return self.confidence < _FORGOTTEN
+    def lost(self) -> bool:
+        return self.confidence < _LOST_BELOW
 
-    def follow(self, drift: np.ndarray) -> np.ndarray:
-        """The outline after the view has moved by `drift` [3, 3]."""
+    def predict(self, motion: np.ndarray) -> np.ndarray:
+        """The mask after the view has moved by `motion` [3, 3]."""
         shift = np.array([[1, 0, MARGIN], [0, 1, MARGIN], [0, 0, 1]])
-        self.moved = shift @ drift @ np.linalg.inv(shift) @ self.moved
-        return cv2.warpAffine(self.outline, self.moved[:2], self.outline.shape[::-1])
+        self.warp = shift @ motion @ np.linalg.inv(shift) @ self.warp
+        return cv2.warpAffine(self.mask, self.warp[:2], self.mask.shape[::-1])
 
-    def hit(self, expected: np.ndarray, seen: np.ndarray) -> None:
-        if self.sightings:
-            self.confidence += _TRUST * (1 - self.confidence)
-        self.sightings += 1
-        self.outline, self.moved = expected.copy(), np.eye(3)
-        self.outline[VIEW] += max(_LEARNING, 1 / self.sightings) * (seen - expected[VIEW])
+    def hit(self, predicted: np.ndarray, seen: np.ndarray) -> None:
+        if self.hits:
+            self.confidence += _CONFIDENCE_RATE * (1 - self.confidence)
+        self.hits += 1
+        self.mask, self.warp = predicted.copy(), np.eye(3)
+        self.mask[VIEW] += max(_MASK_RATE, 1 / self.hits) * (seen - predicted[VIEW])
 
-    def miss(self, expected: np.ndarray, foreground: np.ndarray) -> None:
+    def miss(self, predicted: np.ndarray, foreground: np.ndarray) -> None:
         """A known object that is out of view is not missed, and one that fires no events hardly."""
-        if self.sightings < 4:
-            self.confidence *= 1 - _DISTRUST
-        elif (visible := expected[VIEW].sum()) > 0.5 * self.outline.sum():
-            taken_by_others = expected[VIEW][foreground].sum() > 0.5 * visible
-            self.confidence *= 1 - _DISTRUST * (1 if taken_by_others else 0.1)
+        if self.hits < _MATURE_HITS:
+            self.confidence *= 1 - _CONFIDENCE_RATE
+        elif (visible := predicted[VIEW].sum()) > 0.5 * self.mask.sum():
+            taken_by_others = predicted[VIEW][foreground].sum() > 0.5 * visible
+            self.confidence *= 1 - (_CONFIDENCE_RATE if taken_by_others else _UNSEEN_RATE)
