@@ -14,8 +14,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import evseg
-from evseg.training.data.clips import Clips
-from evseg.training.data.sources import open_sources
+from evseg.training.data.batches import RecordedClips
+from evseg.training.data.recordings import index_recordings
 from evseg.training.data.workers import in_workers
 from evseg.training.preparation import initial_model, resolve
 from evseg.training.recipe import load_recipe
@@ -55,8 +55,8 @@ def loader_rate(data: Path, name: str | None, batch: int, batches: int, **keys) 
     """Clips a second from one worker process, and millions of events a second after augmentation."""
     recipe, dataset = load_recipe(name, **keys), evseg.open_dataset(data)
     model = initial_model(recipe, dataset)
-    sources = open_sources(dataset.splits["train"], model, recipe.in_memory, workers=0, progress=False)
-    clips = Clips(sources, model, resolve(recipe, model, sources))
+    sources = index_recordings(dataset.splits["train"], model, recipe.in_memory, workers=0, progress=False)
+    clips = RecordedClips(sources, model, resolve(recipe, model, sources))
     clips.batch(range(1))
     delivered = in_workers(
         clips.batch, [range(i * batch, (i + 1) * batch) for i in range(WARM_UP + batches)], 1

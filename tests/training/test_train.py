@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 import torch
 from labelled_data import write_ddd17, write_dsec
@@ -11,8 +12,12 @@ from labelled_scenes import TINY, write_scene
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from evseg import InputError, evaluate, load_model, train
+from evseg import InputError, evaluate, load_model, open_recording, train
 from evseg.core.errors import InputWarning
+from evseg.models.spec import InputSettings
+from evseg.training.data.batches import BatchSource
+from evseg.training.data.recordings import IndexedRecording
+from evseg.training.data.targets import LABEL
 from evseg.training.recipe import load_recipe
 from evseg.training.trainer import Trainer, learning_rate
 
@@ -63,6 +68,20 @@ def test_a_finished_run_has_its_model_recipe_and_logs(trained):
     assert load_recipe(run / "recipe.toml").options["slices"] == 2
     log = EventAccumulator(str(run / "tensorboard")).Reload()
     assert (len(log.Scalars("train/loss")), len(log.Images("train/sample"))) == (50, 2)
+
+
+def test_a_source_supplies_the_clips(data, tmp_path):
+    class Inverted(BatchSource):
+        def clip(self, number):
+            scene = IndexedRecording.of(open_recording(data / "train/a.h5"), InputSettings())
+            clip = self.sampler.draw(scene, 0, np.random.default_rng(number))
+            clip.points[..., LABEL] = np.where(
+                clip.points[..., LABEL] == 255, 255, 1 - clip.points[..., LABEL]
+            )
+            return clip
+
+    model = train(data, tmp_path, source=Inverted, steps=15, learning_rate=2e-2, **QUICK).model
+    assert evaluate(data, model).accuracy < 0.3
 
 
 def test_the_test_split_chooses_nothing(tmp_path):

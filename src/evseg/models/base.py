@@ -1,6 +1,6 @@
 """What every architecture offers to training, streaming and export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,12 +24,15 @@ class Inputs(NamedTuple):
     counts: Tensor | None = None
     frame: Tensor | None = None
 
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Inputs":
+        return Inputs(*(None if part is None else change(part) for part in self))
+
     def segment(self, index: int) -> "Inputs":
-        return Inputs(*(None if clip is None else clip[:, index] for clip in self))
+        return self.map(lambda clip: clip[:, index])
 
     def to(self, like: Tensor) -> "Inputs":
         """With the device and the precision of `like`."""
-        return Inputs(*(None if part is None else part.to(like) for part in self))
+        return self.map(lambda part: part.to(like))
 
 
 class Model(nn.Module):
@@ -119,7 +122,7 @@ class ClipModel(Model):
     def forward(self, clip: Inputs) -> Tensor:
         batch, length = getattr(clip, self.needs[0]).shape[:2]
         targets = length - self.segments + 1
-        flat = Inputs(*(None if part is None else part.transpose(0, 1).flatten(0, 1) for part in clip))
+        flat = clip.map(lambda part: part.transpose(0, 1).flatten(0, 1))
         by_time = [part.split(batch) for part in self.encode(flat)]
         history = [tuple(_joined(part[i : i + targets]) for part in by_time) for i in range(self.segments)]
         return self.decode(history).unflatten(0, (targets, batch)).transpose(0, 1)

@@ -3,16 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numba import njit
 
+from evseg.core.geometry.view import View
+from evseg.core.recording import Recording
+from evseg.core.streams import EventTable
 from evseg.core.voxels import voxelize
-from evseg.core.windows import Window
+from evseg.core.windows import Window, clip_before
 from evseg.models.base import Inputs
 from evseg.models.packing import PackedEvents, bin_edges
 from evseg.models.spec import InputSettings
+
+
+class RawClip(NamedTuple):
+    """Consecutive windows of raw events, oldest first, the time that each leads up to, and its frame."""
+
+    windows: list[Window]
+    ends: list[int]
+    frames: list[np.ndarray]
+
+
+def read_clip(
+    recording: Recording,
+    table: EventTable,
+    view: View,
+    settings: InputSettings,
+    end: int,
+    segments: int,
+    with_frames: bool,
+) -> RawClip:
+    """The clip that leads up to a label at `end`, for training and evaluation alike."""
+    windows = clip_before(table, end, segments, settings.window_us, settings.window_events)
+    ends = [*(window.end for window in windows[:-1]), end]  # A count window stops short of its label.
+    return RawClip(windows, ends, [view.frame(recording, time) for time in ends] if with_frames else [])
+
+
+def frame_input(frames: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """uint8 [..., H, W, 3] as a model takes it."""
+    return frames.to(device).movedim(-1, -3) / 255
 
 
 def encode(

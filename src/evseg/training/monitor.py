@@ -48,7 +48,7 @@ def training_progress(start: Progress, show: bool) -> Iterator[Callable[[float, 
 @torch.no_grad()
 def sample_picture(model: Model, clip: Inputs, points: Tensor) -> np.ndarray:
     """The last segment of the first clip: its input, its labelled points and the prediction."""
-    clip = Inputs(*(None if part is None else part[:1] for part in clip))
+    clip = clip.map(lambda part: part[:1])
     scene = _input_picture(clip.segment(-1))
     logits = model(clip)[0, -1, -1:, : len(model.spec.classes)].float()
     predicted = model.upsample(logits, *scene.shape[:2])[0].argmax(dim=0).byte().cpu().numpy()

@@ -19,7 +19,7 @@ from evseg.models.instances import CHANNELS
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
 from evseg.training.data.labels import unused_ids
-from evseg.training.data.sources import Source
+from evseg.training.data.recordings import IndexedRecording
 from evseg.training.recipe import Recipe
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
@@ -63,7 +63,7 @@ def freeze(model: Model, names: Sequence[str]) -> None:
         raise InputError(f"Freezing {', '.join(names)} leaves nothing to train. Freeze less.")
 
 
-def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
+def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -> Recipe:
     """The recipe with what the model and the data decide filled in."""
     masks = any(source.recording.masks for source in sources)
     events = any(source.labels_events for source in sources)
@@ -79,8 +79,8 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[Source]) -> Recipe:
         raise InputError(
             f"clip_segments is {segments}, but {model.spec.arch} needs at least {model.segments}."
         )
-    width = min(recipe.crop[0], max(source.geometry.width for source in sources))
-    height = min(recipe.crop[1], max(source.geometry.height for source in sources))
+    width = min(recipe.crop[0], max(source.view.width for source in sources))
+    height = min(recipe.crop[1], max(source.view.height for source in sources))
     small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
     optimiser = recipe.optimiser or ("muon" if small else "adamw")
     bold = optimiser == "muon" and not (recipe.init or recipe.pretrained)

@@ -1,6 +1,7 @@
 """`train`: from a dataset and a recipe to a model file."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,8 @@ from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.models.base import Model
 from evseg.models.spec import find_model
-from evseg.training.data.clips import Clips
-from evseg.training.data.sources import open_sources
+from evseg.training.data.batches import BatchSource, RecordedClips
+from evseg.training.data.recordings import index_recordings
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
 from evseg.training.losses.objective import Objective
 from evseg.training.monitor import training_progress
@@ -23,6 +24,7 @@ from evseg.training.recipe import Recipe, load_recipe
 from evseg.training.run_folder import Progress, RunFolder
 from evseg.training.trainer import Trainer, make_optimiser
 
+SourceFactory = Callable[[Model, Recipe], BatchSource]
 _FREE_ON_RESUMING = ("micro_batch", "workers", "in_memory", "cuda_graphs", "checkpoint_seconds")
 
 
@@ -50,6 +52,7 @@ def train(
     out: str | Path,
     *,
     recipe: str | Path | None = None,
+    source: SourceFactory | None = None,
     device: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
@@ -58,7 +61,8 @@ def train(
     """Train on a dataset, a folder of recordings or one recording, and write `out`/model.safetensors.
 
     `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys. If `out` holds an
-    unfinished run of the same recipe and data, that run resumes.
+    unfinished run of the same recipe and data, that run resumes. `source(model, recipe)` supplies the
+    clips in place of `data`, which then gives the classes, the view and the validation split.
     """
     plan, folder = load_recipe(recipe, **overrides), RunFolder(Path(out), overwrite)
     if plan.init and find_model(plan.init).resolve() in map(Path.resolve, folder.products):
@@ -66,7 +70,7 @@ def train(
     dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
     progress = progress and fabric.is_global_zero
-    model, plan, clips = _prepare(plan, dataset, progress)
+    model, plan, clips = _prepare(plan, dataset, source, progress)
     validation = validation_split(plan, dataset)
 
     objective = Objective(model, plan).to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -103,24 +107,25 @@ def train(
     )
 
 
-def _prepare(recipe: Recipe, dataset: Dataset, progress: bool) -> tuple[Model, Recipe, Clips]:
+def _prepare(
+    recipe: Recipe, dataset: Dataset, source: SourceFactory | None, progress: bool
+) -> tuple[Model, Recipe, BatchSource]:
     """The model to start from, the recipe with its open keys filled in, and the clips to train on."""
-    model, sources = initial_model(recipe, dataset), []
+    model, indexed = initial_model(recipe, dataset), []
     for name, recordings in dataset.splits.items():
         if name in recipe.train_on:
-            sources += open_sources(recordings, model, recipe.in_memory, loader_cores(recipe), progress)
-    if not sources:
+            indexed += index_recordings(recordings, model, recipe.in_memory, loader_cores(recipe), progress)
+    if not indexed:
         raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
-    recipe = resolve(recipe, model, sources)
-    sensor = [sources[0].geometry.width, sources[0].geometry.height]
-    notes = {"dataset": dataset.name, "sensor": sensor, "recipe": _shareable(recipe)}
+    recipe, view = resolve(recipe, model, indexed), indexed[0].view
+    notes = {"dataset": dataset.name, "sensor": [view.width, view.height], "recipe": _shareable(recipe)}
     model.spec = replace(model.spec, notes=notes)
-    clips = Clips(sources, model, recipe)
-    clips.check()
-    return model, recipe, clips
+    return model, recipe, source(model, recipe) if source else RecordedClips(indexed, model, recipe)
 
 
-def _micro_batch(fabric: Fabric, objective: Objective, clips: Clips, recipe: Recipe, earlier: int) -> int:
+def _micro_batch(
+    fabric: Fabric, objective: Objective, clips: BatchSource, recipe: Recipe, earlier: int
+) -> int:
     """Clips in one pass: the recipe's number, a resumed run's earlier one, or as many as fit."""
     share = recipe.batch_size // fabric.world_size
     example = clips.batch(range(1))  # This also compiles the loader before it forks.

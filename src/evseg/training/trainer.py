@@ -17,7 +17,7 @@ from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import save_model
 from evseg.training.batch_norm import measure_batch_statistics
-from evseg.training.data.clips import Batch, Clips
+from evseg.training.data.batches import Batch, BatchSource
 from evseg.training.data.workers import in_workers
 from evseg.training.hardware import GraphedPass, Pass
 from evseg.training.losses.objective import Objective
@@ -64,17 +64,17 @@ class Trainer:
         fabric: Fabric,
         objective: Objective,
         optimiser: torch.optim.Optimizer,
-        clips: Clips,
+        source: BatchSource,
         recipe: Recipe,
         progress: Progress,
         folder: RunFolder,
         validation: Sequence[Recording],
     ) -> None:
-        self._fabric, self._model, self._optimiser, self._clips = fabric, objective.model, optimiser, clips
+        self._fabric, self._model, self._optimiser, self._source = fabric, objective.model, optimiser, source
         self._recipe, self._progress, self._folder, self._validation = recipe, progress, folder, validation
         self._objective = fabric.setup_module(objective)
         self._passes = recipe.batch_size // (fabric.world_size * progress.micro_batch)
-        self._steps = recipe.steps or math.ceil((recipe.epochs or 0) * clips.per_epoch / recipe.batch_size)
+        self._steps = recipe.steps or math.ceil((recipe.epochs or 0) * source.per_epoch / recipe.batch_size)
         self._on_gpu = fabric.device.type == "cuda"
         self._losses: list[Tensor] = []
         self.seconds_waiting = 0.0
@@ -83,7 +83,7 @@ class Trainer:
     def run(self, workers: int, show: Callable[[float, Progress], None]) -> None:
         progress, recipe = self._progress, self._recipe
         freeze(self._model.train(), recipe.freeze)
-        batches = in_workers(self._clips.batch, self._clip_numbers(), workers, pin=self._on_gpu)
+        batches = in_workers(self._source.batch, self._clip_numbers(), workers, pin=self._on_gpu)
         batches = chain(list(islice(batches, 1)), batches)  # The clock starts once the loader has.
         run_pass: Pass = self._eager_pass
         if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
@@ -143,7 +143,7 @@ class Trainer:
             asked = monotonic()
             batch = next(batches)
             self.seconds_waiting += monotonic() - asked
-            clip, points = self._clips.on_device(batch, fabric.device)
+            clip, points = self._source.on_device(batch, fabric.device)
             with fabric.no_backward_sync(self._objective, enabled=remaining > 0):
                 loss += run_pass(clip, points)
         if self._recipe.gradient_clip:
@@ -200,7 +200,7 @@ class Trainer:
         """Makes a young model fit to be scored or kept."""
         step, size, device = self._progress.step, self._progress.micro_batch, self._fabric.device
         if step * self._passes < _UNSETTLED_PASSES and (self._validation or self._done(step) == 1):
-            batches = (self._clips.batch(range(i * size, (i + 1) * size)) for i in range(step))
-            clips = (self._clips.on_device(batch, device)[0] for batch in batches)
+            batches = (self._source.batch(range(i * size, (i + 1) * size)) for i in range(step))
+            clips = (self._source.on_device(batch, device)[0] for batch in batches)
             with self._fabric.autocast():
                 measure_batch_statistics(self._model, islice(clips, _SETTLING_PASSES))

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,13 +10,15 @@ from labelled_scenes import HEIGHT, TINY, WIDTH, in_box, write_scene
 
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.view import View
+from evseg.core.recording import Recording, Timeline
+from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window
 from evseg.datasets.open import open_dataset
-from evseg.models.inputs import encode
+from evseg.models.inputs import encode, read_clip
 from evseg.models.spec import InputSettings
 from evseg.training.data.augmentation import Augmentation
-from evseg.training.data.clips import Clips
-from evseg.training.data.sources import open_sources
+from evseg.training.data.batches import RecordedClips
+from evseg.training.data.recordings import index_recordings
 from evseg.training.data.targets import masks_within
 from evseg.training.data.workers import in_workers
 from evseg.training.preparation import initial_model, resolve
@@ -33,8 +36,8 @@ def dataset(tmp_path_factory):
 def clips_of(dataset, **keys):
     recipe = load_recipe(**(keys if "arch" in keys else TINY | keys))
     model = initial_model(recipe, dataset)
-    sources = open_sources(dataset.splits["train"], model, recipe.in_memory, workers=0, progress=False)
-    return Clips(sources, model, resolve(recipe, model, sources))
+    sources = index_recordings(dataset.splits["train"], model, recipe.in_memory, workers=0, progress=False)
+    return RecordedClips(sources, model, resolve(recipe, model, sources))
 
 
 @given(st.integers(0, 9999))
@@ -132,3 +135,11 @@ def test_the_datasets_geometry_goes_into_the_model(dataset):
     cropped = replace(recording, masks=masks, rectified=True, rectify_map=np.zeros((HEIGHT, WIDTH, 2)))
     inputs = initial_model(load_recipe(**TINY), replace(dataset, splits={"train": [cropped]})).spec.inputs
     assert (inputs.rectify, inputs.crop_height) == (True, 20)
+
+
+def test_a_count_window_gets_the_frame_of_its_label_not_of_its_last_event():
+    table = MemoryTable(Events([0, 1], [0, 0], [10, 20], [1, 1]))
+    frames = Timeline(np.array([0, 15, 50]), np.arange(3, dtype=np.uint8).repeat(4).reshape(3, 2, 2))
+    recording = Recording(Path("a.h5"), 2, 2, table, frames=frames)
+    clip = read_clip(recording, table, View(2, 2), InputSettings(window_events=1), 50, 2, with_frames=True)
+    assert [frame.max() for frame in clip.frames] == [0, 2]

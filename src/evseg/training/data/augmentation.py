@@ -54,21 +54,21 @@ class Augmentation:
     """Added events for each pixel and second."""
 
     @classmethod
-    def draw(cls, recipe: Recipe, geometry: View, rng: np.random.Generator) -> Augmentation:
+    def draw(cls, recipe: Recipe, view: View, rng: np.random.Generator) -> Augmentation:
         scale = rng.uniform(min(recipe.scale), max(recipe.scale))
         flips = (rng.random(3) < 0.5) & (recipe.horizontal_flip, recipe.vertical_flip, recipe.polarity_flip)
         return cls(
-            columns=Axis.draw(geometry.width, recipe.crop[0], scale, flips[0], rng),
-            rows=Axis.draw(geometry.height, recipe.crop[1], scale, flips[1], rng),
+            columns=Axis.draw(view.width, recipe.crop[0], scale, flips[0], rng),
+            rows=Axis.draw(view.height, recipe.crop[1], scale, flips[1], rng),
             swap_polarity=bool(flips[2]),
             stretch=np.exp(rng.uniform(*np.log(sorted(recipe.time_stretch)))),
             dropped=recipe.drop_events * rng.random(),
             noise_hz=recipe.noise_hz * rng.random() ** 2,  # mostly quiet, now and then loud
         )
 
-    def window(self, window: Window, geometry: View, rng: np.random.Generator) -> Window:
+    def window(self, window: Window, view: View, rng: np.random.Generator) -> Window:
         events, columns, rows = window.events, self.columns, self.rows
-        x, y, kept = geometry.locate(events)
+        x, y, kept = view.locate(events)
         if self.dropped:
             kept &= rng.random(len(events), np.float32) >= self.dropped
         repeats = tuple(range(max(columns.count.max(), rows.count.max(), 1)))

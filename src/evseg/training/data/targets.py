@@ -35,11 +35,11 @@ def fill_from_mask(
     label: np.ndarray,
     instance: np.ndarray,
     time_slice: int,
-    view: Augmentation,
+    augmentation: Augmentation,
     rng: np.random.Generator,
 ) -> None:
     """Pixels of the augmented view, with the ids that the masks have there."""
-    rows, columns = view.rows.source, view.columns.source
+    rows, columns = augmentation.rows.source, augmentation.columns.source
     shown_y, shown_x = np.flatnonzero((rows >= 0) & (rows < len(label))), np.flatnonzero(columns >= 0)
     picks = _pick(len(shown_y) * len(shown_x), len(points), rng)
     _fill_pixels(points, picks, shown_x, shown_y, columns, rows, time_slice, label, instance)

@@ -26,15 +26,23 @@ _SPARE_BYTES = 2 << 30
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class IndexedRecording:
     """A recording whose events span [start, end)."""
 
     recording: Recording
     table: EventTable
-    geometry: View
+    view: View
     start: int
     end: int
     labels_events: bool
+
+    @classmethod
+    def of(cls, recording: Recording, settings: InputSettings) -> IndexedRecording:
+        """`recording` must have events."""
+        table = recording.events.table()
+        first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
+        view = View.of(recording, settings)
+        return cls(recording, table, view, int(first.t[0]), int(last.t[0]) + 1, first.label is not None)
 
     def read(self, start: int, end: int) -> MemoryTable:
         """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
@@ -53,24 +61,24 @@ class RunLengthMasks:
         return np.repeat(*self.runs[index]).reshape(self.shape)
 
 
-def open_sources(
+def index_recordings(
     recordings: Sequence[Recording], model: Model, in_memory: bool, workers: int, progress: bool
-) -> list[Source]:
-    """A source for each recording that has events."""
+) -> list[IndexedRecording]:
+    """Those of `recordings` that have events."""
     blocks = [slice(i, i + _RECORDINGS_AT_ONCE) for i in range(0, len(recordings), _RECORDINGS_AT_ONCE)]
     open_block = partial(_open_block, recordings, model.spec.inputs, in_memory, model.instances)
-    sources: list[Source] = []
+    indexed: list[IndexedRecording] = []
     with progress_bar("Opening recordings", len(blocks), progress) as update:
         for block in in_workers(open_block, blocks, workers if len(blocks) > workers else 0):
-            sources += block
+            indexed += block
             update(advance=1)
-    return sources
+    return indexed
 
 
 def _open_block(
     recordings: Sequence[Recording], settings: InputSettings, in_memory: bool, instances: bool, block: slice
-) -> list[Source]:
-    sources = []
+) -> list[IndexedRecording]:
+    indexed = []
     for recording in recordings[block]:
         if recording.rectified != settings.rectify:
             raise InputError(
@@ -81,11 +89,9 @@ def _open_block(
             recording = replace(recording, instance_masks=None)
         if in_memory:
             recording = _read_whole(recording, instances)
-        if len(table := recording.events.table()):
-            first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
-            start, end, geometry = int(first.t[0]), int(last.t[0]) + 1, View.of(recording, settings)
-            sources.append(Source(recording, table, geometry, start, end, first.label is not None))
-    return sources
+        if len(recording.events.table()):
+            indexed.append(IndexedRecording.of(recording, settings))
+    return indexed
 
 
 def _read_whole(recording: Recording, instances: bool) -> Recording:

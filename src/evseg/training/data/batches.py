@@ -1,0 +1,117 @@
+"""The sources that the trainer takes its batches from."""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.events import UNKNOWN
+from evseg.models.base import Inputs, Model
+from evseg.models.inputs import frame_input
+from evseg.models.packing import PackedEvents
+from evseg.training.data.clips import Clip, ClipSampler
+from evseg.training.data.labels import check_first_labels
+from evseg.training.data.recordings import IndexedRecording
+from evseg.training.recipe import Recipe
+
+_DRAWS = 20  # for a clip that has a label in it
+
+
+class Batch(NamedTuple):
+    """Raw events, uint8 `frames` [B, T, H, W, 3] if needed, and labelled `points` [B, targets, N, 5]."""
+
+    events: PackedEvents
+    frames: Tensor | None
+    points: Tensor
+
+
+class BatchSource(ABC):
+    """An endless sequence of clips. Clip number n must be the same in any process, at any time."""
+
+    per_epoch: int = 1000
+    total_events: int = 0
+    """With `per_epoch`, this tells a resumed run that its data is the same."""
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self.recipe, self.sampler = recipe, ClipSampler(model, recipe)
+        self._settings, self._needs = model.spec.inputs, model.needs
+
+    @abstractmethod
+    def clip(self, number: int) -> Clip: ...
+
+    def batch(self, numbers: range) -> Batch:
+        clips = [self.clip(number) for number in numbers]
+        by_time = [window for step in zip(*(clip.windows for clip in clips), strict=True) for window in step]
+        events = PackedEvents.of(by_time, *self.recipe.crop)
+        if self.recipe.noise_hz:
+            events = PackedEvents(*map(torch.cat, zip(events, self._noise(clips, numbers), strict=True)))
+        frames = [clip.frames for clip in clips if clip.frames is not None]
+        points = torch.from_numpy(np.stack([clip.points for clip in clips]))
+        return Batch(events, torch.from_numpy(np.stack(frames)) if frames else None, points)
+
+    def on_device(self, batch: Batch, device: torch.device) -> tuple[Inputs, Tensor]:
+        """The model's input and the points. The grids of the whole batch are made here, in one go."""
+        shape = (self.recipe.clip_segments or 1, len(batch.points), *self.recipe.crop[::-1])
+        by_time = batch.events.to(device).encode(self._settings, shape)
+        inputs = by_time.map(lambda part: part.transpose(0, 1))
+        if batch.frames is not None:
+            inputs = inputs._replace(frame=frame_input(batch.frames, device))
+        needed = Inputs(**{name: getattr(inputs, name) for name in self._needs})
+        return needed, batch.points.to(device, non_blocking=device.type == "cuda")
+
+    def _noise(self, clips: list[Clip], numbers: range) -> PackedEvents:
+        rng = np.random.default_rng([self.recipe.seed, numbers.start, 1])
+        segments, pixels = len(clips[0].windows), int(np.prod(self.recipe.crop))
+        owner = np.repeat(np.arange(len(clips), dtype=np.int32), [clip.noise_events for clip in clips])
+        segment, pixel = (rng.integers(size, size=len(owner), dtype=np.int32) for size in (segments, pixels))
+        cell = (segment * len(clips) + owner) * pixels + pixel
+        phase, on = rng.random(len(owner), np.float32), rng.integers(2, size=len(owner), dtype=np.uint8)
+        return PackedEvents(*map(torch.from_numpy, (cell, phase, on)))
+
+
+class RecordedClips(BatchSource):
+    """The clips of some recordings, shuffled anew for each epoch. Bad labels are found at the start."""
+
+    def __init__(self, recordings: Sequence[IndexedRecording], model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        shares, paths = list(map(self.sampler.count, recordings)), [one.recording.path for one in recordings]
+        unused = [path for path, share in zip(paths, shares, strict=True) if not share]
+        wanted = "masks" if recipe.targets == "masks" else "labels on its events"
+        if len(unused) == len(paths):
+            raise InputError(f"{unused[0]} has no {wanted}. Label it, or train with other `targets`.")
+        if unused:
+            message = f"{len(unused)} of {len(paths)} recordings are left out: {unused[0]} has no {wanted}."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
+        self.per_epoch, self.total_events = sum(shares), sum(len(one.table) for one in recordings)
+        check_first_labels((one.recording for one in recordings), len(model.spec.classes))
+        if not any(self.clip(number).labelled for number in range(_DRAWS)):
+            raise InputError(
+                f"{paths[0]}: {_DRAWS**2} clips of the training data had no label but {UNKNOWN}, which "
+                "means unknown. Label more of it, or keep only the labelled parts."
+            )
+
+    def clip(self, number: int) -> Clip:
+        """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
+        rng = np.random.default_rng([self.recipe.seed, number])
+        epoch, turn = divmod(number, self.per_epoch)
+        place = _shuffled(self.per_epoch, self.recipe.seed, epoch)[turn]
+        for _ in range(_DRAWS):
+            owner = int(np.searchsorted(self._firsts, place, side="right")) - 1
+            if (
+                clip := self.sampler.draw(self._recordings[owner], place - self._firsts[owner], rng)
+            ).labelled:
+                break
+            place = rng.integers(self.per_epoch)
+        return clip
+
+
+@lru_cache(maxsize=2)
+def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, 2]).permutation(size)
