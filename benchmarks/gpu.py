@@ -5,13 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-from small_models import random_clip, small_model
+from small_models import small_model
 from sme import CLASSES, HEIGHT, WIDTH, training_step
 
-from evseg.inference.backends.pytorch import Backend
+from evseg import Events
+from evseg.core.windows import Window
+from evseg.inference.backends.load import load_network
+from evseg.inference.masks import best_classes
 
 BATCH = 8
 
@@ -39,12 +43,18 @@ def graphed(run: Callable[[], None]) -> Callable[[], None]:
 
 
 def streaming() -> None:
-    backend = Backend(small_model("kwyaf", CLASSES), WIDTH, HEIGHT, "cuda")
-    inputs = random_clip(1, HEIGHT, WIDTH, density=0.5).segment(0).to(torch.empty(0, device="cuda"))
+    network = load_network(small_model("kwyaf", CLASSES), "cuda")
+    backend, rng = network.open(WIDTH, HEIGHT), np.random.default_rng(0)
+    x, y, t, p = (rng.integers(0, stop, WIDTH * HEIGHT // 2) for stop in (WIDTH, HEIGHT, 50_000, 2))
+    window = Window(Events(x, y, np.sort(t), p), 0, 50_000)
+
+    def logits() -> np.ndarray:
+        return backend.submit(window, None, backend.start)[0].result()
+
     print("| streaming | ms a mask |\n|---|---|")
-    print(f"| network | {1000 * seconds(lambda: backend.step(inputs), 200):.2f} |")
-    whole = seconds(lambda: backend.class_masks(backend.step(inputs)), 200)
-    print(f"| from a voxel grid to a mask on the host | {1000 * whole:.2f} |\n")
+    print(f"| from events to logits on the host | {1000 * seconds(logits, 200):.2f} |")
+    whole = seconds(lambda: best_classes(logits(), network.stride, HEIGHT, WIDTH), 200)
+    print(f"| from events to a mask | {1000 * whole:.2f} |\n")
 
 
 def training() -> None:

@@ -6,13 +6,16 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-import torch
+import numpy as np
 
+from evseg.core.events import Events
+from evseg.core.windows import Window
 from evseg.formats.annotations.colours import ESD_1_COLOURS
 from evseg.formats.sequences.esd import class_names
-from evseg.inference.backends.pytorch import Backend
+from evseg.inference.backends.load import load_network
 from evseg.inference.export import export
-from evseg.models.base import Inputs, Model
+from evseg.inference.masks import best_classes
+from evseg.models.base import Model
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import ModelSpec
 
@@ -21,12 +24,11 @@ WIDTH, HEIGHT = 346, 260
 
 
 def milliseconds_per_mask(model: Model) -> float:
-    backend, times = Backend(model, WIDTH, HEIGHT), []
-    empty = model.empty_inputs(1, HEIGHT, WIDTH)
-    inputs = Inputs(*(None if part is None else torch.rand_like(part) for part in empty))
+    backend, times = load_network(model).open(WIDTH, HEIGHT), []
+    window, frame = Window(Events.empty(), 0, 50_000), np.zeros((HEIGHT, WIDTH, 3), np.uint8)
     for _ in range(7):
         start = time.perf_counter()
-        backend.class_masks(backend.step(inputs))
+        best_classes(backend.submit(window, frame, backend.start)[0].result(), model.stride, HEIGHT, WIDTH)
         times.append(time.perf_counter() - start)
     return 1000 * median(times[2:])
 

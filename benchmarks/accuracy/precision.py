@@ -13,7 +13,7 @@ import torch
 import evseg
 from evseg.core.geometry.view import View
 from evseg.core.metrics import Confusion
-from evseg.inference.backends.pytorch import Backend
+from evseg.inference.backends.pytorch import inference_dtype, pick_device
 from evseg.models.inputs import encode
 from evseg.simulation.motion.simulate import demo_recording
 
@@ -22,13 +22,13 @@ from evseg.simulation.motion.simulate import demo_recording
 def main(name: str = "motion", path: str | None = None) -> None:
     model, recording = evseg.load_model(name), evseg.open_recording(path) if path else demo_recording()
     settings, view = model.spec.inputs, View.of(recording, model.spec.inputs)
-    backend, classes = Backend(model, view.width, view.height), len(model.spec.classes)
+    classes = len(model.spec.classes)
     state, agreement, truths, fast, exact = model.initial_state(1, view.height, view.width), [], [], [], []
-    for window in recording.windows(settings.window_us, count=settings.window_events):
+    for result in evseg.Segmenter(model).run(recording):
+        window, masks = result.window, result.masks
         inputs = encode([view.apply(window)], settings, view.width, view.height, torch.device("cpu"))
         logits, state = model.step(inputs, state)
         plain = model.upsample(logits[0, :, :classes], view.height, view.width).max(1).indices.byte().numpy()
-        masks = backend.class_masks(backend.step(inputs))
         agreement.append((masks == plain).mean())
         if recording.masks and (latest := recording.masks.latest(window.end)) >= 0:
             truths.append(recording.masks[latest])
@@ -41,9 +41,8 @@ def main(name: str = "motion", path: str | None = None) -> None:
         Confusion.of(np.array(truths), np.array(masks), classes).miou for masks in (fast, exact) if truths
     ]
     change = f"{scores[0] - scores[1]:+.4f}" if scores else ""
-    print(
-        f"| {backend.dtype} | {len(agreement)} | {np.mean(agreement):.2%} | {min(agreement):.2%} | {change} |"
-    )
+    dtype = inference_dtype(model, pick_device())
+    print(f"| {dtype} | {len(agreement)} | {np.mean(agreement):.2%} | {min(agreement):.2%} | {change} |")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from evseg import Events, InputError, Segmenter
 from evseg.core.geometry.view import View
 from evseg.core.recording import Timeline
 from evseg.core.windows import Window
-from evseg.inference.backends.pytorch import Backend
+from evseg.inference.backends.load import load_network
+from evseg.inference.masks import best_classes
 from evseg.inference.segmentation import Segmentation, TrackedObject
 from evseg.models.inputs import encode
 
@@ -64,11 +65,12 @@ def test_every_window_gets_a_mask_and_every_event_a_label():
 
 
 def test_skipping_a_silence_gives_what_stepping_through_it_gives(lite):
-    recording, backend = in_memory(with_a_pause()), Backend(lite, *SIZE, "cpu")
+    recording, backend = in_memory(with_a_pause()), load_network(lite, "cpu").open(*SIZE)
+    state = backend.start
     results = list(Segmenter(lite, device="cpu").run(recording))
     for window, result in zip(recording.windows(), results, strict=True):
-        logits = backend.step(encode([window], lite.spec.inputs, *SIZE, backend.device))
-        assert np.array_equal(result.masks, backend.class_masks(logits))
+        logits, state = backend.submit(window, None, state)
+        assert np.array_equal(result.masks, best_classes(logits.result(), lite.stride, HEIGHT, WIDTH))
     assert len({one.masks.tobytes() for one in results}) > 8
     assert sum(a.masks is b.masks for a, b in itertools.pairwise(results)) >= 4
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,10 @@ from evseg.core.windows import cut_windows
 from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
 from evseg.formats.validation.jumps import without_endless_gaps
-from evseg.inference.backends.pytorch import Backend, pick_device
+from evseg.inference.backends.load import ModelSource, load_network
 from evseg.inference.live import LiveFeed
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.stream import Stream
-from evseg.models.base import Model
-from evseg.models.checkpoint import load_model
 from evseg.models.spec import InputSettings
 
 _MOST_PIXELS = 2048 * 2048
@@ -33,23 +32,24 @@ class Segmenter:
 
     `model` is a bundled model's name, a model file or a loaded model. `size` (width, height) and
     `rectify_map` describe the live camera. `window_us` or `window_events` replaces the model's own window.
+    `arch` names the model's architecture again, if it comes from outside evseg.
     """
 
     def __init__(
         self,
-        model: str | Path | Model = "motion",
+        model: ModelSource = "motion",
         *,
         size: tuple[int, int] | str | None = None,
         rectify_map: np.ndarray | None = None,
         window_us: int | None = None,
         window_events: int | None = None,
         device: str | None = None,
+        arch: str | None = None,
     ) -> None:
-        self.device = pick_device(device)
-        self.model = model if isinstance(model, Model) else load_model(model)
-        self.classes, self.colours = self.model.spec.classes, self.model.spec.colours
-        self.settings = _with_window(self.model.spec.inputs, window_us, window_events)
-        self._spare: list[Backend] = []
+        self.network = load_network(model, device, arch)
+        self.classes, self.colours = self.network.spec.classes, self.network.spec.colours
+        self.settings = _with_window(self.network.spec.inputs, window_us, window_events)
+        self._backend = lru_cache(1)(self.network.open)  # Streams of one size share a back end.
         size = Hints.parse(size).size
         feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
         self._live = None if feed is None else (feed, self._open(feed.recording, Stopwatch()))
@@ -65,11 +65,8 @@ class Segmenter:
         window_us, count = self.settings.window_us, self.settings.window_events
         chunks = recording if count else without_endless_gaps(recording.path, recording, window_us)
         windows = cut_windows(chunks, window_us, count)
-        try:
-            early = read_ahead(stopwatch.timed("read", windows))
-            yield from stream.segment(stopwatch.timed("wait for reading", early), recording)
-        finally:
-            self._spare = [stream.backend]
+        early = read_ahead(stopwatch.timed("read", windows))
+        yield from stream.segment(stopwatch.timed("wait for reading", early), recording)
 
     def push(self, events: Events | np.ndarray) -> list[Segmentation]:
         """The windows that these events complete. How a stream is cut into chunks changes nothing.
@@ -97,17 +94,13 @@ class Segmenter:
         return self._live
 
     def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
-        """Takes over the last finished stream's back end if it fits, since preparing one takes time."""
         view = View.of(recording, self.settings)
         if view.width * view.height > _MOST_PIXELS:
             raise InputError(
                 f"{recording.path}: a {view.width}×{view.height} sensor has more pixels than the limit, "
                 "2048×2048. If its size was inferred from a stray event, `evseg info` says so."
             )
-        backend = self._spare.pop() if self._spare else None
-        if backend is None or (backend.width, backend.height) != (view.width, view.height):
-            backend = Backend(self.model, view.width, view.height, self.device)
-        return Stream(self.model, self.settings, view, backend, stopwatch)
+        return Stream(self.network, self._backend(view.width, view.height), view, stopwatch)
 
 
 def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:

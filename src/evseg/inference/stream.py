@@ -2,24 +2,21 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
-from evseg.inference.backends.pytorch import Backend
+from evseg.inference.backends.base import Backend, Network
+from evseg.inference.masks import best_classes
 from evseg.inference.rest import is_only_noise
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.tracking.tracker import Tracker
-from evseg.models.base import ClipModel, Inputs, Model
-from evseg.models.inputs import encode
-from evseg.models.spec import InputSettings
 
 
 class Stream:
@@ -27,21 +24,17 @@ class Stream:
 
     _latest: Segmentation
 
-    def __init__(
-        self, model: Model, settings: InputSettings, view: View, backend: Backend, stopwatch: Stopwatch
-    ) -> None:
-        self.backend = backend
-        self._model, self._settings, self._view, self._stopwatch = model, settings, view, stopwatch
-        self._tracker = Tracker(view.width, view.height, model.stride) if model.instances else None
-        self._reads_frames = "frame" in model.needs
-        self._can_settle = isinstance(model, ClipModel) and not self._reads_frames
+    def __init__(self, network: Network, backend: Backend, view: View, stopwatch: Stopwatch) -> None:
+        self._network, self._backend, self._view, self._stopwatch = network, backend, view, stopwatch
+        self._tracker = Tracker(view.width, view.height, network.stride) if network.instances else None
+        self._reads_frames = "frame" in network.needs
+        self._can_settle = not (network.recurrent or self._reads_frames)
         self.reset()
 
     def reset(self) -> None:
-        self.backend.reset()
+        self._state, self._empty_windows = self._backend.start, 0
         if self._tracker is not None:
             self._tracker.reset()
-        self._empty_windows = 0
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         for settled, run in groupby(windows, self._is_settled):
@@ -55,43 +48,39 @@ class Stream:
     def _is_settled(self, window: Window) -> bool:
         """Once the model's whole history is empty, more silence cannot change its answer."""
         self._empty_windows = 0 if len(window.events) else self._empty_windows + 1
-        return self._can_settle and self._empty_windows > self._model.segments
+        return self._can_settle and self._empty_windows > self._network.segments
 
     def _predict(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         """The back end takes a few windows before it answers the first, so they wait here meanwhile."""
-        waiting: deque[tuple[Window, np.ndarray | None]] = deque()
-
-        def feed(window: Window) -> Inputs:
+        waiting: deque[tuple[Window, np.ndarray | None, Future[np.ndarray]]] = deque()
+        for window in windows:
             with self._stopwatch.stage("voxelise"):
                 frame = self._view.frame(recording, window.end) if self._reads_frames else None
-                waiting.append((window, frame))
-                return self._encode(self._view.apply(window), frame)
+                logits, self._state = self._backend.submit(self._view.apply(window), frame, self._state)
+            waiting.append((window, frame, logits))
+            while len(waiting) > self._backend.in_flight or (waiting and waiting[0][-1].done()):
+                yield self._result(*waiting.popleft())
+        while waiting:
+            yield self._result(*waiting.popleft())
 
-        for logits in self._stopwatch.timed("network", self.backend.stream(map(feed, windows))):
-            window, frame = waiting.popleft()
-            if self._tracker is not None and self._at_rest(window):
-                logits = torch.zeros_like(logits)  # Objects found in pure noise would be made up.
-            with self._stopwatch.stage("network"):
-                masks = _frozen(self.backend.class_masks(logits))
-            yield Segmentation(
-                window, self._view, self._model.spec.colours, masks, self._track(logits), frame
-            )
-
-    def _encode(self, window: Window, frame: np.ndarray | None) -> Inputs:
-        device = self.backend.device
-        inputs = encode([window], self._settings, self._view.width, self._view.height, device)
-        if frame is None:
-            return inputs
-        return inputs._replace(frame=torch.tensor(frame, device=device).permute(2, 0, 1)[None] / 255)
+    def _result(self, window: Window, frame: np.ndarray | None, future: Future[np.ndarray]) -> Segmentation:
+        spec, view = self._network.spec, self._view
+        at_rest = self._tracker is not None and self._at_rest(window)
+        with self._stopwatch.stage("network"):
+            # Objects found in pure noise would be made up.
+            logits = np.zeros_like(future.result()) if at_rest else future.result()
+            scores = np.ascontiguousarray(logits[:, : len(spec.classes)])
+            masks = _frozen(best_classes(scores, self._network.stride, view.height, view.width))
+        return Segmentation(window, view, spec.colours, masks, self._track(logits), frame)
 
     def _at_rest(self, window: Window) -> bool:
         return is_only_noise(self._view.apply(window).events, self._view.width, self._view.height)
 
-    def _track(self, logits: Tensor) -> np.ndarray | None:
+    def _track(self, logits: np.ndarray) -> np.ndarray | None:
         if self._tracker is None:
             return None
         with self._stopwatch.stage("track"):
-            return _frozen(self._tracker.update(logits[0].cpu().numpy()))
+            return _frozen(self._tracker.update(logits))
 
 
 def _frozen(masks: np.ndarray) -> np.ndarray:

@@ -1,18 +1,23 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from small_models import random_clip, small_model
+from small_models import small_model
 from torch.nn.functional import interpolate
 
-from evseg import InputError
-from evseg.inference.backends.pytorch import Backend, pick_device
+from evseg import Events, InputError
+from evseg.core.windows import Window
+from evseg.inference.backends.pytorch import inference_dtype, open_backend, pick_device
+from evseg.inference.backends.runners import ParallelRunner
 from evseg.inference.masks import best_classes
+from evseg.models.inputs import encode
 
 HEIGHT, WIDTH = 61, 70
+CPU = torch.device("cpu")
 MODELS = {
     "kwyaf": {},
     "kwyaf-lite": {},
@@ -25,36 +30,47 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def segments(count=6):
-    clip = random_clip(count, HEIGHT, WIDTH)._replace(frame=torch.rand(1, count, 3, HEIGHT, WIDTH))
-    return [clip.segment(index) for index in range(count)]
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        x, y, t, p = (rng.integers(0, stop, 2000) for stop in (WIDTH // 2, HEIGHT, 50_000, 2))
+        yield Window(Events(x, y, np.sort(t), p), 0, 50_000), rng.integers(0, 256, (HEIGHT, WIDTH, 3), "u1")
 
 
 @torch.no_grad()
 def plain_logits(model, stream):
     state, logits = model.initial_state(1, HEIGHT, WIDTH), []
-    for inputs in stream:
-        latest, state = model.step(inputs, state)
-        logits.append(latest)
-    return torch.stack(logits)
+    for window, frame in stream:
+        inputs = encode([window], model.spec.inputs, WIDTH, HEIGHT, CPU)
+        image = torch.tensor(frame).permute(2, 0, 1)[None] / 255
+        latest, state = model.step(inputs._replace(frame=image), state)
+        logits.append(latest[0])
+    return torch.stack(logits).numpy()
+
+
+def submitted(backend, stream):
+    """Each segment's future logits, and the state before it."""
+    futures, states = [], [backend.start]
+    for segment in stream:
+        logits, state = backend.submit(*segment, states[-1])
+        futures.append(logits)
+        states.append(state)
+    return futures, states
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 @pytest.mark.parametrize("arch", MODELS)
 def test_a_back_end_gives_the_plain_models_logits(arch, device):
-    model, stream = small_model(arch, **MODELS[arch]), segments(5)
+    model, stream, device = small_model(arch, **MODELS[arch]), list(segments(5)), torch.device(device)
     expected = plain_logits(model, stream)
-    for dtype in (torch.float32, None):
-        backend = Backend(model, WIDTH, HEIGHT, device, dtype)
-        logits = torch.stack(list(backend.stream(stream))).cpu()
-        exact = 1e-4 if device == "cpu" else 0.03  # cuDNN rounds to TF32
-        tolerance = 0.03 if backend.dtype == torch.bfloat16 else exact
-        assert (logits - expected).norm() < tolerance * expected.norm()
-        backend.reset()
-        last = backend.step(stream[0])
-        assert torch.equal(last.cpu(), logits[0])
-        best = model.upsample(last[0].cpu(), HEIGHT, WIDTH).argmax(1).numpy()
-        assert (backend.class_masks(last) == best).mean() > 0.999
-    assert torch.equal(plain_logits(model, stream[:1]), expected[:1]), "the caller's model is untouched"
+    for dtype in {torch.float32, inference_dtype(model, device)}:
+        backend = open_backend(model, device, WIDTH, HEIGHT, dtype)
+        futures, states = submitted(backend, stream)
+        logits = np.stack([future.result() for future in futures])
+        tolerance = 1e-4 if (device, dtype) == (CPU, torch.float32) else 0.03  # cuDNN rounds to TF32.
+        assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
+        for index in (2, 0, 2):  # A stream may go on from any earlier state, more than once.
+            assert np.array_equal(backend.submit(*stream[index], states[index])[0].result(), logits[index])
+    assert np.array_equal(plain_logits(model, stream[:1]), expected[:1]), "the caller's model is untouched"
 
 
 @pytest.fixture
@@ -66,25 +82,23 @@ def three_cores():
 
 
 def test_parallel_windows_equal_one_at_a_time_and_leave_torchs_threads_alone(three_cores):
-    backend, stream, seen = Backend(small_model("kwyaf"), WIDTH, HEIGHT, "cpu"), segments(9), []
-    together = list(backend.stream(stream))
-    backend.reset()
-    assert all(
-        torch.equal(backend.step(inputs), logits) for inputs, logits in zip(stream, together, strict=True)
-    )
+    backend, seen = open_backend(small_model("kwyaf"), CPU, WIDTH, HEIGHT), []
+    together, state = [future.result() for future in submitted(backend, segments(9))[0]], backend.start
+    for segment, expected in zip(segments(9), together, strict=True):
+        logits, state = backend.submit(*segment, state)
+        assert np.array_equal(logits.result(), expected)
     thread = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
     thread.start()
     thread.join()
     assert seen == [torch.get_num_threads()] == [3]
 
 
-def test_a_failing_window_is_reported_and_blocks_no_worker(three_cores):
-    backend, stream = Backend(small_model("kwyaf-lite"), WIDTH, HEIGHT, "cpu"), segments()
-    stream[1] = stream[1]._replace(grid=torch.zeros(1, 3, 5, 5))
-    with pytest.raises(RuntimeError):
-        list(backend.stream(stream))
-    backend.reset()
-    assert backend.step(stream[0]).isfinite().all()
+def test_a_failing_window_is_reported_and_blocks_no_worker():
+    with ThreadPoolExecutor(3) as pool:
+        backend = ParallelRunner(lambda number, _: number, lambda number: 1 / number, sum, 1, 2, pool, 3)
+        futures, _ = submitted(backend, [(number, None) for number in (1, 0, 2, 4)])
+    assert [type(future.exception()) for future in futures[1:3]] == [ZeroDivisionError] * 2
+    assert (futures[0].result(), futures[3].result()) == (2, 0.75)
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 2, 4, 8]), st.integers(1, 5))

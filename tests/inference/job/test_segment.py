@@ -265,6 +265,6 @@ def test_a_slow_file_is_opened_where_ctrl_c_reaches_while_the_model_loads(
         raise KeyboardInterrupt
 
     monkeypatch.setattr(pipeline, "open_recording", open_slowly)
-    monkeypatch.setattr(segmenter, "load_model", lambda _: loaded.set() or EventDetector())
+    monkeypatch.setattr(segmenter, "load_network", lambda *_: loaded.set())
     with pytest.raises(KeyboardInterrupt):
         evseg.segment(recording, tmp_path / "out", model=model)

@@ -1,21 +1,63 @@
-"""Runs a model over a stream, as fast as the device allows."""
+"""The torch back end: any model, on a GPU or the CPU, as fast as the device allows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from threading import Barrier
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
+from evseg.core.windows import Window
 from evseg.inference.backends.attention_layers import faster_attention
+from evseg.inference.backends.base import Backend, Network
 from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
 from evseg.inference.backends.cpu.layers import faster_in_bfloat16
 from evseg.inference.backends.folding import folded, replace_modules
-from evseg.inference.backends.runners import GraphRunner, ParallelRunner, Runner
-from evseg.inference.masks import best_classes
-from evseg.models.base import ClipModel, Inputs, Model
-from evseg.models.cores import one_core
+from evseg.inference.backends.runners import ParallelRunner, SerialRunner
+from evseg.models.base import ClipModel, Encoded, Inputs, Model, State
+from evseg.models.checkpoint import load_model
+from evseg.models.cores import THREAD_SETTING, one_core
+from evseg.models.inputs import encode
 from evseg.models.layers.gpu import triton_works
+
+Step = Callable[[Inputs, State], tuple[Tensor, State]]
+SMALL_CHANNEL_BYTES = 640 * 480 * 2
+"""Each worker holds a window's activations, so inputs with larger channels get two workers, not four."""
+
+
+def load(model: str | Path | Model, device: str | None, arch: str | None) -> Network:
+    chosen = pick_device(device)
+    model = model if isinstance(model, Model) else load_model(model)
+    layout = model.needs, model.stride, model.slices, model.segments, model.instances
+    recurrent = not isinstance(model, ClipModel)
+    return Network(model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen))
+
+
+def open_backend(
+    model: Model, device: torch.device, width: int, height: int, dtype: torch.dtype | None = None
+) -> Backend:
+    like = torch.empty(0, device=device, dtype=dtype or inference_dtype(model, device))
+    silence = model.empty_inputs(1, height, width).to(like)
+    fast = optimised(model, device, like.dtype)
+
+    def prepare(window: Window, frame: np.ndarray | None) -> Inputs:
+        inputs = encode([window], fast.spec.inputs, width, height, device)
+        if frame is None:
+            return inputs
+        return inputs._replace(frame=torch.tensor(frame, device=device).permute(2, 0, 1)[None] / 255)
+
+    if device.type == "cpu" and isinstance(fast, ClipModel):
+        small = width * height * like.element_size() <= SMALL_CHANNEL_BYTES
+        halves = partial(_encode, fast, like), partial(_decode, fast)
+        return ParallelRunner(prepare, *halves, silence, fast.segments, *_worker_pool(4 if small else 2))
+    with torch.inference_mode():
+        start = fast.initial_state(1, height, width)
+        step = _graphed(fast, silence, start, device) if device.type == "cuda" else fast.step
+    return SerialRunner(prepare, partial(_step, step, like), start, _worker_pool(1)[0])
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -70,45 +112,59 @@ def _has_kernels(device: torch.device, dtype: torch.dtype) -> bool:
     return device.type == "cpu" and (dtype == torch.float32 or (dtype == torch.bfloat16 and HAS_BFLOAT16))
 
 
-class Backend:
-    """One stream's model and state. By default it picks the device and the precision."""
+@torch.inference_mode()
+def _encode(model: ClipModel, like: Tensor, inputs: Inputs) -> Encoded:
+    return model.encode(inputs.to(like))
 
-    def __init__(
-        self,
-        model: Model,
-        width: int,
-        height: int,
-        device: str | torch.device | None = None,
-        dtype: torch.dtype | None = None,
-    ) -> None:
-        self.width, self.height = width, height
-        self.device = pick_device(device)
-        self.dtype = dtype or inference_dtype(model, self.device)
-        self._model = optimised(model, self.device, self.dtype)
-        runner = Runner
-        if self.device.type == "cuda":
-            runner = GraphRunner
-        elif self.device.type == "cpu" and isinstance(model, ClipModel):
-            runner = ParallelRunner
-        like = torch.empty(0, device=self.device, dtype=self.dtype)
-        self._runner = runner(self._model, model.empty_inputs(1, height, width).to(like))
 
-    def reset(self) -> None:
-        """Forgets the past, for a new stream."""
-        self._runner.reset()
+@torch.inference_mode()
+def _decode(model: ClipModel, history: Sequence[Encoded]) -> np.ndarray:
+    return _on_host(model.decode(history))
 
-    def step(self, inputs: Inputs) -> Tensor:
-        """float32 logits [1, slices, channels, h, w] of the next segment, given as [1, C, H, W]."""
-        return self._runner.step(inputs)
 
-    def stream(self, segments: Iterable[Inputs]) -> Iterator[Tensor]:
-        """Exactly what `step` gives for each segment, but faster: it may read a few segments ahead."""
-        return self._runner.stream(segments)
+@torch.inference_mode()
+def _step(step: Step, like: Tensor, inputs: Inputs, state: State) -> tuple[np.ndarray, State]:
+    logits, state = step(inputs.to(like), state)
+    return _on_host(logits), state
 
-    def class_masks(self, logits: Tensor) -> np.ndarray:
-        """uint8 [slices, H, W]: the best class at each pixel. Any thread may call it."""
-        scores = logits[0, :, : len(self._model.spec.classes)]
-        if self.device.type == "cpu":
-            return best_classes(np.ascontiguousarray(scores), self._model.stride, self.height, self.width)
-        scores = self._model.upsample(scores.contiguous(), self.height, self.width)
-        return scores.argmax(1).to(torch.uint8).cpu().numpy()
+
+def _on_host(logits: Tensor) -> np.ndarray:
+    return logits[0].contiguous().to("cpu", torch.float32).numpy()
+
+
+def _graphed(model: Model, silence: Inputs, start: State, device: torch.device) -> Step:
+    """The whole step as one CUDA graph, because launching its kernels takes longer than running them."""
+    graph, previous = torch.cuda.CUDAGraph(), tuple(part.clone() for part in start)
+    with torch.cuda.device(device):
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            model.step(silence, previous)  # Libraries choose their kernels and allocate on a first call.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            logits, following = model.step(silence, previous)
+
+    def step(inputs: Inputs, state: State) -> tuple[Tensor, State]:
+        for name in model.needs:
+            getattr(silence, name).copy_(getattr(inputs, name))
+        for target, source in zip(previous, state, strict=True):
+            target.copy_(source)
+        graph.replay()
+        return logits, tuple(part.clone() for part in following)
+
+    return step
+
+
+def _worker_pool(most: int) -> tuple[ThreadPoolExecutor, int]:
+    """Threads that divide torch's cores between them, and their number. Other threads keep their setting."""
+
+    def start(_: int) -> None:
+        torch.get_num_threads()  # torch sets a thread up at its first use, which would undo the next line.
+        torch.set_num_threads(cores // workers)
+        started.wait()
+
+    with THREAD_SETTING:
+        workers = min(cores := torch.get_num_threads(), most)
+        pool, started = ThreadPoolExecutor(workers, "evseg-network"), Barrier(workers)
+        list(pool.map(start, range(workers)))
+        torch.set_num_threads(cores)
+    return pool, workers

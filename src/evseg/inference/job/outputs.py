@@ -13,8 +13,8 @@ from evseg.core.palette import Colour
 from evseg.core.recording import Recording
 from evseg.formats.images.files import write_mask
 from evseg.formats.stored import RecordingWriter
+from evseg.inference.backends.base import Network
 from evseg.inference.segmentation import Segmentation, TrackedObject
-from evseg.models.base import Model
 from evseg.rendering.captions import Legend, captioned, time_caption, with_legend
 from evseg.rendering.pictures import INSTANCE_COLOURS
 from evseg.rendering.video import video_writer
@@ -64,9 +64,9 @@ def events_file(folder: Path, recording: Recording, classes: tuple[str, ...]) ->
 
 
 @contextmanager
-def overlay_file(folder: Path, model: Model, window_us: int) -> Iterator[Write]:
-    legend: Legend = tuple(zip(model.spec.classes, model.spec.colours, strict=True))
-    if model.instances:
+def overlay_file(folder: Path, network: Network, window_us: int) -> Iterator[Write]:
+    legend: Legend = tuple(zip(network.spec.classes, network.spec.colours, strict=True))
+    if network.instances:
         legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
     origin: int | None = None
 

@@ -42,6 +42,7 @@ def segment(
     window_us: int | None = None,
     window_events: int | None = None,
     device: str | None = None,
+    arch: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **reading: Any,
@@ -54,7 +55,7 @@ def segment(
     if isinstance(model, str | Path):
         read_spec(model)
     given = {name: value for name, value in reading.items() if value is not None}
-    request = _Request(model, events, video, window_us, window_events, device, overwrite, given)
+    request = _Request(model, events, video, window_us, window_events, device, arch, overwrite, given)
     if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
         return request.segment_folder(path, Path(out), progress)
     with request.loading_if_slow():
@@ -70,6 +71,7 @@ class _Request:
     window_us: int | None
     window_events: int | None
     device: str | None
+    arch: str | None
     overwrite: bool
     reading: dict[str, Any]
 
@@ -105,9 +107,8 @@ class _Request:
             from evseg.inference.job.run import Job
             from evseg.inference.segmenter import Segmenter
 
-            segmenter = Segmenter(
-                self.model, window_us=self.window_us, window_events=self.window_events, device=self.device
-            )
+            window = {"window_us": self.window_us, "window_events": self.window_events}
+            segmenter = Segmenter(self.model, device=self.device, arch=self.arch, **window)
         return Job(segmenter, self.events, self.video)
 
     @contextmanager

@@ -46,20 +46,20 @@ class Job:
                 raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
         (height, width), end = result.mask.shape, int(result.window.events.t[-1])
         return Summary(
-            out, identity, segmenter.classes, segmenter.colours, str(segmenter.device), width, height,
+            out, identity, segmenter.classes, segmenter.colours, segmenter.network.device, width, height,
             windows, events, start, end, perf_counter() - began, dict(stopwatch.seconds),
         )  # fmt: skip
 
     @contextmanager
     def _writer(self, recording: Recording, folder: Path, stopwatch: Stopwatch) -> Iterator[outputs.Write]:
-        model = self.segmenter.model
-        files = {"write masks": outputs.mask_files(folder, model.spec.colours)}
-        if model.instances:
+        network = self.segmenter.network
+        files = {"write masks": outputs.mask_files(folder, network.spec.colours)}
+        if network.instances:
             files["write instances"] = outputs.instance_files(folder)
         if self.events:
-            files["write events"] = outputs.events_file(folder, recording, model.spec.classes)
+            files["write events"] = outputs.events_file(folder, recording, network.spec.classes)
         if self.video:
-            files["write video"] = outputs.overlay_file(folder, model, self.segmenter.settings.window_us)
+            files["write video"] = outputs.overlay_file(folder, network, self.segmenter.settings.window_us)
 
         def write(result: Segmentation) -> None:
             for stage, write_one in writers.items():
