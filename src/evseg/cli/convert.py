@@ -1,26 +1,24 @@
 """`evseg convert`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from evseg.cli.common.options import Overwrite
-from evseg.cli.common.reading import Columns, Size, TimeUnit
+from evseg.cli.common.reading import with_reading_options
 from evseg.core.errors import InputError
 
 _BAG = "Bag to capture:"
 
 
+@with_reading_options
 def convert(
     source: Annotated[Path, Argument(help="A recording in any format, a ROS bag, or a capture.")],
     target: Annotated[Path, Argument(help="A .h5, .raw, .csv or .npz file, or a folder.")],
     start: Annotated[float | None, Option(help="Begin this many seconds after the first event.")] = None,
     end: Annotated[float | None, Option(help="Stop this many seconds after the first event.")] = None,
     part: Annotated[int | None, Option(min=1, help="Keep this stretch between jumps of the clock.")] = None,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
     topic: Annotated[
         list[str] | None, Option(help="The event topic. For a capture, once per camera.")
     ] = None,
@@ -31,11 +29,12 @@ def convert(
     pose_topic: Annotated[str | None, Option(help=f"{_BAG} the colour camera's poses.")] = None,
     esd: Annotated[Path | None, Option(help="Capture to ESD's layout: the output of `evseg label`.")] = None,
     overwrite: Overwrite = False,
+    **reading: Any,
 ) -> None:
     """Write a recording in another format, a ROS bag as a capture, or a labelled capture in ESD's layout."""
     from evseg.formats.ros.containers import is_bag
 
-    of_recordings = (start, end, part, size, columns, time_unit)
+    of_recordings = (start, end, part, *reading.values())
     of_bags = (calibration, clock_offset, colour_topic, depth_topic, pose_topic)
     if esd is not None:
         from evseg.formats.sequences.esd_writer import write_esd
@@ -68,18 +67,9 @@ def convert(
         _refuse(of_bags, f'The options marked "{_BAG[:-1]}" need a ROS bag as source and a folder as target.')
         if topic and len(topic) > 1:
             raise InputError("A file holds one camera's events. Give one --topic.")
+        reading["topic"] = topic[0] if topic else None
         count = write(
-            source,
-            target,
-            start=start,
-            end=end,
-            part=part,
-            size=size,
-            columns=columns,
-            time_unit=time_unit,
-            topic=topic[0] if topic else None,
-            overwrite=overwrite,
-            progress=True,
+            source, target, start=start, end=end, part=part, overwrite=overwrite, progress=True, **reading
         )
         print(f"Wrote {count:,} events to {target}")
 

@@ -1,11 +1,11 @@
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from evseg.cli.common.options import Device, Json, Overwrite
-from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.reading import with_reading_options
 
 if TYPE_CHECKING:
     from evseg.evaluation.scores import Evaluation
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 LISTED_RECORDINGS = 20
 
 
+@with_reading_options
 def evaluate(
     data: Annotated[Path, Argument(help="A dataset, a folder of labelled recordings, or one of them.")],
     model: Annotated[str | None, Option(metavar="NAME|FILE", help="The model to score.")] = None,
@@ -31,10 +32,7 @@ def evaluate(
     as_json: Json = False,
     overwrite: Overwrite = False,
     device: Device = None,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
-    topic: Topic = None,
+    **reading: Any,
 ) -> None:
     """Score a model, or another tool's predictions, on labelled data."""
     from evseg.evaluation.evaluate import evaluate
@@ -52,10 +50,7 @@ def evaluate(
         overwrite=overwrite,
         device=device,
         progress=True,
-        size=size,
-        columns=columns,
-        time_unit=time_unit,
-        topic=topic,
+        **reading,
     )
     if not is_first_rank():
         return

@@ -2,25 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from evseg.cli.common.options import Json
-from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.reading import with_reading_options
 
 
+@with_reading_options
 def info(
     path: Annotated[Path, Argument(help="A recording, a dataset, a capture, or a model's name or file.")],
     as_json: Json = False,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
-    topic: Topic = None,
+    **reading: Any,
 ) -> None:
     """Describe a recording, a dataset, a capture or a model."""
     from evseg.cli.common.descriptions import as_text
     from evseg.facts import info as describe
 
-    facts = describe(path, size=size, columns=columns, time_unit=time_unit, topic=topic)
+    facts = describe(path, **reading)
     print(json.dumps(facts, indent=2) if as_json else as_text(facts))

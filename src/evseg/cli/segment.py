@@ -1,18 +1,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from evseg.cli.common.options import Device, Overwrite
-from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.reading import with_reading_options
 from evseg.core.errors import InputError
 
 if TYPE_CHECKING:
     from evseg.inference.job.summary import FolderSummary, Summary
 
 
+@with_reading_options
 def segment(
     recording: Annotated[
         Path | None,
@@ -31,11 +32,8 @@ def segment(
     ] = None,
     window_events: Annotated[int | None, Option(min=1, help="Cut windows by this count instead.")] = None,
     device: Device = None,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
-    topic: Topic = None,
     overwrite: Overwrite = False,
+    **reading: Any,
 ) -> None:
     """Turn a recording into masks, an overlay video and labelled events."""
     from evseg.inference.job.pipeline import segment
@@ -46,7 +44,7 @@ def segment(
         out or Path("segmented", recording.resolve().stem if recording else "demo"),
         model=model, events=events, video=video, window_events=window_events, device=device,
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
-        size=size, columns=columns, time_unit=time_unit, topic=topic,
+        **reading,
     )  # fmt: skip
     if isinstance(summary, Summary):
         _print_one(summary)

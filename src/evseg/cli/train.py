@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from evseg.cli.common.options import Device, Overwrite
-from evseg.cli.common.reading import Columns, Size, TimeUnit
+from evseg.cli.common.reading import with_reading_options
 
 
+@with_reading_options
 def train(
     data: Annotated[Path, Argument(help="A dataset, a folder of labelled recordings, or one recording.")],
     recipe: Annotated[
@@ -29,9 +30,7 @@ def train(
     out: Annotated[Path, Option("--out", "-o", help="The run's folder.")] = Path("run"),
     device: Device = None,
     overwrite: Overwrite = False,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
+    **reading: Any,
 ) -> None:
     """Train a model. Repeat an interrupted command to resume it."""
     from evseg.datasets.open import open_dataset
@@ -52,7 +51,7 @@ def train(
     overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
     # A typo in either is refused before torch loads.
     class_count = load_recipe(recipe, **overrides).class_count
-    dataset = open_dataset(data, class_count=class_count, size=size, columns=columns, time_unit=time_unit)
+    dataset = open_dataset(data, class_count=class_count, **reading)
 
     from evseg.training.train import train
 

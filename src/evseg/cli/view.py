@@ -1,12 +1,13 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from evseg.cli.common.options import Overwrite
-from evseg.cli.common.reading import Columns, Size, TimeUnit, Topic
+from evseg.cli.common.reading import with_reading_options
 
 
+@with_reading_options
 def view(
     path: Annotated[Path, Argument(help="A recording in any format.")],
     out: Annotated[
@@ -19,11 +20,8 @@ def view(
     window_ms: Annotated[float, Option(min=0.001, max=3.6e6, help="The time that each picture covers.")] = 50,
     start: Annotated[float, Option(help="Seconds from the first event.")] = 0,
     end: Annotated[float | None, Option(help="Seconds from the first event.")] = None,
-    size: Size = None,
-    columns: Columns = None,
-    time_unit: TimeUnit = None,
-    topic: Topic = None,
     overwrite: Overwrite = False,
+    **reading: Any,
 ) -> None:
     """Draw a recording's events, with its labels, masks, frames and depth."""
     from evseg.rendering.view import view
@@ -31,6 +29,6 @@ def view(
     out = out or Path(f"{path.resolve().stem}.mp4")
     view(
         path, out, show=show, window_us=round(window_ms * 1000), start=start, end=end,
-        overwrite=overwrite, progress=True, size=size, columns=columns, time_unit=time_unit, topic=topic,
+        overwrite=overwrite, progress=True, **reading,
     )  # fmt: skip
     print(f"Wrote {out}")

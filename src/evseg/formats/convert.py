@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, takewhile
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.runtime.output import new_file
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import SequentialStream
-from evseg.formats.open import open_source, settle
+from evseg.formats.open import open_source, validate
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
 from evseg.formats.tables.numpy_files import write_npz
@@ -33,28 +34,26 @@ def convert(
     start: float | None = None,
     end: float | None = None,
     part: int | None = None,
-    size: tuple[int, int] | str | None = None,
-    columns: str | None = None,
-    time_unit: str | None = None,
-    topic: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
+    **reading: Any,
 ) -> int:
     """Write `source` as .h5, .raw (EVT3), .csv or .npz, and return the number of events written.
 
     `start` and `end` are seconds after the first event. Where the clock jumps, `part` picks one stretch
-    between jumps, counting from 1. Whatever the target cannot hold is named in a warning.
+    between jumps, counting from 1. Whatever the target cannot hold is named in a warning. `reading` is as
+    for `open_recording`.
     """
     target = Path(target)
     if (write := _WRITERS.get(target.suffix.lower())) is None:
         raise InputError(f"{target}: its suffix must name a format to write: {', '.join(_WRITERS)}.")
     if target.exists() and Path(source).exists() and target.samefile(source):
         raise InputError(f"{target} is the source itself. Choose another name for the target.")
-    opened = open_source(Path(source), Hints.parse(size, columns, time_unit, topic))
+    opened = open_source(Path(source), Hints.parse(**reading))
     if part is not None:
         events = SequentialStream(partial(_one_part, opened.recording, part))
         opened = replace(opened, recording=replace(opened.recording, events=events))
-    recording, chunks = _cut(settle(opened), start, end)
+    recording, chunks = _cut(validate(opened), start, end)
     count = 0
     with new_file(target, overwrite) as staged, progress_bar("Converting", None, progress) as update:
 

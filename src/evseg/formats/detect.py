@@ -1,30 +1,63 @@
-"""Telling formats apart by their content."""
+"""The table of formats, and telling them apart by their content."""
 
 import re
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from evseg.core.errors import InputError
+from evseg.formats.ros.containers import is_bag
+from evseg.formats.sequences import ddd17, dsec, esd
 from evseg.formats.source import Hints, Source
 
 _START_BYTES = 1 << 16
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_CONTROL_CODES = rb"\x00-\x08\x0e-\x19\x1c-\x1f"  # Text holds none of these.
 
-# Readers load on demand, so a file waits only for the libraries that it needs.
-_READERS = {
-    rb"MATLAB \d\.\d MAT-file": "tables.matlab.read",
-    rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n": "hdf5.reader.read",
-    rb"#!AER-DAT4\.0\r\n": "cameras.aedat4.read",
-    rb"#!AER-DAT2": "cameras.aedat2.read",
-    rb"#ROSBAG V2\.0\n|\x89MCAP0\r\n|SQLite format 3\0": "ros.bag.read",
-    rb"\x93NUMPY": "tables.numpy_files.read_npy",
-    rb"PK\x03\x04": "tables.numpy_files.read_npz",
-}
-_OTHERS = {
+
+class Format(NamedTuple):
+    """A file is in a format if its start matches `signature` and it passes `test`. A folder has no start."""
+
+    name: str
+    reader: str
+    """A function in this package. It is imported on demand, so a file waits only for its own libraries."""
+    signature: bytes | None
+    suffixes: str = ""
+    """A search of a folder takes the files that have one of these."""
+    test: Callable[[Path], object] = Path.exists
+
+    def read(self, path: Path, hints: Hints) -> Source:
+        module, function = self.reader.rsplit(".", 1)
+        return getattr(import_module(f"evseg.formats.{module}"), function)(path, hints)
+
+
+def _named(suffix: str) -> Callable[[Path], bool]:
+    return lambda path: path.suffix.lower() == suffix
+
+
+_MAT = rb"MATLAB \d\.\d MAT-file"
+FORMATS = (  # The first row that fits is taken.
+    Format("ROS bag", "ros.bag.read", None, test=is_bag),
+    Format("DDD17", "sequences.ddd17.read", None, test=ddd17.is_ddd17_sequence),
+    Format("DSEC", "sequences.dsec.read", None, test=dsec.sequence_at),
+    Format("ESD", "sequences.esd.read", _MAT, test=esd.is_esd_recording),
+    Format("MAT", "tables.matlab.read", _MAT, ".mat"),
+    Format("HDF5", "hdf5.reader.read", rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n", ".h5 .hdf5"),
+    Format("AEDAT 2", "cameras.aedat2.read", rb"#!AER-DAT2", ".aedat .aedat2"),
+    Format("AEDAT 4", "cameras.aedat4.read", rb"#!AER-DAT4\.0\r\n", ".aedat4"),
+    Format("ROS bag", "ros.bag.read", rb"#ROSBAG V2\.0\n|\x89MCAP0|SQLite format 3\0", ".bag .mcap .db3"),
+    Format("NumPy", "tables.numpy_files.read_npy", rb"\x93NUMPY", ".npy"),
+    Format("NumPy", "tables.numpy_files.read_npz", rb"PK\x03\x04", ".npz"),
+    Format("Prophesee RAW", "cameras.prophesee.read", rb"% ", ".raw", _named(".raw")),
+    Format("Prophesee DAT", "cameras.prophesee.read", rb"%% .*?[%s]" % _CONTROL_CODES, ".dat"),
+    Format("text", "tables.text.read", rb"(?!.{,1023}[%s])" % _CONTROL_CODES),
+)
+SUFFIXES = {suffix for row in FORMATS for suffix in row.suffixes.split()}
+
+_UNSUPPORTED = {
     rb"#!AER-DAT[13]": "is AEDAT 1 or 3. Convert it to AEDAT 4 with iniVation's DV, or to AEDAT 2 with jAER",
     rb"Event Stream[\x00-\x08]": "is an Event Stream (.es) file. Convert it to CSV or AEDAT 4 with faery",
-    rb"#ROSBAG|#ROSRECORD": "is a ROS bag older than version 2.0. Update it with `rosbag fix`",
+    rb"#ROSBAG(?! V2)|#ROSRECORD": "is a ROS bag older than version 2.0. Update it with `rosbag fix`",
     rb"PAR1|ARROW1": "is a Parquet or Arrow table. Save its x, y, t and p columns as CSV or .npz",
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh|\xfd7zXZ|7z\xbc|.{257}ustar": "is an archive. Unpack it first",
     rb"\xff\xfe|\xfe\xff": "is UTF-16 text. Save it as UTF-8",
@@ -32,30 +65,25 @@ _OTHERS = {
     rb"\x89PNG|\xff\xd8\xff|RIFF|....ftyp|\x1a\x45\xdf\xa3": (
         "is an image or a video. `evseg simulate frames` turns footage into events"
     ),
+    rb"\Z": "is empty. Copy or record it again",
 }
 
 
-def reader_for(path: Path) -> Callable[[Path, Hints], Source]:
-    module, function = _reader_name(path).rsplit(".", 1)
-    return getattr(import_module(f"evseg.formats.{module}"), function)
+def folder_format(folder: Path) -> Format | None:
+    return next((row for row in FORMATS if row.signature is None and row.test(folder)), None)
 
 
-def _reader_name(path: Path) -> str:
+def file_format(path: Path) -> Format:
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
-    if not start:
-        raise InputError(f"{path} is empty. Copy or record it again.")
-    for signature, reader in _READERS.items():
-        if re.match(signature, start, re.DOTALL):
-            return reader
-    for signature, advice in _OTHERS.items():
+    for signature, advice in _UNSUPPORTED.items():
         if re.match(signature, start, re.DOTALL):
             raise InputError(f"{path} {advice}.")
-    if start.startswith(b"% ") and (_BINARY.search(start) or path.suffix.lower() == ".raw"):
-        return "cameras.prophesee.read"
-    if not _BINARY.search(start[:1024]):
-        return "tables.text.read"
+    for row in FORMATS:
+        if row.signature and re.match(row.signature, start, re.DOTALL) and row.test(path):
+            return row
+    names = ", ".join(dict.fromkeys(row.name for row in FORMATS))
     raise InputError(
-        f"{path} is in no format that evseg knows: Prophesee RAW and DAT, AEDAT 2 and 4, ROS bags, HDF5, "
-        "MAT, NumPy and text. Export its events as CSV, with the headings x, y, t_us and p."
+        f"{path} is in no format that evseg knows: {names}. "
+        "Export its events as CSV, with the headings x, y, t_us and p."
     )

@@ -9,19 +9,16 @@ import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
-from evseg.formats.detect import reader_for
+from evseg.formats.detect import SUFFIXES, file_format, folder_format
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
-from evseg.formats.ros.containers import is_bag
 from evseg.formats.sensors import MAX_SIDE, infer_size
-from evseg.formats.sequences import ddd17, dsec, esd
+from evseg.formats.sequences import dsec
 from evseg.formats.source import Hints, Source, damaged
 from evseg.formats.stored import RECTIFY_MAP
 from evseg.formats.tables import text
 from evseg.formats.validation.checks import checked
 
 _TEXT_SUFFIXES = {".txt", ".csv", ".tsv"}
-_CAMERA_SUFFIXES = {".raw", ".dat", ".aedat", ".aedat2", ".aedat4", ".bag", ".mcap", ".db3"}
-_SUFFIXES = _CAMERA_SUFFIXES | {".h5", ".hdf5", ".mat", ".npy", ".npz"}
 
 
 def open_recording(
@@ -37,29 +34,32 @@ def open_recording(
     The options settle what a file does not state: the sensor's `size` (width and height), the order of its
     `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read.
     """
-    return settle(open_source(Path(path), Hints.parse(size, columns, time_unit, topic)))
+    return validate(open_source(Path(path), Hints.parse(size, columns, time_unit, topic)))
 
 
 def open_source(path: Path, hints: Hints) -> Source:
     """The recording as its file holds it, unchecked."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the name.")
-    if path.is_dir():
-        return _open_folder(path, hints)
-    if not path.is_file():
-        raise InputError(
-            f"{path} is a pipe or a device, and recordings are read more than once. Name a file."
-        )
-    read = reader_for(path)
-    source = Source(esd.open_esd_recording(path)) if esd.is_esd_recording(path) else read(path, hints)
-    return replace(source, recording=_sized(_with_rectify_map(source.recording), hints))
+    if path.is_file():
+        source = file_format(path).read(path, hints)
+        source = replace(source, recording=_with_rectify_map(source.recording))
+    elif not path.is_dir():
+        raise InputError(f"{path} is a pipe or a device, but a recording is read twice. Name a file.")
+    elif row := folder_format(path):
+        source = row.read(path, hints)
+    else:
+        inside = sorted(entry.name for entry in path.iterdir() if entry.suffix.lower() in SUFFIXES)
+        remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
+        raise InputError(f"{path} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
+    return replace(source, recording=_sized(source.recording, hints))
 
 
-def settle(source: Source) -> Recording:
-    """The recording with a known size and checked events, unless its meaning is in doubt."""
+def validate(source: Source) -> Recording:
+    """The recording with a known size and checked events, unless the file is ambiguous."""
     recording, path = source.recording, source.recording.path
-    if source.doubts:
-        raise InputError(f"{path}: {' '.join(source.doubts)}")
+    if source.ambiguities:
+        raise InputError(f"{path}: {' '.join(source.ambiguities)}")
     if not recording.width:
         (width, height), reason, certain = infer_size(path, recording.events)
         recording = replace(recording, width=width, height=height, inferred=(*recording.inferred, reason))
@@ -69,12 +69,7 @@ def settle(source: Source) -> Recording:
 
 
 def is_recording_folder(folder: Path) -> bool:
-    is_sequence = ddd17.is_ddd17_sequence(folder) or dsec.sequence_at(folder) is not None
-    return is_sequence or is_bag(folder) or _is_packed_bag(folder)
-
-
-def _is_packed_bag(folder: Path) -> bool:
-    return (folder / "metadata.yaml").exists() and any(folder.glob("*.zstd"))
+    return folder_format(folder) is not None
 
 
 def find_recordings(folder: Path) -> list[Path]:
@@ -95,7 +90,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         if entry.is_dir():
             if not folder.resolve().is_relative_to(entry.resolve()):  # a link that leads back up
                 yield from _walk(entry)
-        elif suffix in _SUFFIXES or (
+        elif suffix in SUFFIXES or (
             suffix in _TEXT_SUFFIXES and entry.is_file() and text.holds_events(entry)
         ):
             yield entry
@@ -106,23 +101,6 @@ def _is_second_half(path: Path, found: set[Path]) -> bool:
     if not path.is_dir() or (path / "events").is_dir() or (sequence := dsec.sequence_at(path)) is None:
         return False
     return any(part.resolve() in found and (part / "events").is_dir() for part in sequence.folders)
-
-
-def _open_folder(folder: Path, hints: Hints) -> Source:
-    if is_bag(folder):
-        from evseg.formats.ros import bag as rosbag
-
-        return Source(_sized(rosbag.read(folder, hints).recording, hints))
-    if _is_packed_bag(folder):
-        raise InputError(f"{folder} is a ROS 2 bag of compressed files. Unpack them with `zstd -d *.zstd`.")
-    if ddd17.is_ddd17_sequence(folder):
-        return Source(ddd17.open_ddd17_sequence(folder))
-    if sequence := dsec.sequence_at(folder):
-        source, counts = open_source(sequence.events_file, hints), sequence.class_counts
-        return Source(sequence.labelled(source.recording, min(counts))) if counts else source
-    inside = sorted(entry.name for entry in folder.iterdir() if entry.suffix.lower() in _SUFFIXES)
-    remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
-    raise InputError(f"{folder} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
 
 
 def _with_rectify_map(recording: Recording) -> Recording:

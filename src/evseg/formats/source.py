@@ -63,11 +63,11 @@ class Hints:
 class Source:
     """A recording as its file holds it: the events are unchecked, and a size that is not stated is 0.
 
-    `doubts` are guesses that may be wrong, each with the flag that settles it. Only `info` goes on with them.
+    `ambiguities` are guesses that may be wrong, each with the flag that resolves it. Only `info` allows any.
     """
 
     recording: Recording
-    doubts: tuple[str, ...] = ()
+    ambiguities: tuple[str, ...] = ()
 
 
 def read_header(path: Path, line: bytes) -> bytes:

@@ -31,7 +31,7 @@ def read(path: Path, hints: Hints) -> Source:
     named = re.search(rb"AEChip: *(\S+)", header)
     chip = named[1].decode("latin-1").lower() if named else ""
     model = re.search(rf"(?:davi|dvs)\D*({'|'.join(_DAVIS)})", chip.rpartition(".")[2])
-    inferred = doubts = tuple[str, ...]()
+    inferred = ambiguities = tuple[str, ...]()
     if re.search("dvs128|tmpdiff128", chip):
         davis, size = False, _DVS128
     elif model or "sbret" in chip:
@@ -45,10 +45,10 @@ def read(path: Path, hints: Hints) -> Source:
         davis, size, reached = _guess_camera(path, len(header))
         inferred = (f"The header names no camera; the addresses fit a {size[0]}×{size[1]} sensor.",)
         if not (reached or hints.size):
-            doubts = ("The sensor size, which is needed to turn the image upright, is unclear. Give --size.",)
+            ambiguities = ("Turning the image upright needs the sensor's size. Give it with --size.",)
     width, height = hints.size or size
     events = SequentialStream(partial(_decode, path, len(header), davis, width, height))
-    return Source(Recording(path, width, height, events, format="AEDAT 2", inferred=inferred), doubts)
+    return Source(Recording(path, width, height, events, format="AEDAT 2", inferred=inferred), ambiguities)
 
 
 def _guess_camera(path: Path, offset: int) -> tuple[bool, tuple[int, int], bool]:

@@ -109,14 +109,14 @@ def read(path: Path, hints: Hints) -> Source:
         )
         streams = _streams(header.vector(2, np.dtype(np.uint8)).tobytes())
         camera = _choose_camera(path, streams, hints)
-        view = _frame_stream(streams, camera)
-        frames = _read_frames(packets, view) if view else None
+        aps = _frame_stream(streams, camera)
+        frames = _read_frames(packets, aps) if aps else None
     events = SequentialStream(partial(_decode, packets, camera.id))
     return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames))
 
 
 @dataclass(frozen=True)
-class _Stream:
+class _StreamInfo:
     id: int
     kind: str
     name: str
@@ -124,19 +124,19 @@ class _Stream:
     size: tuple[int, int]
 
 
-def _streams(description: bytes) -> list[_Stream]:
+def _streams(description: bytes) -> list[_StreamInfo]:
     streams = []
     for node in ElementTree.fromstring(description).iterfind("node[@name='outInfo']/node"):
-        facts = {attribute.get("key"): attribute.text or "" for attribute in node.iter("attr")}
+        metadata = {attribute.get("key"): attribute.text or "" for attribute in node.iter("attr")}
         kind, name, source = (
-            facts.get(key, "") for key in ("typeIdentifier", "originalOutputName", "source")
+            metadata.get(key, "") for key in ("typeIdentifier", "originalOutputName", "source")
         )
-        size = int(facts.get("sizeX", 0)), int(facts.get("sizeY", 0))
-        streams.append(_Stream(int(node.attrib["name"]), kind, name, source, size))
+        size = int(metadata.get("sizeX", 0)), int(metadata.get("sizeY", 0))
+        streams.append(_StreamInfo(int(node.attrib["name"]), kind, name, source, size))
     return streams
 
 
-def _choose_camera(path: Path, streams: list[_Stream], hints: Hints) -> _Stream:
+def _choose_camera(path: Path, streams: list[_StreamInfo], hints: Hints) -> _StreamInfo:
     """By its output's name, else its camera's, else its number: the first that tells them all apart."""
     if not (cameras := [stream for stream in streams if stream.kind == "EVTS"]):
         raise InputError(f"{path} has no stream of events. Record it again with the events output on.")
@@ -145,13 +145,13 @@ def _choose_camera(path: Path, streams: list[_Stream], hints: Hints) -> _Stream:
     return named[hints.choose(path, named)]
 
 
-def _frame_stream(streams: list[_Stream], camera: _Stream) -> _Stream | None:
+def _frame_stream(streams: list[_StreamInfo], camera: _StreamInfo) -> _StreamInfo | None:
     alone = sum(stream.kind == "EVTS" for stream in streams) == 1
-    views = (stream for stream in streams if stream.kind == "FRME" and stream.size == camera.size)
-    return next((view for view in views if alone or view.source == camera.source), None)
+    candidates = (stream for stream in streams if stream.kind == "FRME" and stream.size == camera.size)
+    return next((stream for stream in candidates if alone or stream.source == camera.source), None)
 
 
-def _read_frames(packets: _Packets, stream: _Stream) -> Timeline | None:
+def _read_frames(packets: _Packets, stream: _StreamInfo) -> Timeline | None:
     found = sorted((frame.number(_FRAME_TIME, "<q"), at) for at, frame in packets.of_stream(stream.id))
     if not found:
         return None

@@ -17,7 +17,7 @@ from evseg.formats.tables.guessing import column_name
 
 _PROPHESEE_FILTER = 36559
 _DSEC_SIZE = 640, 480
-_FACTS = ("width", "height", "geometry", "sensor_resolution", "t_offset", "time_unit", "unit", "units")
+_METADATA = ("width", "height", "geometry", "sensor_resolution", "t_offset", "time_unit", "unit", "units")
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -46,19 +46,19 @@ def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
 
 
 def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray]]:
-    """Every dataset, and the facts stated by small datasets or by attributes around the events."""
-    arrays, facts = {}, {}
+    """Every dataset, and the metadata stated by small datasets or by attributes around the events."""
+    arrays, metadata = {}, {}
 
     def note(name: str, node: h5py.Dataset | h5py.Group) -> None:
         name = str(name)  # h5py gives bytes for a name that is not UTF-8.
         leaf = name.rpartition("/")[2]
         if isinstance(node, h5py.Dataset) and node.shape is not None:
             arrays[name] = Array(node.shape, node.dtype, partial(Hdf5Array.of, node))
-            if leaf in _FACTS and node.size == 1:
-                facts[leaf] = np.asarray(node[()])
+            if leaf in _METADATA and node.size == 1:
+                metadata[leaf] = np.asarray(node[()])
         if not name or "event" in leaf.lower() or column_name(leaf) == "t":
-            facts.update({key: np.asarray(node.attrs[key]) for key in _FACTS if key in node.attrs})
+            metadata.update({key: np.asarray(node.attrs[key]) for key in _METADATA if key in node.attrs})
 
     note("", file)
     file.visititems(note)
-    return arrays, facts
+    return arrays, metadata

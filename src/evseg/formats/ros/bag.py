@@ -12,7 +12,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
 from evseg.formats.packets import batched, decompress
-from evseg.formats.ros.containers import BagFile, Message, Ros1File, bag_files
+from evseg.formats.ros.containers import BagFile, Message, Ros1File, bag_files, is_compressed_bag
 from evseg.formats.ros.events import EVENT_TYPES, EventDecoder, EventMessage
 from evseg.formats.source import Hints, Source, parsing
 
@@ -73,6 +73,8 @@ def _standard_types(is_ros1: bool) -> Any:
 
 def open_bag(path: Path) -> Bag:
     if not (files := bag_files(path)):
+        if is_compressed_bag(path):
+            raise InputError(f"{path} is a ROS 2 bag of compressed files. Unpack them with `zstd -d *.zstd`.")
         raise InputError(
             f"{path} is not a ROS bag. Give a .bag, .mcap or .db3 file, or a ROS 2 bag's folder."
         )

@@ -200,7 +200,11 @@ BagFile = Ros1File | McapFile | SqliteFile
 
 
 def is_bag(path: Path) -> bool:
-    return bool(bag_files(path))
+    return bool(bag_files(path)) or is_compressed_bag(path)
+
+
+def is_compressed_bag(path: Path) -> bool:
+    return (path / "metadata.yaml").exists() and any(path.glob("*.zstd"))
 
 
 def bag_files(path: Path) -> tuple[BagFile, ...]:

@@ -12,6 +12,7 @@ from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.images.numbered import LabelFiles, numbered_pngs
+from evseg.formats.source import Hints, Source
 from evseg.formats.tables.columns import ColumnTable, Conventions
 from evseg.formats.validation.checks import checked
 
@@ -36,6 +37,10 @@ def is_ddd17_sequence(folder: Path) -> bool:
 
 def is_evsegnet_release(folder: Path) -> bool:
     return all((folder / kind / "test").is_dir() for kind in ("events", "images", "labels"))
+
+
+def read(folder: Path, hints: Hints) -> Source:
+    return Source(open_ddd17_sequence(folder))
 
 
 def open_ddd17_sequence(folder: Path) -> Recording:

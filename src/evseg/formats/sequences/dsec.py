@@ -9,6 +9,7 @@ from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.capture.times import read_times
 from evseg.formats.images.numbered import LabelFiles, numbered_pngs
+from evseg.formats.source import Hints, Source
 
 TRAIN = tuple(f"zurich_city_0{number}_a" for number in (0, 1, 2, 4, 5, 6, 7, 8))
 TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
@@ -115,6 +116,14 @@ class DsecSequence:
             f"{self.folders[0]}: this DSEC sequence has no {piece}. "
             f"Unpack {self.split or 'train'}_{kind}.zip into the dataset's folder."
         )
+
+
+def read(folder: Path, hints: Hints) -> Source:
+    from evseg.formats.open import open_source  # Its table of formats imports this module.
+
+    sequence = DsecSequence(folder.resolve().name, _with_nearby(folder))
+    source, counts = open_source(sequence.events_file, hints), sequence.class_counts
+    return Source(sequence.labelled(source.recording, min(counts))) if counts else source
 
 
 def sequence_at(folder: Path) -> DsecSequence | None:

@@ -12,6 +12,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
+from evseg.formats.source import Hints, Source
 from evseg.formats.tables.columns import Conventions
 from evseg.formats.tables.matlab import load_variables, variable_names
 from evseg.formats.validation.checks import checked
@@ -44,6 +45,10 @@ class _PackedImages:
 
 def is_esd_recording(path: Path) -> bool:
     return path.suffix.lower() == ".mat" and EVENTS in variable_names(path)
+
+
+def read(path: Path, hints: Hints) -> Source:
+    return Source(open_esd_recording(path))
 
 
 def open_esd_recording(path: Path) -> Recording:

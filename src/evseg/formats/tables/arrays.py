@@ -16,7 +16,7 @@ from evseg.formats.tables.guessing import (
     MOST_COLUMNS,
     SAMPLE_EVENTS,
     column_name,
-    interpret,
+    infer_schema,
     names_events,
     unit_name,
 )
@@ -43,9 +43,9 @@ def select(values: np.ndarray, part: Part) -> np.ndarray:
 
 
 def read_arrays(
-    path: Path, kind: str, arrays: Mapping[str, Array], facts: Mapping[str, np.ndarray], hints: Hints
+    path: Path, kind: str, arrays: Mapping[str, Array], metadata: Mapping[str, np.ndarray], hints: Hints
 ) -> Source:
-    """Names in `arrays` are paths such as left/x. `facts` are the file's small values, such as its width."""
+    """Names in `arrays` are paths such as left/x. `metadata` holds small values, such as the width."""
     tables = _named_tables(arrays) or _unnamed_tables(arrays)
     if not tables:
         listed = ", ".join(f"{name} {array.shape}" for name, array in list(arrays.items())[:12]) or "nothing"
@@ -56,24 +56,24 @@ def read_arrays(
     headings, columns = zip(*tables[hints.choose(path, tables)].items(), strict=True)
     if names_events(headings):
         hints = replace(hints, columns=None)  # Named arrays have no order for it to describe.
-    facts = {name.lower(): value for name, value in facts.items()}
+    metadata = {name.lower(): value for name, value in metadata.items()}
     unit = next(
-        (unit_name(_text(facts[key])) for key in ("time_unit", "unit", "units") if key in facts), None
+        (unit_name(_text(metadata[key])) for key in ("time_unit", "unit", "units") if key in metadata), None
     )
-    meaning = interpret(path, [column[:SAMPLE_EVENTS] for column in columns], headings, hints, unit)
-    found = {name: columns[position] for name, position in meaning.positions.items()}
+    schema = infer_schema(path, [column[:SAMPLE_EVENTS] for column in columns], headings, hints, unit)
+    found = {name: columns[position] for name, position in schema.positions.items()}
     # A label for the whole recording is not a column.
     found = {
         name: column for name, column in found.items() if name in "xytp" or len(column) == len(found["t"])
     }
-    conventions = meaning.conventions
-    if len(offset := _numbers(facts.get("t_offset"))) == 1:
+    conventions = schema.conventions
+    if len(offset := _numbers(metadata.get("t_offset"))) == 1:
         conventions = replace(conventions, t_offset=int(conventions.microseconds(path, offset)[0]))
     events = ColumnTable(path, found, conventions)
-    width, height = _stated_size(facts, events)
-    classes = tuple(map(str, np.ravel(facts.get("classes", ()))))
-    recording = Recording(path, width, height, events, kind, classes, inferred=tuple(meaning.inferred))
-    return Source(recording, tuple(meaning.doubts))
+    width, height = _stated_size(metadata, events)
+    classes = tuple(map(str, np.ravel(metadata.get("classes", ()))))
+    recording = Recording(path, width, height, events, kind, classes, inferred=tuple(schema.inferred))
+    return Source(recording, tuple(schema.ambiguities))
 
 
 def _vectors(arrays: Mapping[str, Array]) -> dict[str, dict[str, tuple[Array, Part]]]:
@@ -116,12 +116,12 @@ def _unnamed_tables(arrays: Mapping[str, Array]) -> dict[str, dict[str, Column]]
     return {name: table for name, table in tables.items() if "event" in name.lower()} or tables
 
 
-def _stated_size(facts: Mapping[str, np.ndarray], events: ColumnTable) -> tuple[int, int]:
+def _stated_size(metadata: Mapping[str, np.ndarray], events: ColumnTable) -> tuple[int, int]:
     """0 by 0 if the file states none."""
-    sides = np.concatenate([_numbers(facts.get("width")), _numbers(facts.get("height"))])
-    if "geometry" in facts:  # Prophesee's, such as 1280x720.
-        sides = np.array(re.findall(r"\d{1,9}", _text(facts["geometry"])), int)
-    elif len(pair := _numbers(facts.get("sensor_resolution"))) == 2:
+    sides = np.concatenate([_numbers(metadata.get("width")), _numbers(metadata.get("height"))])
+    if "geometry" in metadata:  # Prophesee's, such as 1280x720.
+        sides = np.array(re.findall(r"\d{1,9}", _text(metadata["geometry"])), int)
+    elif len(pair := _numbers(metadata.get("sensor_resolution"))) == 2:
         # Tools disagree on its order, so it counts only if the events fit it with the longer side across.
         start = events.rows(0, SAMPLE_EVENTS)
         if (start.x < pair.max()).all() and (start.y < pair.min()).all():
@@ -133,10 +133,10 @@ def _is_number(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf"
 
 
-def _numbers(fact: np.ndarray | None) -> np.ndarray:
-    return np.empty(0) if fact is None or not _is_number(fact.dtype) else fact[np.isfinite(fact)]
+def _numbers(entry: np.ndarray | None) -> np.ndarray:
+    return np.empty(0) if entry is None or not _is_number(entry.dtype) else entry[np.isfinite(entry)]
 
 
-def _text(fact: np.ndarray) -> str:
-    value = fact.item() if fact.size == 1 else ""
+def _text(entry: np.ndarray) -> str:
+    value = entry.item() if entry.size == 1 else ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,4 +1,4 @@
-"""What a table of numbers means when its file does not say. A guess that may be wrong comes with a doubt."""
+"""Inferring a table's schema where its file states none. A guess that may be wrong is an ambiguity."""
 
 import re
 import warnings
@@ -17,6 +17,7 @@ from evseg.formats.tables.time_units import are_rounded, guess_unit, is_unchecke
 
 SAMPLE_EVENTS = 100_000
 MOST_COLUMNS = 8
+_MIN_SCORE, _SCORE_MARGIN = 0.6, 0.05  # What the best order of columns must score, and lead the next by.
 
 _UNITS = {
     "s": "s|secs?|seconds?",
@@ -60,36 +61,36 @@ def _heading_unit(heading: str) -> str | None:
 
 
 @dataclass
-class Meaning:
+class Schema:
     """`positions` says which of the file's columns holds each of ours."""
 
     positions: dict[str, int] = field(default_factory=dict)
     conventions: Conventions = field(default_factory=Conventions)
     inferred: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    ambiguities: list[str] = field(default_factory=list)
 
 
 @np.errstate(all="ignore")  # A damaged file holds any number.
-def interpret(
+def infer_schema(
     path: Path, sample: Sequence[np.ndarray], headings: Sequence[str], hints: Hints, unit: str | None = None
-) -> Meaning:
+) -> Schema:
     """From the start of each column, the file's headings if any, and the time `unit` if it states one."""
     if not len(sample[0]):
         raise no_events(path)
-    meaning = Meaning()
+    schema = Schema()
     if hints.columns:
         headings = _given_headings(path, hints.columns, len(sample))
     elif not names_events(headings):
-        headings = _guess_order(sample, meaning)
+        headings = _guess_order(sample, schema)
     for position, heading in enumerate(headings):
         if name := column_name(heading):
-            meaning.positions.setdefault(name, position)
-    x, y, t = (sample[meaning.positions[name]] for name in "xyt")
-    stated = unit or _heading_unit(headings[meaning.positions["t"]])
+            schema.positions.setdefault(name, position)
+    x, y, t = (sample[schema.positions[name]] for name in "xyt")
+    stated = unit or _heading_unit(headings[schema.positions["t"]])
     pixels = float(x.max()) * float(y.max())
-    unit = hints.time_unit or _settle_unit(path, t[np.isfinite(t)], pixels, stated, meaning)
-    meaning.conventions = Conventions(unit, origin=_guess_origin(x, y, meaning))
-    return meaning
+    unit = hints.time_unit or _infer_unit(path, t[np.isfinite(t)], pixels, stated, schema)
+    schema.conventions = Conventions(unit, origin=_guess_origin(x, y, schema))
+    return schema
 
 
 def _given_headings(path: Path, columns: str, count: int) -> Sequence[str]:
@@ -104,20 +105,20 @@ def _given_headings(path: Path, columns: str, count: int) -> Sequence[str]:
     return headings
 
 
-def _guess_order(sample: Sequence[np.ndarray], meaning: Meaning) -> Sequence[str]:
+def _guess_order(sample: Sequence[np.ndarray], schema: Schema) -> Sequence[str]:
     """x is taken to come before y. Most values must fit, so that a bad one is reported in its place later."""
-    fits = [_fitness(column.astype(float)) for column in sample[:MOST_COLUMNS]]
+    fits = [_role_scores(column.astype(float)) for column in sample[:MOST_COLUMNS]]
     scores = {
         order: min(fit[name] for fit, name in zip(fits, order, strict=True) if name != "_")
         for order in _orders(len(fits))
     }
     best = max(scores, key=scores.__getitem__)
-    rivals = [order for order in scores if scores[order] >= scores[best] - 0.05]
-    meaning.inferred.append(f"The columns are taken as {', '.join(best)}.")
+    close = [order for order in scores if scores[order] >= scores[best] - _SCORE_MARGIN]
+    schema.inferred.append(f"The columns are taken as {', '.join(best)}.")
     extent = tuple(sample[best.index(axis)].max().item() + 1 for axis in "yx")
-    turned = extent in KNOWN_SIZES and extent[0] != extent[1]
-    if scores[best] < 0.6 or len(rivals) > 1 or len(sample) > 4 or turned:
-        meaning.doubts.append(
+    transposed = extent in KNOWN_SIZES and extent[0] != extent[1]
+    if scores[best] < _MIN_SCORE or len(close) > 1 or len(sample) > 4 or transposed:
+        schema.ambiguities.append(
             f"The order of its columns is unclear. Give it, such as --columns {','.join(best)}."
         )
     return list(best)
@@ -130,7 +131,7 @@ def _orders(columns: int) -> Iterator[str]:
         yield "".join(order[places.index(place)] if place in places else "_" for place in range(columns))
 
 
-def _fitness(values: np.ndarray) -> dict[str, float]:
+def _role_scores(values: np.ndarray) -> dict[str, float]:
     """The share of a column's values that suit each role."""
     pixel = np.mean((values == np.floor(values)) & (values >= 0) & (values < MAX_SIDE))
     polarity = np.isin(values, (-1, 0, 1)).mean()
@@ -141,35 +142,33 @@ def _fitness(values: np.ndarray) -> dict[str, float]:
     return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
 
 
-def _settle_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, meaning: Meaning) -> str:
+def _infer_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, schema: Schema) -> str:
     if are_rounded(t):
-        meaning.doubts.append(
+        schema.ambiguities.append(
             f"Its times seem to have lost digits, as in a spreadsheet or a float32: {np.sum(t == t[0]):,} "
             f"events are at {t[0]:g}. Export them in full, or give --time-unit to read them as they are."
         )
     if stated is None:
         unit, certain = guess_unit(t, pixels)
-        meaning.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
+        schema.inferred.append(f"Times are taken as {unit.replace('u', 'µ')}.")
         if not certain:
-            meaning.doubts.append(
+            schema.ambiguities.append(
                 "The unit of its times is unclear. Give it with --time-unit s, ms, us or ns."
             )
         elif is_unchecked(t):
-            message = (
-                f"{meaning.inferred[-1]} It has too few events to check that; --time-unit gives another."
-            )
+            message = f"{schema.inferred[-1]} It has too few events to check that; --time-unit gives another."
             warnings.warn(f"{path}: {message}", InputWarning, 1)
         return unit
     if stated in ("us", "ns") and len(t) > 100 and (t % 1).any() and np.ptp(t) < len(t) / 100:
-        meaning.doubts.append(
+        schema.ambiguities.append(
             f"The unit of its times is unclear: they are marked as {stated}, but are fractions too close "
             "together for that. Remove any thousands separators, or give the unit with --time-unit."
         )
     return stated
 
 
-def _guess_origin(x: np.ndarray, y: np.ndarray, meaning: Meaning) -> int:
+def _guess_origin(x: np.ndarray, y: np.ndarray, schema: Schema) -> int:
     if min(x.min(), y.min()) >= 1 and (x.max().item(), y.max().item()) in KNOWN_SIZES:
-        meaning.inferred.append("Pixels are taken to count from 1.")
+        schema.inferred.append("Pixels are taken to count from 1.")
         return 1
     return 0

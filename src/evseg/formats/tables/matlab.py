@@ -50,9 +50,9 @@ def read(path: Path, hints: Hints) -> Source:
         with open_hdf5(path) as file:
             return _read_arrays(path, "MAT v7.3", *list_arrays(file), hints)
     values = dict(_flatten("", mat5.load(path, mat5.names(path))))
-    facts = {name.rpartition("/")[2]: value.reshape(()) for name, value in values.items() if value.size == 1}
+    metadata = {name.rpartition("/")[2]: one.reshape(()) for name, one in values.items() if one.size == 1}
     arrays = {name: Array.in_memory(value) for name, value in values.items()}
-    return _read_arrays(path, "MAT v5", arrays, facts, hints)
+    return _read_arrays(path, "MAT v5", arrays, metadata, hints)
 
 
 def _flatten(prefix: str, variables: dict[str, mat5.Value]) -> Iterator[tuple[str, np.ndarray]]:
@@ -65,18 +65,18 @@ def _flatten(prefix: str, variables: dict[str, mat5.Value]) -> Iterator[tuple[st
 
 
 def _read_arrays(
-    path: Path, kind: str, arrays: dict[str, Array], facts: dict[str, np.ndarray], hints: Hints
+    path: Path, kind: str, arrays: dict[str, Array], metadata: dict[str, np.ndarray], hints: Hints
 ) -> Source:
     if not {name.rpartition("/")[2] for name in arrays} >= _DOMEL_FIELDS:
-        return read_arrays(path, kind, arrays, facts, hints)
+        return read_arrays(path, kind, arrays, metadata, hints)
     recording = read_arrays(
-        path, f"DOMEL, {kind}", arrays, {"time_unit": np.array("s")} | facts, hints
+        path, f"DOMEL, {kind}", arrays, {"time_unit": np.array("s")} | metadata, hints
     ).recording
     table = recording.events
     assert isinstance(table, ColumnTable)
     x, y = (table.columns[axis][:] for axis in "xy")
     if not ((x >= 1) & (x <= _DOMEL_SIZE[0]) & (y >= 1) & (y <= _DOMEL_SIZE[1])).all():
-        return read_arrays(path, kind, arrays, facts, hints)
+        return read_arrays(path, kind, arrays, metadata, hints)
     return Source(
         replace(
             recording,

@@ -25,7 +25,7 @@ from evseg.formats.source import Hints, Source, parsing, warn_cut_short
 from evseg.formats.tables.arrays import Array, Part, read_arrays, select
 from evseg.formats.tables.columns import ColumnTable
 
-_LARGEST_FACT_BYTES = 1 << 16
+_MAX_METADATA_BYTES = 1 << 16
 _ERRORS = BadZipFile, RuntimeError, TokenError, zlib.error
 
 
@@ -105,13 +105,13 @@ def read_npz(path: Path, hints: Hints) -> Source:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
             raise InputError(f"{path} is a ZIP archive, not a recording. Unpack it, or export it as CSV.")
-        arrays, facts = {}, {}
+        arrays, metadata = {}, {}
         for member in members:
             name = member.filename.removesuffix(".npy")
             array = arrays[name] = _describe(path, member.filename)
-            if prod(array.shape) * array.dtype.itemsize < _LARGEST_FACT_BYTES and not array.dtype.hasobject:
-                facts[name] = npy.read_array(archive.open(member), allow_pickle=False)
-    source = read_arrays(path, "NumPy", arrays, facts, hints)
+            if prod(array.shape) * array.dtype.itemsize < _MAX_METADATA_BYTES and not array.dtype.hasobject:
+                metadata[name] = npy.read_array(archive.open(member), allow_pickle=False)
+    source = read_arrays(path, "NumPy", arrays, metadata, hints)
     assert isinstance(source.recording.events, ColumnTable)
     # An archive's members can only be read from their start.
     events = SequentialStream(partial(_decode, source.recording.events))
@@ -131,7 +131,7 @@ def _decode(table: ColumnTable) -> Iterator[Events]:
             yield table.conventions.events(table.path, rows, first)
 
 
-def write_npz(path: Path, chunks: Iterable[Events], facts: Mapping[str, object]) -> None:
+def write_npz(path: Path, chunks: Iterable[Events], metadata: Mapping[str, object]) -> None:
     """An array's header comes first and holds its length, so each column waits in a file of its own."""
     with ExitStack() as stack, ZipFile(path, "w") as archive:
         spools: dict[str, IO[bytes]] = {}
@@ -147,6 +147,6 @@ def write_npz(path: Path, chunks: Iterable[Events], facts: Mapping[str, object])
                 npy.write_array_header_1_0(member, header)
                 spool.seek(0)
                 shutil.copyfileobj(spool, member, 1 << 20)
-        for name, value in facts.items():
+        for name, value in metadata.items():
             with archive.open(f"{name}.npy", "w") as member:
                 npy.write_array(member, np.asarray(value))

@@ -16,7 +16,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
 from evseg.formats.source import Hints, Source, damaged, warn_cut_short
-from evseg.formats.tables.guessing import Meaning, column_name, interpret, names_events
+from evseg.formats.tables.guessing import Schema, column_name, infer_schema, names_events
 
 _BLOCK_CHARACTERS = 1 << 21
 _LONGEST_LINE = 1 << 16
@@ -61,13 +61,13 @@ class _Layout:
 
 def read(path: Path, hints: Hints) -> Source:
     layout = _read_layout(path, by_headings=not hints.columns)
-    meaning = interpret(path, list(next(_blocks(path, layout)).T), layout.headings, hints)
+    schema = infer_schema(path, list(next(_blocks(path, layout)).T), layout.headings, hints)
     stated = next(filter(None, map(_SIZE.search, layout.preamble)), None)
     # A title may only look like a size, so the user's word comes first.
     width, height = hints.size or (map(int, filter(None, stated.groups())) if stated else (0, 0))
-    events = SequentialStream(partial(_decode, path, layout, meaning))
-    recording = Recording(path, width, height, events, format="text", inferred=tuple(meaning.inferred))
-    return Source(recording, tuple(meaning.doubts))
+    events = SequentialStream(partial(_decode, path, layout, schema))
+    recording = Recording(path, width, height, events, format="text", inferred=tuple(schema.inferred))
+    return Source(recording, tuple(schema.ambiguities))
 
 
 def holds_events(path: Path) -> bool:
@@ -180,9 +180,9 @@ def _bad_line(path: Path, number: int, line: str, width: int) -> InputError:
     )
 
 
-def _decode(path: Path, layout: _Layout, meaning: Meaning) -> Iterator[Events]:
+def _decode(path: Path, layout: _Layout, schema: Schema) -> Iterator[Events]:
     position = 0
-    for rows in _blocks(path, layout, ends_in_time=meaning.positions["t"] == layout.width - 1):
-        columns = {name: rows[:, column] for name, column in meaning.positions.items()}
-        yield meaning.conventions.events(path, columns, position)
+    for rows in _blocks(path, layout, ends_in_time=schema.positions["t"] == layout.width - 1):
+        columns = {name: rows[:, column] for name, column in schema.positions.items()}
+        yield schema.conventions.events(path, columns, position)
         position += len(rows)

@@ -17,7 +17,7 @@ from evseg.formats.tables.columns import ColumnTable
 from evseg.formats.validation.jumps import MAX_DISORDER_US, continues, steady_events
 
 _END_EVENTS = 1024
-_MOST_HELD_EVENTS = 1 << 22
+_BUFFER_EVENTS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -28,29 +28,29 @@ class Checks:
 
     def __call__(self, chunks: Iterable[Events], position: int = 0) -> Iterator[Events]:
         """Sorted chunks, up to the first fault. The newest wait, as later events may go before them."""
-        held: list[Events] = []
+        buffered: list[Events] = []
         latest = released = None
         for chunk in filter(len, chunks):
             latest = int(chunk.t[0]) if latest is None else latest
-            sound = self._events_inside(chunk)
-            if sound == len(chunk) and continues(chunk.t, latest):
-                held.append(chunk)
-            elif sound := min(sound, steady_events(chunk.t, latest)):
-                held = _merge(held, chunk[:sound], released)
-            latest = int(held[-1].t[-1]) if held else latest
-            if sound < len(chunk):
-                if chunk.t[sound] < latest - MAX_DISORDER_US:
-                    # The newest may be strays, and nobody should wait through the empty time before them.
-                    held = [part.between(None, latest - MAX_DISORDER_US) for part in held]
-                yield from filter(len, held)
-                raise self._fault(position + sound, chunk[sound:], latest)
+            valid = self._events_inside(chunk)
+            if valid == len(chunk) and continues(chunk.t, latest):
+                buffered.append(chunk)
+            elif valid := min(valid, steady_events(chunk.t, latest)):
+                buffered = _merge(buffered, chunk[:valid], released)
+            latest = int(buffered[-1].t[-1]) if buffered else latest
+            if valid < len(chunk):
+                if chunk.t[valid] < latest - MAX_DISORDER_US:
+                    # The newest may be outliers, and nobody should wait through the empty time before them.
+                    buffered = [part.between(None, latest - MAX_DISORDER_US) for part in buffered]
+                yield from filter(len, buffered)
+                raise self._fault(position + valid, chunk[valid:], latest)
             position += len(chunk)
-            while held and (
-                held[0].t[-1] <= latest - MAX_DISORDER_US or sum(map(len, held)) > _MOST_HELD_EVENTS
+            while buffered and (
+                buffered[0].t[-1] <= latest - MAX_DISORDER_US or sum(map(len, buffered)) > _BUFFER_EVENTS
             ):
-                released = int(held[0].t[-1])
-                yield held.pop(0)
-        yield from held
+                released = int(buffered[0].t[-1])
+                yield buffered.pop(0)
+        yield from buffered
 
     def _events_inside(self, chunk: Events) -> int:
         """How many events come before the first one outside the sensor."""
@@ -74,13 +74,13 @@ class Checks:
         )
 
 
-def _merge(held: list[Events], chunk: Events, released: int | None) -> list[Events]:
+def _merge(buffered: list[Events], chunk: Events, released: int | None) -> list[Events]:
     if released is not None and chunk.t.min() < released:
         # Later than millions of events, which memory could not hold back.
         chunk = replace(chunk, t=np.maximum(chunk.t, released))
     earliest = int(chunk.t.min())
-    settled = [part.between(None, earliest) for part in held]
-    mixed = Events.concatenate([*(part.between(earliest, None) for part in held), chunk])
+    settled = [part.between(None, earliest) for part in buffered]
+    mixed = Events.concatenate([*(part.between(earliest, None) for part in buffered), chunk])
     return [*filter(len, settled), mixed[np.argsort(mixed.t, kind="stable")]]
 
 

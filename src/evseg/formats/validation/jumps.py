@@ -42,13 +42,13 @@ def split_at_jumps(path: Path, chunks: Iterable[Events]) -> Iterator[tuple[int, 
     jumps, latest = 0, None
     for chunk in chunks:
         while len(chunk):
-            steady = steady_events(chunk.t, int(chunk.t[0]) if latest is None else latest)
-            if steady:
-                yield jumps, chunk[:steady]
-            if steady == len(chunk):
+            count = steady_events(chunk.t, int(chunk.t[0]) if latest is None else latest)
+            if count:
+                yield jumps, chunk[:count]
+            if count == len(chunk):
                 latest = int(chunk.t.max()) if latest is None else max(latest, int(chunk.t.max()))
                 break
-            jumps, latest, chunk = jumps + 1, None, chunk[steady:]
+            jumps, latest, chunk = jumps + 1, None, chunk[count:]
             if jumps > MAX_JUMPS:
                 raise InputError(
                     f"{path}: its clock jumps more than {MAX_JUMPS:,} times, so it is damaged or out of "

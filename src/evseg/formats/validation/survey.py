@@ -66,10 +66,11 @@ def survey(source: Source) -> dict[str, Any]:
         tally.add(part, events)
     if not tally.parts:
         raise no_events(recording.path)
-    (width, height), inferred, doubts = (recording.width, recording.height), recording.inferred, source.doubts
+    width, height = recording.width, recording.height
+    inferred, unclear = list(recording.inferred), list(source.ambiguities)
     if not width:
         (width, height), reason, certain = size_around((tally.pixels.shape[1], tally.pixels.shape[0]))
-        inferred, doubts = ((*inferred, reason), doubts) if certain else (inferred, (*doubts, reason))
+        (inferred if certain else unclear).append(reason)
     count, pixels = sum(part.events for part in tally.parts), tally.pixels[:height, :width]
     duration = sum(part.end_us - part.start_us for part in tally.parts)
     hot = hot_pixels(pixels)
@@ -93,8 +94,8 @@ def survey(source: Source) -> dict[str, Any]:
         "columns": list(tally.columns),
         "labels": {str(label): int(tally.labels[label]) for label in np.flatnonzero(tally.labels)},
         **_extras(recording),
-        "inferred": list(inferred),
-        "unclear": list(doubts),
+        "inferred": inferred,
+        "unclear": unclear,
     }
 
 
