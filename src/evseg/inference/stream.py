@@ -13,10 +13,8 @@ from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
 from evseg.inference.backends.base import Backend, Network
-from evseg.inference.masks import best_classes
-from evseg.inference.rest import is_only_noise
+from evseg.inference.postprocessing import POSTPROCESSING
 from evseg.inference.segmentation import Segmentation
-from evseg.inference.tracking.tracker import Tracker
 
 
 class Stream:
@@ -26,15 +24,13 @@ class Stream:
 
     def __init__(self, network: Network, backend: Backend, view: View, stopwatch: Stopwatch) -> None:
         self._network, self._backend, self._view, self._stopwatch = network, backend, view, stopwatch
-        self._tracker = Tracker(view.width, view.height, network.stride) if network.instances else None
         self._reads_frames = "frame" in network.needs
         self._can_settle = not (network.recurrent or self._reads_frames)
         self.reset()
 
     def reset(self) -> None:
         self._state, self._empty_windows = self._backend.start, 0
-        if self._tracker is not None:
-            self._tracker.reset()
+        self._postprocess = POSTPROCESSING[self._network.spec.output](self._network, self._view)
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         for settled, run in groupby(windows, self._is_settled):
@@ -64,26 +60,7 @@ class Stream:
             yield self._result(*waiting.popleft())
 
     def _result(self, window: Window, frame: np.ndarray | None, future: Future[np.ndarray]) -> Segmentation:
-        spec, view = self._network.spec, self._view
-        at_rest = self._tracker is not None and self._at_rest(window)
         with self._stopwatch.stage("network"):
-            # Objects found in pure noise would be made up.
-            logits = np.zeros_like(future.result()) if at_rest else future.result()
-            scores = np.ascontiguousarray(logits[:, : len(spec.classes)])
-            masks = _frozen(best_classes(scores, self._network.stride, view.height, view.width))
-        return Segmentation(window, view, spec.colours, masks, self._track(logits), frame)
-
-    def _at_rest(self, window: Window) -> bool:
-        return is_only_noise(self._view.apply(window).events, self._view.width, self._view.height)
-
-    def _track(self, logits: np.ndarray) -> np.ndarray | None:
-        if self._tracker is None:
-            return None
-        with self._stopwatch.stage("track"):
-            return _frozen(self._tracker.update(logits))
-
-
-def _frozen(masks: np.ndarray) -> np.ndarray:
-    """Events read their labels from the masks later, and the windows of a silence share theirs."""
-    masks.flags.writeable = False
-    return masks
+            logits = future.result()
+        with self._stopwatch.stage("post-process"):
+            return self._postprocess(window, logits, frame)

@@ -33,4 +33,6 @@ def build_model(spec: ModelSpec) -> Model:
     """A model with random weights. Its spec spells out every option, so later defaults cannot change it."""
     model_class = architecture(spec.arch)
     options = from_mapping(model_class.Options, spec.options, f"{spec.arch} option")
-    return model_class(replace(spec, options=asdict(options)), options)
+    model = model_class(replace(spec, options=asdict(options)), options)
+    model.spec = replace(model.spec, output="instances" if model.instances else "classes")
+    return model

@@ -14,6 +14,7 @@ from evseg.core.settings import from_mapping
 
 FORMAT_VERSION = "1"
 MAX_BINS = 1000
+_REQUIRED = ("arch", "classes", "colours", "inputs", "options", "notes")
 BUNDLED = Path(__file__).with_name("bundled")
 
 
@@ -54,6 +55,8 @@ class ModelSpec:
     """The fields of the architecture's `Options`."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Where the model came from, such as its recipe."""
+    output: Literal["classes", "instances"] = "classes"
+    """What the logits become, in `inference/postprocessing.py`. The architecture decides it."""
 
     def __post_init__(self) -> None:
         if not 0 < len(self.classes) <= UNKNOWN:
@@ -95,9 +98,12 @@ def read_spec(name_or_path: str | Path) -> ModelSpec:
             f"{FORMAT_VERSION}. Upgrade evseg."
         )
     try:
-        values = {name: json.loads(metadata[name]) for name in ModelSpec.__dataclass_fields__}
+        values = {name: json.loads(metadata[name]) for name in _REQUIRED}
+        # Files without an `output` tell it by their options.
+        implied = '"instances"' if values["options"].get("instances") else '"classes"'
+        values["output"] = json.loads(metadata.get("output", implied))
         return from_mapping(ModelSpec, values, "model setting")
-    except (KeyError, ValueError, InputError) as error:
+    except (AttributeError, KeyError, ValueError, InputError) as error:
         raise InputError(f"{path}: its settings are damaged ({error}). Copy or train it again.") from error
 
 

@@ -40,7 +40,6 @@ class Network:
     stride: int
     slices: int
     segments: int
-    instances: bool
     recurrent: bool
     """Whether a mask can depend on more than the last `segments` segments."""
     device: str

@@ -32,7 +32,7 @@ SMALL_CHANNEL_BYTES = 640 * 480 * 2
 def load(model: str | Path | Model, device: str | None, arch: str | None) -> Network:
     chosen = pick_device(device)
     model = model if isinstance(model, Model) else load_model(model)
-    layout = model.needs, model.stride, model.slices, model.segments, model.instances
+    layout = model.needs, model.stride, model.slices, model.segments
     recurrent = not isinstance(model, ClipModel)
     return Network(model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen))
 

@@ -66,7 +66,7 @@ def events_file(folder: Path, recording: Recording, classes: tuple[str, ...]) ->
 @contextmanager
 def overlay_file(folder: Path, network: Network, window_us: int) -> Iterator[Write]:
     legend: Legend = tuple(zip(network.spec.classes, network.spec.colours, strict=True))
-    if network.instances:
+    if network.spec.output == "instances":
         legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
     origin: int | None = None
 

@@ -54,7 +54,7 @@ class Job:
     def _writer(self, recording: Recording, folder: Path, stopwatch: Stopwatch) -> Iterator[outputs.Write]:
         network = self.segmenter.network
         files = {"write masks": outputs.mask_files(folder, network.spec.colours)}
-        if network.instances:
+        if network.spec.output == "instances":
             files["write instances"] = outputs.instance_files(folder)
         if self.events:
             files["write events"] = outputs.events_file(folder, recording, network.spec.classes)
