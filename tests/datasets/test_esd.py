@@ -8,9 +8,9 @@ import pytest
 import small_capture as small
 from scipy.io import loadmat, savemat
 
+from evseg import open_dataset, open_recording
 from evseg.core.errors import InputError
-from evseg.datasets.esd import open_esd
-from evseg.formats.sequences.esd import open_esd_recording, parse_conditions
+from evseg.formats.sequences.esd import find, parse_conditions
 from evseg.formats.sequences.esd_writer import write_esd
 from evseg.formats.stored import RecordingWriter
 from evseg.training.benchmark import benchmark
@@ -72,9 +72,7 @@ def write_sequence(folder, save=savemat, images=True, **variables):
 @pytest.mark.parametrize("save", [savemat, save_v73])
 def test_a_sequence_in_either_mat_version(tmp_path, save):
     folder = write_sequence(tmp_path / NAME, save)
-    left, right = (
-        pickle.loads(pickle.dumps(open_esd_recording(folder / f"{s}.mat"))) for s in ("left", "right")
-    )
+    left, right = (pickle.loads(pickle.dumps(open_recording(folder / f"{s}.mat"))) for s in ("left", "right"))
     events = left.read()
     assert (left.width, left.height, left.conditions["objects"]) == (346, 260, 10)
     assert [events.x.tolist(), events.p.tolist(), events.label.tolist()] == [
@@ -91,11 +89,11 @@ def test_a_sequence_in_either_mat_version(tmp_path, save):
 
 def test_without_stamps_frames_are_timed_by_their_events(tmp_path):
     folder = write_sequence(tmp_path / NAME, events_cell=cells(TABLE[:2], TABLE[2:]))
-    assert (open_esd_recording(folder / "left.mat").masks.t - START_NS // 1000).tolist() == [70_000, 130_000]
+    assert (open_recording(folder / "left.mat").masks.t - START_NS // 1000).tolist() == [70_000, 130_000]
 
 
 def test_without_any_times_frames_are_spread_over_the_events_and_masks_left_out(tmp_path):
-    recording = open_esd_recording(write_sequence(tmp_path / NAME, event_labeled=TABLE) / "left.mat")
+    recording = open_recording(write_sequence(tmp_path / NAME, event_labeled=TABLE) / "left.mat")
     assert ((recording.frames.t - START_NS // 1000).tolist(), recording.masks) == ([70_000, 100_000], None)
 
 
@@ -123,10 +121,10 @@ def test_whole_sequences_are_held_out_and_unknown_objects_kept_apart(tmp_path):
     for part, count in (("ESD-1", 10), ("ESD-2/linear", 2)):
         for number in range(count):
             write_sequence(tmp_path / part / f"{number + 2}_obj_1speed", images=False)
-    assert open_esd(tmp_path / "ESD-1" / "2_obj_1speed" / "events") is None
+    assert find(tmp_path / "ESD-1" / "2_obj_1speed" / "events", None) is None
 
     def sequences(root):
-        return {name: [r.path.parents[1] for r in split] for name, split in open_esd(root).splits.items()}
+        return {name: [r.path.parents[1] for r in split] for name, split in open_dataset(root).splits.items()}
 
     splits = sequences(tmp_path)
     assert {name: len(set(split)) for name, split in splits.items()} == {"train": 8, "test": 2, "unknown": 2}
@@ -140,7 +138,7 @@ def test_whole_sequences_are_held_out_and_unknown_objects_kept_apart(tmp_path):
 )
 def test_another_table_stops_with_the_cause(tmp_path, table, cause):
     with pytest.raises(InputError, match=cause):
-        open_esd_recording(write_sequence(tmp_path, images=False, event_labeled=table) / "left.mat")
+        open_recording(write_sequence(tmp_path, images=False, event_labeled=table) / "left.mat")
 
 
 @pytest.fixture
@@ -163,7 +161,7 @@ def test_a_labelled_capture_is_written_in_the_published_layout(written):
     first = loadmat(folder / "events" / "left.mat")["event_labeled"][0]
     assert first.tolist() == [events.x[0], events.y[0], 2 * int(events.p[0]) - 1, events.t[0] * 1e3, 625, 0]
 
-    left, _ = open_esd(folder).splits["train"]
+    left, _ = open_dataset(folder).splits["train"]
     np.testing.assert_equal(left.read().columns(), events.columns())
     assert (
         left.frames.t.tolist() == small.TIMES.tolist() and left.masks.t.tolist() == small.TIMES[1:].tolist()
@@ -171,7 +169,7 @@ def test_a_labelled_capture_is_written_in_the_published_layout(written):
 
 
 def test_written_masks_are_where_opencv_projects_the_objects(written):
-    mask = open_esd_recording(written[0] / "events" / "left.mat").masks[0]
+    mask = open_recording(written[0] / "events" / "left.mat").masks[0]
     colour, rig = small.RIG[0].camera, small.RIG[1]
     for object_id in (1, 2):
         v, u = np.nonzero(small.mask(1) == object_id)

@@ -163,14 +163,14 @@ def test_colour_masks_with_a_label_map(tmp_path):
 def test_class_names_as_people_save_them(tmp_path, text):
     (tmp_path / "names.txt").write_bytes(text.encode())
     masks = [save(tmp_path, [still()]) / "masks/f8.png"]
-    assert Labels.survey(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
+    assert Labels.from_masks(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
 
 
 @pytest.mark.parametrize("text", ["name,r,g,b\nfloor,0,0,0\nbox,9,9,9", "1 floor\n2 box"])
 def test_a_table_is_not_taken_for_class_names(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)
     with pytest.raises(evseg.InputError, match="one name a line"):
-        Labels.survey([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
+        Labels.from_masks([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
 
 
 def test_images_without_masks_are_not_dropped_silently(tmp_path):

@@ -12,13 +12,8 @@ from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset, LazyRecordings
 from evseg.formats.open import find_recordings
+from evseg.formats.splits import SPLITS, split_named
 
-SPLIT_FOLDERS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-    "unknown": ("unknown",),
-}
 ASKED_FOR_NAMES = 32
 """Recordings of each split that are opened at once. The others are checked when they are first used."""
 
@@ -53,8 +48,8 @@ def split_folders(root: Path) -> dict[str, Path]:
     """The folder of each split under `root`, however its name is capitalised."""
     folders = sorted(entry for entry in root.iterdir() if entry.is_dir()) if root.is_dir() else []
     found = {}
-    for split, spellings in SPLIT_FOLDERS.items():
-        matches = [folder for folder in folders if folder.name.lower() in spellings]
+    for split in SPLITS:
+        matches = [folder for folder in folders if split_named(folder.name) == split]
         if len(matches) > 1:
             raise InputError(f"{root} has both {matches[0].name}/ and {matches[1].name}/. Merge them.")
         if matches:

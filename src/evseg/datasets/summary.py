@@ -13,7 +13,7 @@ from evseg.core.conditions import group_by_condition
 from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.datasets.dataset import Dataset
-from evseg.datasets.esd import colour_frames
+from evseg.formats.sequences.esd import colour_frames
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.runtime.output import new_file
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import SequentialStream
+from evseg.formats.images.files import LazyImages
 from evseg.formats.open import open_source, validate
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
@@ -41,8 +42,8 @@ def convert(
     """Write `source` as .h5, .raw (EVT3), .csv or .npz, and return the number of events written.
 
     `start` and `end` are seconds after the first event. Where the clock jumps, `part` picks one stretch
-    between jumps, counting from 1. Whatever the target cannot hold is named in a warning. `reading` is as
-    for `open_recording`.
+    between jumps, counting from 1. Whatever the target cannot hold is named in a warning. `reading` are the
+    options of `open_recording`.
     """
     target = Path(target)
     if (write := _WRITERS.get(target.suffix.lower())) is None:
@@ -99,21 +100,11 @@ def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[
     return cut, chain([first], chunks)
 
 
-class _Later:
-    """The images of a timeline from position `first` on."""
-
-    def __init__(self, timeline: Timeline, first: int) -> None:
-        self._timeline, self._first = timeline, first
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self._timeline[self._first + index]
-
-
 def _within(timeline: Timeline, start: int | None, end: int | None) -> Timeline:
     """An image at `end` is kept, since a mask describes the events before it."""
     first = 0 if start is None else timeline.latest(start - 1) + 1
     last = len(timeline) if end is None else timeline.latest(end) + 1
-    return Timeline(timeline.t[first:last], _Later(timeline, first))
+    return Timeline(timeline.t[first:last], LazyImages(range(first, last), timeline.__getitem__))
 
 
 def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:

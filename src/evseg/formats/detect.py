@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from evseg.core.errors import InputError
 from evseg.formats.ros.containers import is_bag
-from evseg.formats.sequences import ddd17, dsec, esd
+from evseg.formats.sequences.table import layout_of
 from evseg.formats.source import Hints, Source
 
 _START_BYTES = 1 << 16
@@ -38,9 +38,8 @@ def _named(suffix: str) -> Callable[[Path], bool]:
 _MAT = rb"MATLAB \d\.\d MAT-file"
 FORMATS = (  # The first row that fits is taken.
     Format("ROS bag", "ros.bag.read", None, test=is_bag),
-    Format("DDD17", "sequences.ddd17.read", None, test=ddd17.is_ddd17_sequence),
-    Format("DSEC", "sequences.dsec.read", None, test=dsec.sequence_at),
-    Format("ESD", "sequences.esd.read", _MAT, test=esd.is_esd_recording),
+    Format("a dataset's sequence", "sequences.table.read", None, test=layout_of),
+    Format("a dataset's sequence", "sequences.table.read", _MAT, test=layout_of),
     Format("MAT", "tables.matlab.read", _MAT, ".mat"),
     Format("HDF5", "hdf5.reader.read", rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n", ".h5 .hdf5"),
     Format("AEDAT 2", "cameras.aedat2.read", rb"#!AER-DAT2", ".aedat .aedat2"),

@@ -7,19 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.formats.annotations.colours import Legend, read_labelmap
 from evseg.formats.annotations.export import ExportFile
-from evseg.formats.annotations.pngs import PngMasks
+from evseg.formats.annotations.pngs import read_png, require_sharp
 from evseg.formats.images.files import read_ids
 
 Classes = str | Path | Sequence[str]
 _NUMBERED = re.compile(r"(?:(?P<before>\d+)[:\s]+)?(?P<name>.+?)(?(before)|[:\s]+(?P<after>\d+))")
-_USUAL_IDS, _FEWEST_BLENDS = 40, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +29,7 @@ class Labels:
     ids: np.ndarray
 
     @classmethod
-    def survey(cls, masks: Sequence[Path], classes: Classes | None, void: int | None) -> "Labels":
+    def from_masks(cls, masks: Sequence[Path], classes: Classes | None, void: int | None) -> "Labels":
         """Checks every mask before any work is done. 255 is void, unless the masks are black and white."""
         labelmaps = (folder / "labelmap.txt" for folder in masks[0].parents[:2])
         legend = next((read_labelmap(ExportFile(file)) for file in labelmaps if file.is_file()), None)
@@ -60,29 +58,16 @@ class Labels:
 
 
 def _values(legend: Legend | None, mask: Path) -> np.ndarray:
-    return read_ids(mask) if legend is None else PngMasks({0: ExportFile(mask)}, legend)[0]
+    return read_ids(mask) if legend is None else read_png(ExportFile(mask), legend)
 
 
 def _distinct_values(legend: Legend | None, mask: Path) -> list[int]:
-    if mask.suffix.lower() in (".jpg", ".jpeg"):
-        raise InputError(f"{mask} is a JPEG, which smears ids. Export the masks again as PNG.")
     values = _values(legend, mask)
     if not 0 <= values.min() <= values.max() <= UNKNOWN or values.dtype.kind == "f":
         raise InputError(f"{mask} holds values up to {values.max()}. Class ids are whole numbers below 255.")
-    distinct = np.flatnonzero(np.bincount(values.ravel())).tolist()
-    if legend is None and _is_smoothed(values.astype(np.uint8), distinct):
-        raise InputError(
-            f"{mask} has smoothed edges, whose values are no ids. Resize masks by nearest pixel."
-        )
-    return distinct
-
-
-def _is_smoothed(values: np.ndarray, distinct: list[int]) -> bool:
-    """Whether most of the values lie only in thin seams, as those that blend two regions do."""
-    if sum(_USUAL_IDS < value < UNKNOWN for value in distinct) < _FEWEST_BLENDS:
-        return False
-    solid = cv2.morphologyEx(values, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
-    return 2 * len(np.unique(values[solid])) < len(distinct)
+    if legend is None:
+        require_sharp(values, mask)
+    return np.flatnonzero(np.bincount(values.ravel())).tolist()
 
 
 def _names(classes: Classes) -> tuple[str, ...]:
@@ -104,9 +89,8 @@ def _read_names(path: Path) -> list[str]:
     rows = [_cells(line) for line in text.splitlines() if re.match(r"(?!\s*#).*\w", line)]
     numbered = filter(None, (_NUMBERED.fullmatch(" ".join(row)) for row in rows if len(row) <= 2))
     by_id = {int(match["before"] or match["after"]): match["name"] for match in numbered}
-    if len(by_id) >= max(2, len(rows) - 1) and set(by_id) == set(
-        range(len(by_id))
-    ):  # one row may be a header
+    has_all_ids = set(by_id) == set(range(len(by_id)))
+    if has_all_ids and len(by_id) >= max(2, len(rows) - 1):  # One row may be a heading.
         return [by_id[label] for label in sorted(by_id)]
     if len(rows) > 1 and (any(len(row) > 1 for row in rows) or len(by_id) == len(rows)):
         raise InputError(f"{path} is not a list of classes. Give it one name a line, for the ids from 0.")

@@ -13,12 +13,14 @@ import numpy as np
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN
 from evseg.core.runtime.threads import read_ahead
-from evseg.formats.images.footage import Footage, find_footage, read_grey
+from evseg.formats.images.files import read_image
+from evseg.formats.images.footage import Footage, find_footage
 from evseg.formats.source import Hints
+from evseg.formats.splits import SPLITS
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.footage_labels import Classes, Labels
 from evseg.simulation.interpolation import exposures_between, follows
-from evseg.simulation.scenes import SPLITS, Slot, write_scenes
+from evseg.simulation.scenes import Slot, require_sensor_size, write_scenes
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
 from evseg.simulation.stills import MASK_EVERY_US, CameraPath, film_still
 
@@ -29,7 +31,7 @@ _LINEAR = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
 
 
 @dataclass(frozen=True)
-class _Rig:
+class _Setup:
     """What all the recordings of one call share."""
 
     width: int
@@ -91,18 +93,18 @@ def simulate_frames(
         raise InputError(f"A threshold of {threshold} is no real sensor's. Give one from 0.02 to 2.")
     footage = find_footage(Path(source), Path(masks) if masks else None)
     _require_apart(footage, Path(out))
-    labels = Labels.survey([mask for part in footage for mask in part.masks.values()], classes, void)
+    labels = Labels.from_masks([mask for part in footage for mask in part.masks.values()], classes, void)
     duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
-    rig = _Rig(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
+    setup = _Setup(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
     shots: dict[str, list[Footage]] = defaultdict(list)
     for part in footage:
-        pieces, description = _divide(part, kind, rig)
+        pieces, description = _divide(part, kind, setup)
         shots[part.split] += pieces * (takes if part.split == "train" else 1)
         if progress:
             print(f"{part.path}: {description}", file=sys.stderr)
     # Splits with long videos go first, so that no core is left to finish one alone.
     shots = dict(sorted(shots.items(), key=lambda split: -max(len(shot.masks) for shot in split[1])))
-    write = partial(_record, rig)
+    write = partial(_record, setup)
     return write_scenes(out, write, shots, seed=seed, workers=workers, overwrite=overwrite, progress=progress)
 
 
@@ -117,60 +119,59 @@ def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[in
         height, width = next(first.pictures()).shape
         scale = min(1, _LONGEST_DEFAULT_SIDE / max(width, height))
         size = round(width * scale), round(height * scale)
-    if not 32 <= min(size) <= max(size) <= 4096:
-        raise InputError(
-            f"A simulated sensor is 32 to 4096 pixels a side, not {size[0]}×{size[1]}. Give --size."
-        )
+    require_sensor_size(*size)
     return size
 
 
-def _divide(footage: Footage, kind: str, rig: _Rig) -> tuple[list[Footage], str]:
+def _divide(footage: Footage, kind: str, setup: _Setup) -> tuple[list[Footage], str]:
     """A video stays whole. Stills become footage of one image each."""
     images = footage.images
-    if not images or (len(images) > 1 and (kind == "video" or (kind == "auto" and _is_video(images, rig)))):
-        return [footage], f"a video at {rig.fps_of(footage):g} fps, with {len(footage.masks)} masks"
+    if not images or (len(images) > 1 and (kind == "video" or (kind == "auto" and _is_video(images, setup)))):
+        return [footage], f"a video at {setup.fps_of(footage):g} fps, with {len(footage.masks)} masks"
     stills = [replace(footage, images=(images[at],), masks={0: mask}) for at, mask in footage.masks.items()]
     return stills, f"{len(stills)} stills"
 
 
-def _is_video(images: Sequence[Path], rig: _Rig) -> bool:
+def _is_video(images: Sequence[Path], setup: _Setup) -> bool:
     """Whether most of a sample of the images follow from the one before."""
     sample = np.unique(np.linspace(1, len(images) - 1, 9).astype(int))
-    pairs = ([rig.intensity(read_grey(image)) for image in images[at - 1 : at + 1]] for at in sample)
+    pairs = (
+        [setup.intensity(read_image(image, "grey")) for image in images[at - 1 : at + 1]] for at in sample
+    )
     return bool(np.mean([follows(*pair) for pair in pairs]) > 0.7)
 
 
-def _record(rig: _Rig, slot: Slot) -> None:
+def _record(setup: _Setup, slot: Slot) -> None:
     footage, rng = slot.item, slot.rng()
     settings = SensorSettings.random(rng) if slot.split == "train" else SensorSettings()
-    if rig.threshold is not None:
-        settings = SensorSettings(threshold=rig.threshold)
-    sensor = Sensor(settings, rig.width, rig.height, rng)
+    if setup.threshold is not None:
+        settings = SensorSettings(threshold=setup.threshold)
+    sensor = Sensor(settings, setup.width, setup.height, rng)
     if len(footage.images) == 1:
-        name, exposures = footage.images[0].stem, _film_still(rig, footage, CameraPath.random(rng))
+        name, exposures = footage.images[0].stem, _film_still(setup, footage, CameraPath.random(rng))
     else:
-        name, exposures = footage.name or "video", read_ahead(_film_video(rig, footage))
+        name, exposures = footage.name or "video", read_ahead(_film_video(setup, footage))
     path = slot.path.with_name(f"{slot.path.name}-{name}.h5")
-    with RecordingWriter(path, rig.width, rig.height, rig.labels.classes) as writer:
+    with RecordingWriter(path, setup.width, setup.height, setup.labels.classes) as writer:
         for exposure, is_masked in exposures:
             writer.add_events(sensor.observe(exposure))
             if is_masked:
                 writer.add_mask(exposure.t, exposure.label)
 
 
-def _film_still(rig: _Rig, footage: Footage, path: CameraPath) -> Iterator[tuple[Exposure, bool]]:
+def _film_still(setup: _Setup, footage: Footage, path: CameraPath) -> Iterator[tuple[Exposure, bool]]:
     """Exposures, each with whether its labels are to be kept as a mask."""
-    still = rig.expose(0, next(footage.pictures()), footage.masks[0])
-    first_mask = min(_HISTORY_US, rig.duration_us)
-    for exposure in film_still(still.intensity, still.label, path, rig.duration_us):
+    still = setup.expose(0, next(footage.pictures()), footage.masks[0])
+    first_mask = min(_HISTORY_US, setup.duration_us)
+    for exposure in film_still(still.intensity, still.label, path, setup.duration_us):
         yield exposure, exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
 
 
-def _film_video(rig: _Rig, footage: Footage) -> Iterator[tuple[Exposure, bool]]:
+def _film_video(setup: _Setup, footage: Footage) -> Iterator[tuple[Exposure, bool]]:
     """Likewise. The first frame's mask is not kept, since no event comes before it."""
-    frame_us, previous, position = 1e6 / rig.fps_of(footage), None, 0
+    frame_us, previous, position = 1e6 / setup.fps_of(footage), None, 0
     for position, picture in enumerate(footage.pictures()):
-        frame = rig.expose(round(position * frame_us), picture, footage.masks.get(position))
+        frame = setup.expose(round(position * frame_us), picture, footage.masks.get(position))
         if previous is not None:
             yield from ((exposure, False) for exposure in exposures_between(previous, frame))
         yield frame, position > 0 and position in footage.masks

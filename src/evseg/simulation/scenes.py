@@ -13,8 +13,7 @@ from joblib import Parallel, delayed
 from evseg.core.errors import InputError
 from evseg.core.runtime.output import new_folder
 from evseg.core.runtime.progress import progress_bar
-
-SPLITS = ("train", "val", "test", "unknown")
+from evseg.formats.splits import SPLITS
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,13 @@ class Slot:
     def rng(self) -> np.random.Generator:
         """Depends on nothing but the seed, the split and the index, so no two splits share a scene."""
         return np.random.default_rng([self.seed, crc32(self.split.encode()), self.index])
+
+
+def require_sensor_size(width: int, height: int) -> None:
+    if not 32 <= min(width, height) <= max(width, height) <= 4096:
+        raise InputError(
+            f"A simulated sensor is 32 to 4096 pixels a side, not {width}×{height}. Give a size."
+        )
 
 
 def split_scenes(scenes: int) -> dict[str, int]:

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
 
 from evseg import InputError
 from evseg.formats.images.files import read_ids, write_mask
+from evseg.formats.images.numbered import image_files
 
 
 def test_pillow_reads_a_mask_as_ids_and_as_colours(tmp_path):
@@ -20,3 +23,9 @@ def test_colours_are_not_ids(tmp_path):
     assert read_ids(tmp_path / "grey.png").tolist() == [[4] * 3] * 2
     with pytest.raises(InputError, match="colours, not ids"):
         read_ids(tmp_path / "colour.png")
+
+
+def test_images_are_in_natural_order():
+    names = ["a1.25.png", "A1.5.PNG", "a9.jpg", "a10.png", "b2.png"]
+    files = [Path(name) for name in (*reversed(names), ".hidden.png", "notes.txt")]
+    assert [file.name for file in image_files(files)] == names

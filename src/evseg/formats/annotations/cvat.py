@@ -11,6 +11,7 @@ from evseg.formats.annotations.shapes import Polygon, RunLengths, Shape, paint
 from evseg.formats.capture.frames import require_size
 
 _AREAS = ("mask", "polygon", "polyline", "box", "ellipse")
+_SIDES = ("width", "height")
 
 
 def read_cvat_xml(files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int]) -> Annotations:
@@ -33,9 +34,7 @@ def _image_shapes(
         name = image.attrib["name"]
         for element in image:
             if element.tag in _AREAS:
-                require_size(
-                    f"{file}: {name}", (int(image.attrib["width"]), int(image.attrib["height"])), size
-                )
+                require_size(f"{file}: {name}", tuple(int(image.attrib[side]) for side in _SIDES), size)
                 z_order = int(element.get("z_order", 0))
                 yield Shape(names.frame_of(name, file), element.attrib["label"], _region(element), z_order)
 
@@ -44,7 +43,7 @@ def _track_shapes(
     root: Element, file: ExportFile, names: FrameNames, size: tuple[int, int]
 ) -> Iterator[Shape]:
     if (video := root.find("meta//original_size")) is not None:
-        require_size(file, (int(video.findtext("width", "")), int(video.findtext("height", ""))), size)
+        require_size(file, tuple(int(video.findtext(side, "")) for side in _SIDES), size)
     for track in root.findall("track"):
         for element in track:
             if element.tag not in _AREAS or element.get("outside") == "1":
@@ -73,9 +72,6 @@ def _region(element: Element) -> Polygon | RunLengths:
         centre, outline = (low + high) / 2, (high - low) / 2 * [(-1, -1), (1, -1), (1, 1), (-1, 1)]
     else:
         turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
-        centre, outline = (
-            numbers("cx", "cy"),
-            numbers("rx", "ry") * np.column_stack([np.cos(turn), np.sin(turn)]),
-        )
+        centre, outline = numbers("cx", "cy"), numbers("rx", "ry") * np.c_[np.cos(turn), np.sin(turn)]
     angle = np.radians(float(element.get("rotation", 0)))  # clockwise on the screen
     return Polygon(centre + outline @ [(np.cos(angle), np.sin(angle)), (-np.sin(angle), np.cos(angle))])

@@ -5,11 +5,16 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from PIL import Image
+
 from evseg.core.errors import InputError
 from evseg.core.recording import ImageSource
+from evseg.formats.images.files import open_mask
+from evseg.formats.images.numbered import last_number
 
 _EXPORT_NAMES = re.compile(
     r"(masks|annotations)(\.xml|\.json)?|instances.*\.json|labelmap\.txt|segmentationclass"
@@ -42,6 +47,9 @@ class ExportFile:
     def read(self) -> bytes:
         return self.path.read_bytes() if self.data is None else self.data
 
+    def open_mask(self) -> AbstractContextManager[Image.Image]:
+        return open_mask(self.path, self.data)
+
     def __str__(self) -> str:
         return str(self.path)
 
@@ -52,13 +60,15 @@ class FrameNames:
     def __init__(self, frames: Sequence[Path]) -> None:
         self.count = len(frames)
         self._by_stem = {frame.stem: index for index, frame in enumerate(frames)}
-        numbers = [_last_number(frame.stem) for frame in frames]
+        numbers = [last_number(frame.stem) for frame in frames]
         uses = Counter(numbers)
-        self._by_number = {n: index for index, n in enumerate(numbers) if n is not None and uses[n] == 1}
+        self._by_number: dict[int | None, int] = {
+            n: index for index, n in enumerate(numbers) if n is not None and uses[n] == 1
+        }
 
     def frame_of(self, name: str, source: object) -> int:
         stem = Path(name.replace("\\", "/")).stem
-        frame = self._by_stem.get(stem, self._by_number.get(_last_number(stem) or ""))
+        frame = self._by_stem.get(stem, self._by_number.get(last_number(stem)))
         if frame is None:
             raise InputError(f"{source}: no frame in rgb/ matches {name!r}. Name each mask after its frame.")
         return frame
@@ -93,8 +103,3 @@ def _is_annotation(path: Path) -> bool:
     if any(part.lower() in _OTHER_FOLDERS or part.startswith(".") for part in path.parts):
         return False
     return path.suffix.lower() in (".png", ".xml", ".json") or path.name.lower() == "labelmap.txt"
-
-
-def _last_number(stem: str) -> str | None:
-    numbers = re.findall(r"\d+", stem)
-    return str(int(numbers[-1])) if numbers else None

@@ -1,10 +1,8 @@
 """Masks as PNGs of ids or colours, which includes CVAT's "Segmentation mask" export."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from io import BytesIO
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -16,38 +14,22 @@ from evseg.core.runs import run_lengths
 from evseg.formats.annotations.colours import BLACK, Legend, guess_legend, read_labelmap, require_few
 from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
 from evseg.formats.capture.frames import require_size
+from evseg.formats.images.files import LazyImages
 
 _ID_MODES = ("1", "L", "I", "I;16")
 _OPAQUE_BLACK = 0xFF << 24
-_MOST_SLIVERS = 8  # a few objects may be all but hidden; more such ids are a smoothed edge
+_MOST_SLIVERS = 8  # A few objects may be all but hidden. More such ids are a smoothed edge.
+_USUAL_IDS, _FEWEST_BLENDS = 40, 3  # Above the usual ids, fewer slivers give smoothing away.
 
 
-@dataclass(frozen=True)
-class PngMasks:
+def read_png(file: ExportFile, legend: Legend | None, binary: bool = False) -> np.ndarray:
     """Without a `legend` a pixel's value is its id. `binary` masks paint their one object 255."""
-
-    files: Mapping[int, ExportFile]
-    legend: Legend | None = None
-    binary: bool = False
-
-    def __getitem__(self, frame: int) -> np.ndarray:
-        file = self.files[frame]
-        with _opened(file) as image:
-            if self.legend is None or image.mode in _ID_MODES:
-                ids = self._from_values(np.array(image), file)
-            else:
-                ids = _from_colours(_packed(image), self.legend, file)
-        return np.minimum(ids, 1) if self.binary else ids
-
-    def _from_values(self, values: np.ndarray, file: ExportFile) -> np.ndarray:
-        if (largest := int(values.max())) > UNKNOWN:
-            raise InputError(f"{file} holds the id {largest}. Number objects from 1 to {UNKNOWN - 1}.")
-        ids = values.astype(np.uint8, copy=False)
-        if self.legend is None or not (lines := self.legend.line_ids):
-            return ids
-        if (stray := ids[(ids >= len(lines)) & (ids != UNKNOWN)]).size:
-            raise InputError(f"{file} holds the id {stray[0]}, which labelmap.txt has no line for. Add one.")
-        return np.array([*lines, *[UNKNOWN] * (256 - len(lines))], np.uint8)[ids]
+    with file.open_mask() as image:
+        if legend and image.mode not in _ID_MODES:
+            ids = _from_colours(_packed(image), legend, file)
+        else:
+            ids = _from_values(np.array(image), legend.line_ids if legend else (), file)
+    return np.minimum(ids, 1) if binary else ids
 
 
 def read_pngs(
@@ -59,32 +41,23 @@ def read_pngs(
             raise InputError(f"{other} and {file} are masks of the same frame. Keep one.")
     hold_ids = _hold_ids(pngs, size)
     legend = read_labelmap(labelmap) if labelmap else None if hold_ids else _legend_of(pngs)
-    masks = PngMasks(files, legend)
+    masks = LazyImages(files, partial(read_png, legend=legend))
     frames = sorted(files)
     if labelmap or any("SegmentationClass" in file.path.parts for file in pngs):
         frames = [frame for frame in frames if masks[frame].any()]  # CVAT exports untouched frames as blanks
     if frames:
-        _require_sharp(masks[frames[0]], files[frames[0]])
+        require_sharp(masks[frames[0]], files[frames[0]])
     if not labelmap and _are_binary(masks, frames):
         warnings.warn(f"{pngs[0].path.parent}: reading white as object 1.", InputWarning, stacklevel=2)
-        masks = replace(masks, binary=True)
+        masks = LazyImages(files, partial(read_png, legend=legend, binary=True))
     return Annotations(masks, tuple(frames), legend.classes if legend else ())
-
-
-@contextmanager
-def _opened(file: ExportFile) -> Iterator[Image.Image]:
-    try:
-        with Image.open(BytesIO(file.read()), formats=["PNG"]) as image:
-            yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError):
-        raise InputError(f"{file} is damaged or not a PNG. Save it again.") from None
 
 
 def _hold_ids(pngs: Sequence[ExportFile], size: tuple[int, int]) -> bool:
     """Palette indices are ids only if the masks share a palette: editors renumber it file by file."""
     longest, hold_ids = b"", True
     for file in pngs:
-        with _opened(file) as image:
+        with file.open_mask() as image:
             require_size(file, image.size, size)
             if image.mode == "P" and image.palette:
                 shorter, longest = sorted((longest, bytes(image.palette.palette)), key=len)
@@ -101,16 +74,19 @@ def _background_is_0(image: Image.Image, palette: bytes) -> bool:
     return uses[0] == max(uses) and _packed(image.convert("RGB")).min() > _OPAQUE_BLACK
 
 
-def _require_sharp(ids: np.ndarray, file: ExportFile) -> None:
-    scattered = len(np.unique(run_lengths(ids)[0])) - len(_solid_values(ids))
-    if scattered > _MOST_SLIVERS:
+def require_sharp(ids: np.ndarray, source: object) -> None:
+    """Refuses a smoothed mask. Its blended values lie in slivers along the edges, and fill no area."""
+    solid = _solid_values(ids)
+    slivers = np.setdiff1d(run_lengths(ids)[0], solid)
+    mostly_blends = len(slivers) > len(solid) and np.sum(slivers > _USUAL_IDS) >= _FEWEST_BLENDS
+    if mostly_blends or len(slivers) > _MOST_SLIVERS:
         raise InputError(
-            f"{file} has {scattered} values on scattered pixels only. Save masks without smoothing, "
-            "resizing or JPEG compression."
+            f"{source} has smoothed edges: {len(slivers)} values lie on scattered pixels only. Save masks "
+            "without smoothing or JPEG compression, and resize them by nearest pixel."
         )
 
 
-def _are_binary(masks: PngMasks, frames: Sequence[int]) -> bool:
+def _are_binary(masks: LazyImages, frames: Sequence[int]) -> bool:
     has_white = False
     for frame in frames:
         mask = masks[frame]
@@ -124,7 +100,7 @@ def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
     seen: dict[Colour, ExportFile] = {}
     solid: set[Colour] = set()
     for file in pngs:
-        with _opened(file) as image:
+        with file.open_mask() as image:
             if image.mode in _ID_MODES:
                 continue
             pixels = _packed(image)
@@ -141,9 +117,17 @@ def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
 def _solid_values(pixels: np.ndarray) -> np.ndarray:
     """The values that fill a 2×2 square, as a smoothed edge's do not."""
     corner = pixels[1:, 1:]
-    return np.unique(
-        corner[(corner == pixels[:-1, 1:]) & (corner == pixels[1:, :-1]) & (corner == pixels[:-1, :-1])]
-    )
+    solid = corner[(corner == pixels[:-1, 1:]) & (corner == pixels[1:, :-1]) & (corner == pixels[:-1, :-1])]
+    return np.unique(run_lengths(solid)[0]) if solid.size else solid
+
+
+def _from_values(values: np.ndarray, line_ids: tuple[int, ...], file: ExportFile) -> np.ndarray:
+    if (largest := int(values.max())) > UNKNOWN:
+        raise InputError(f"{file} holds the id {largest}. Number objects from 1 to {UNKNOWN - 1}.")
+    ids = values.astype(np.uint8, copy=False)
+    if line_ids and (stray := ids[(ids >= len(line_ids)) & (ids != UNKNOWN)]).size:
+        raise InputError(f"{file} holds the id {stray[0]}, which labelmap.txt has no line for. Add one.")
+    return np.array([*line_ids, *[UNKNOWN] * (256 - len(line_ids))], np.uint8)[ids] if line_ids else ids
 
 
 def _from_colours(pixels: np.ndarray, legend: Legend, file: ExportFile) -> np.ndarray:

@@ -1,13 +1,15 @@
 """Annotated shapes, and the masks that they paint."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from evseg.formats.annotations.colours import require_few
 from evseg.formats.annotations.export import Annotations
+from evseg.formats.images.files import LazyImages
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,19 +69,13 @@ class Shape:
     track: str | None = None
 
 
-@dataclass(frozen=True)
-class ShapeMasks:
-    """Each frame's regions with their ids, from back to front."""
-
-    layers: Mapping[int, Sequence[tuple[int, Polygon | RunLengths]]]
-    size: tuple[int, int]
-
-    def __getitem__(self, frame: int) -> np.ndarray:
-        mask = np.zeros(self.size[::-1], np.uint8)
-        for object_id, region in self.layers[frame]:
-            rows, inside = region.covers(*self.size)
-            mask[rows][inside] = object_id
-        return mask
+def _rasterise(size: tuple[int, int], layers: Sequence[tuple[int, Polygon | RunLengths]]) -> np.ndarray:
+    """`layers` are regions with their ids, from back to front."""
+    mask = np.zeros(size[::-1], np.uint8)
+    for object_id, region in layers:
+        rows, inside = region.covers(*size)
+        mask[rows][inside] = object_id
+    return mask
 
 
 def paint(
@@ -99,7 +95,8 @@ def paint(
     for shape in sorted(shapes, key=lambda shape: shape.z_order):
         object_id = track_ids.get((shape.label, shape.track or ""), ids.get(shape.label, 0))
         layers[shape.frame].append((object_id, shape.region))
-    return Annotations(ShapeMasks(dict(layers), size), tuple(sorted(layers)), tuple(classes))
+    masks = LazyImages(dict(layers), partial(_rasterise, size))
+    return Annotations(masks, tuple(sorted(layers)), tuple(classes))
 
 
 def _tracks_seen_together(shapes: Sequence[Shape]) -> dict[str, list[str]]:

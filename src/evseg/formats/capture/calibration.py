@@ -93,7 +93,7 @@ def write_camchain(path: Path, rig: Sequence[RigCamera]) -> None:
         camera = member.camera
         entry = {
             "camera_model": "pinhole",
-            "intrinsics": [float(value) for value in (camera.fx, camera.fy, camera.cx, camera.cy)],
+            "intrinsics": list(camera.intrinsics),
             "distortion_model": camera.lens,
             "distortion_coeffs": [float(value) for value in camera.distortion],
             "resolution": [int(camera.width), int(camera.height)],

@@ -1,8 +1,8 @@
 """The capture folder: calibration, RGB-D frames, masks, poses and each event camera's recording."""
 
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
@@ -10,8 +10,10 @@ from evseg.core.errors import InputError
 from evseg.core.recording import Recording
 from evseg.formats.annotations import read_annotations
 from evseg.formats.capture.calibration import RigCamera, find_calibration, read_calibration, with_size
-from evseg.formats.capture.frames import ColourFrames, DepthFrames, image_files, read_image
+from evseg.formats.capture.frames import read_colour, read_depth, require_millimetres
 from evseg.formats.capture.times import describe_span, read_poses, read_timestamps
+from evseg.formats.images.files import LazyImages, read_image
+from evseg.formats.images.numbered import image_files
 from evseg.formats.open import open_recording, open_source
 from evseg.formats.source import Hints
 
@@ -29,12 +31,10 @@ def open_capture(path: str | Path, *, need_masks: bool = True) -> Capture:
     t = read_timestamps(path / "timestamps.txt")
     colour_files, depth_files = (_frame_files(path / name, len(t)) for name in ("rgb", "depth"))
 
-    height, width = read_image(colour_files[0], cv2.IMREAD_UNCHANGED).shape[:2]
-    camera = with_size(colour_rig, colour_files[0], width, height).camera
-    depth = DepthFrames(depth_files, (width, height))
-    depth.check_unit()
-
-    annotations = read_annotations(path, colour_files, (width, height))
+    height, width, _ = read_image(colour_files[0]).shape
+    camera, size = with_size(colour_rig, colour_files[0], width, height).camera, (width, height)
+    require_millimetres(depth_files, size)
+    annotations = read_annotations(path, colour_files, size)
     if need_masks and not annotations.frames:
         raise InputError(
             f"{path} has no masks. Annotate at least one frame of rgb/, and put the PNGs or CVAT's export "
@@ -45,8 +45,8 @@ def open_capture(path: str | Path, *, need_masks: bool = True) -> Capture:
         path,
         camera,
         t,
-        ColourFrames(colour_files, (width, height)),
-        depth,
+        LazyImages(colour_files, partial(read_colour, size=size)),
+        LazyImages(depth_files, partial(read_depth, size=size)),
         annotations.masks,
         annotations.frames,
         _open_event_cameras(path / "events", event_rig, t),
@@ -87,7 +87,7 @@ def _read_rig(path: Path) -> list[RigCamera]:
 
 
 def _frame_files(folder: Path, count: int) -> tuple[Path, ...]:
-    files = image_files(folder)
+    files = image_files(folder.iterdir())
     if len(files) != count:
         raise InputError(
             f"{folder} has {len(files)} images, but timestamps.txt has {count} times. "

@@ -9,11 +9,11 @@ import numpy as np
 
 from evseg.core.events import Events
 from evseg.formats.capture.calibration import RigCamera, write_camchain
-from evseg.formats.capture.frames import write_image
+from evseg.formats.images.files import write_image
 from evseg.formats.stored import RecordingWriter
 
 PRODUCTS = ("rgb", "depth", "masks", "events", "poses.txt", "camchain.yaml", "timestamps.txt")
-"""All that the writer makes, for `core.output.new_folder`."""
+"""All that the writer makes, for `core.runtime.output.new_folder`."""
 
 
 class CaptureWriter:

@@ -11,16 +11,15 @@ import cv2
 import numpy as np
 
 from evseg.core.errors import InputError, InputWarning
+from evseg.formats.images.files import read_image
+from evseg.formats.images.numbered import image_files, last_number
+from evseg.formats.splits import SPLITS, split_named
 
-_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _IMAGE_WORD = r"images?|imgs?|jpegimages|frames|rgb"
 _MASK_WORD = r"masks?|labels?|annot|annotations?|segmentationclass|gt"
 _IMAGE_FOLDER = re.compile(rf"(?:(.*?)[-_ ]?)?(?:{_IMAGE_WORD})", re.IGNORECASE)
 _MASK_FOLDER = re.compile(rf"(?:(.*?)[-_ ]?)?(?:{_MASK_WORD})", re.IGNORECASE)
 _MASK_ENDING = re.compile(rf"[-_.](?:{_MASK_WORD}|l|seg)$", re.IGNORECASE)
-_SPLITS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"} | {
-    name: name for name in ("train", "val", "test")
-}
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,9 @@ class Footage:
 
     def pictures(self) -> Iterator[np.ndarray]:
         """Each image in turn, as uint8 grey."""
-        return map(read_grey, self.images) if self.images else _video_frames(self.path)
+        return (
+            (read_image(image, "grey") for image in self.images) if self.images else _video_frames(self.path)
+        )
 
     def stated_fps(self) -> float | None:
         return None if self.images else cv2.VideoCapture(str(self.path.resolve())).get(cv2.CAP_PROP_FPS)
@@ -75,28 +76,14 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
     return found
 
 
-def read_grey(path: Path) -> np.ndarray:
-    encoded = np.fromfile(path, np.uint8)
-    image = cv2.imdecode(encoded, cv2.IMREAD_ANYDEPTH) if len(encoded) else None
-    if image is None:
-        raise InputError(f"{path} cannot be read as an image. Replace or remove it.")
-    if image.dtype == np.uint8:
-        return image
-    if image.dtype != np.uint16 or 0 < image.max() < 1 << 12:  # such as 12-bit values, which would look black
-        raise InputError(
-            f"{path} is {image.dtype}, up to {image.max()}. Scale the images to fill 8 or 16 bits."
-        )
-    return (image >> 8).astype(np.uint8)
-
-
 def _video(path: Path, masks: Path | None) -> Footage:
     files = _by_folder(masks).get(Path(), []) if masks else []
-    numbers = [re.findall(r"\d+", file.stem) for file in files]
-    if not files or not all(numbers):
+    numbered = {n: file for file in files if (n := last_number(file.stem)) is not None}
+    if not files or len(numbered) < len(files):
         raise InputError(
             f"{path}: a video file needs --masks, a folder of masks named by frame number, from 0."
         )
-    return Footage(path, "train", path.stem, (), {int(n[-1]): f for n, f in zip(numbers, files, strict=True)})
+    return Footage(path, "train", path.stem, (), numbered)
 
 
 def _video_frames(path: Path) -> Iterator[np.ndarray]:
@@ -108,18 +95,13 @@ def _video_frames(path: Path) -> Iterator[np.ndarray]:
 
 
 def _by_folder(root: Path) -> dict[Path, list[Path]]:
-    """The images under `root` in natural order, so that 9 comes before 10, by folder relative to it."""
+    """The images under `root` in natural order, by folder relative to it."""
     folders: dict[Path, list[Path]] = {}
     for folder, inner, names in os.walk(root, followlinks=True):
         inner[:] = sorted(name for name in inner if not name.startswith("."))
-        files = [Path(folder, name) for name in sorted(names, key=_natural) if not name.startswith(".")]
-        if images := [file for file in files if file.suffix.lower() in _IMAGE_SUFFIXES]:
-            folders[Path(folder).relative_to(root)] = images
+        if images := image_files(Path(folder, name) for name in names):
+            folders[Path(folder).relative_to(root)] = list(images)
     return folders
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(24) for part in re.split(r"(\d+)", name)]
 
 
 def _holds_masks(folder: Path) -> bool:
@@ -138,7 +120,7 @@ def _place(folder: Path) -> tuple[str, ...]:
     """("train",) for train/images, masks/train, train_labels and trainannot alike."""
     roles = ((_MASK_FOLDER.fullmatch(part) or _IMAGE_FOLDER.fullmatch(part), part) for part in folder.parts)
     names = (role[1] if role else part for role, part in roles)
-    return tuple(_SPLITS.get(name.lower(), name) for name in names if name)
+    return tuple(split_named(name) or name for name in names if name)
 
 
 def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Footage:
@@ -154,6 +136,6 @@ def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Foot
         if position in paired:
             raise InputError(f"{mask} and {paired[position]} both label {images[position]}. Remove one.")
         paired[position] = mask
-    split = next((name for name in place if name in _SPLITS), "train")
+    split = next((name for name in place if name in SPLITS), "train")
     name = "-".join(name for name in place if name != split)
     return Footage(images[0].parent, split, name, tuple(images), paired)

@@ -1,4 +1,4 @@
-"""Masks kept as numbered PNG files."""
+"""Frames and masks kept as numbered image files."""
 
 import re
 import zlib
@@ -15,6 +15,8 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.formats.images.files import read_ids
+
+_IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,22 @@ def _in_memory(archive: Path) -> ZipFile:
     return ZipFile(BytesIO(archive.read_bytes()))
 
 
+def image_files(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """The images that are not hidden, in natural order: 9.png before 10.png, and 1.25.png before 1.5.png."""
+
+    def natural(path: Path) -> tuple[list[str | Decimal], str]:
+        parts = re.split(r"(\d+(?:\.\d+)?)", path.stem.lower())
+        return [Decimal(part) if position % 2 else part for position, part in enumerate(parts)], path.name
+
+    images = (path for path in paths if path.suffix.lower() in _IMAGE_SUFFIXES and path.name[0] != ".")
+    return tuple(sorted(images, key=natural))
+
+
 def numbered_pngs(paths: Iterable[Path]) -> tuple[Path, ...]:
-    return in_number_order(path for path in paths if path.suffix.lower() == ".png")
+    return image_files(path for path in paths if path.suffix.lower() == ".png")
 
 
-def in_number_order(paths: Iterable[Path]) -> tuple[Path, ...]:
-    """Those that are not hidden, with 9.png before 10.png and 1.25.png before 1.5.png."""
-
-    def key(path: Path) -> tuple[list[Decimal], str]:
-        return [Decimal(number) for number in re.findall(r"\d+(?:\.\d+)?", path.stem)], path.name
-
-    return tuple(sorted((path for path in paths if not path.name.startswith(".")), key=key))
+def last_number(name: str) -> int | None:
+    """12 for cam0_frame_000012."""
+    numbers = re.findall(r"\d+", name)
+    return int(numbers[-1]) if numbers else None

@@ -99,10 +99,7 @@ def _write_frames(
     """Returns the times of the first and the last frame."""
     times: list[int] = []
     skipped = 0
-    with (
-        progress_bar("Frames", None, progress) as update,
-        write_behind(call) as later,
-    ):
+    with progress_bar("Frames", None, progress) as update, write_behind(call) as later:
         for t, colour, depth in _paired(bag, topics):
             if depth is None or (times and t <= times[-1]):
                 skipped += 1
@@ -110,9 +107,7 @@ def _write_frames(
             colour = _decoded(bag, topics.colour, decode_colour, colour)
             depth = _decoded(bag, topics.depth, decode_depth, depth)
             require_size(f"{bag.path}: {topics.colour}", colour.shape[1::-1], size)
-            require_size(
-                f"{bag.path}: {topics.depth}, which must be aligned to colour,", depth.shape[::-1], size
-            )
+            require_size(f"{bag.path}: {topics.depth}, to be aligned to colour,", depth.shape[::-1], size)
             later(partial(writer.add_frame, t, colour, depth))
             times.append(t)
             update(advance=1, description=f"Frame {len(times)}")
@@ -139,6 +134,8 @@ def _paired(bag: Bag, topics: Topics) -> Iterator[tuple[int, Any, Any]]:
 def _decoded(bag: Bag, topic: str, decode: Callable[[Any], np.ndarray], message: Any) -> np.ndarray:
     try:
         return decode(message)
+    except InputError as error:
+        raise InputError(f"{bag.path}: in {topic}, {error}") from None
     except ValueError as error:
         raise InputError(f"{bag.path}: cannot read {topic}: {error}. Choose another topic.") from None
 

@@ -1,10 +1,12 @@
-"""Colour and depth from ROS's Image and CompressedImage messages. They raise ValueError with the cause."""
+"""Colour and depth from ROS's Image and CompressedImage messages. Their errors name only the cause."""
 
 import struct
 from typing import Any
 
 import cv2
 import numpy as np
+
+from evseg.formats.images.files import read_image
 
 RAW, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 
@@ -34,7 +36,7 @@ def holds_depth(message: Any) -> bool:
 def decode_colour(message: Any) -> np.ndarray:
     """uint8 RGB."""
     if message.__msgtype__ == COMPRESSED:
-        return cv2.cvtColor(_decompressed(message.data, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+        return read_image("an image", "rgb", message.data)
     if _encoding(message) not in _TO_RGB:
         raise ValueError(f"its encoding is {message.encoding}, not one of {', '.join(_TO_RGB)}")
     channels, conversion = _TO_RGB[_encoding(message)]
@@ -50,7 +52,7 @@ def decode_depth(message: Any) -> np.ndarray:
     if message.__msgtype__ == RAW:
         return _pixels(message, dtype, 1)[..., 0] * unit
     has_header = "compressedDepth" in message.format
-    values = _decompressed(message.data[_DEPTH_HEADER.size * has_header :], cv2.IMREAD_UNCHANGED)
+    values = read_image("an image", "unchanged", message.data[_DEPTH_HEADER.size * has_header :])
     if dtype == "u2":
         return values * unit
     _, scale, shift = _DEPTH_HEADER.unpack_from(message.data)
@@ -66,9 +68,3 @@ def _pixels(message: Any, dtype: str, channels: int) -> np.ndarray:
     kind = np.dtype((">" if message.is_bigendian else "<") + dtype)
     rows = message.data.reshape(message.height, -1)[:, : message.width * channels * kind.itemsize]
     return np.ascontiguousarray(rows).view(kind).reshape(message.height, message.width, channels)
-
-
-def _decompressed(data: np.ndarray, flags: int) -> np.ndarray:
-    if not len(data) or (image := cv2.imdecode(data, flags)) is None:
-        raise ValueError("an image is neither PNG nor JPEG")
-    return image

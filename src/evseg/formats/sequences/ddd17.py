@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from PIL import Image
 
 from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
-from evseg.formats.images.numbered import LabelFiles, numbered_pngs
-from evseg.formats.source import Hints, Source
+from evseg.formats.images.files import LazyImages, read_image
+from evseg.formats.images.numbered import LabelFiles, last_number, numbered_pngs
+from evseg.formats.sequences.layout import Download, warn_if_incomplete
 from evseg.formats.tables.columns import ColumnTable, Conventions
-from evseg.formats.validation.checks import checked
 
 WIDTH, HEIGHT = 346, 260
 CLASSES: dict[str, Colour] = {
@@ -26,37 +26,48 @@ CLASSES: dict[str, Colour] = {
     "vehicle": (0, 0, 142),
 }
 ARCHIVE = "ddd17_seg.tar.gz"
+SPLITS = {"train": ("dir0", "dir3", "dir4", "dir6", "dir7"), "test": ("dir1",)}
+"""By name. ESS's code picks by position, which shifts when a folder is missing. dir5 has a single mask."""
 _NANOSECONDS = Conventions("ns")
 
 
-def is_ddd17_sequence(folder: Path) -> bool:
+def find(root: Path, class_count: int | None) -> Download | None:
+    if all((root / kind / "test").is_dir() for kind in ("events", "images", "labels")):
+        raise InputError(
+            f"{root} is Ev-SegNet's release of DDD17, which has pictures of events but not the events. "
+            f"Download ESS's {ARCHIVE} instead."
+        )
+    if is_sequence(root):
+        return Download(CLASSES, {"train": [root]}, open_sequence, divided=False)
+    candidates = (folder for above in ("", "*/", "*/*/") for folder in root.glob(f"{above}dir[0-9]/"))
+    if not (found := {folder.name: folder for folder in candidates if is_sequence(folder)}):
+        return None
+    warn_if_incomplete(root, found, SPLITS["train"] + SPLITS["test"], ARCHIVE)
+    splits = {split: [found[name] for name in names if name in found] for split, names in SPLITS.items()}
+    return Download(CLASSES, splits, open_sequence)
+
+
+def is_sequence(folder: Path) -> bool:
     return any(
         (folder / name).exists() for name in ("events.dat.t", "events.dat.xyp", "index/index_50ms.npy")
     )
 
 
-def is_evsegnet_release(folder: Path) -> bool:
-    return all((folder / kind / "test").is_dir() for kind in ("events", "images", "labels"))
-
-
-def read(folder: Path, hints: Hints) -> Source:
-    return Source(open_ddd17_sequence(folder))
-
-
-def open_ddd17_sequence(folder: Path) -> Recording:
+def open_sequence(folder: Path) -> Recording:
     """Its masks cover the top 200 rows."""
     frame_times = _frame_times(folder)
     # The video that the frames are taken from may outlast the index.
     frames = [path for path in numbered_pngs(folder.glob("imgs/*")) if 1 <= _number(path) <= len(frame_times)]
+    grey = LazyImages(frames, partial(read_image, mode="grey"))
     return Recording(
         folder,
         WIDTH,
         HEIGHT,
-        checked(_events(folder), folder, WIDTH, HEIGHT),
+        _events(folder),
         format="DDD17 sequence",
         classes=tuple(CLASSES),
         masks=_masks(folder, frame_times),
-        frames=Timeline(_times_of(frames, frame_times), _Frames(frames)) if frames else None,
+        frames=Timeline(_times_of(frames, frame_times), grey) if frames else None,
     )
 
 
@@ -110,8 +121,7 @@ def _times_of(images: Sequence[Path], frame_times: np.ndarray) -> np.ndarray:
 
 
 def _number(image: Path) -> int:
-    digits = image.stem.rpartition("_")[2]
-    return int(digits) if digits.isdecimal() else 0
+    return last_number(image.stem) or 0
 
 
 def _missing(folder: Path, piece: str) -> InputError:
@@ -136,12 +146,3 @@ class _RawColumn:
         offset = first * self.columns * np.dtype(self.dtype).itemsize
         values = np.fromfile(self.path, self.dtype, max(0, last - first) * self.columns, offset=offset)
         return values[self.part :: self.columns]
-
-
-@dataclass(frozen=True)
-class _Frames:
-    paths: Sequence[Path]
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        with Image.open(self.paths[index]) as image:
-            return np.array(image.convert("L"))

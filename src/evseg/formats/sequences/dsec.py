@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from evseg.core.errors import InputError
@@ -9,10 +10,13 @@ from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.capture.times import read_times
 from evseg.formats.images.numbered import LabelFiles, numbered_pngs
-from evseg.formats.source import Hints, Source
+from evseg.formats.sequences.layout import Download, warn_if_incomplete
+from evseg.formats.source import Hints
 
 TRAIN = tuple(f"zurich_city_0{number}_a" for number in (0, 1, 2, 4, 5, 6, 7, 8))
 TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
+SAMPLED = slice(6, None, 2)
+"""ESS and KWYAF drop the first six labels of a sequence, and every second one after that."""
 
 CLASSES: dict[int, dict[str, Colour]] = {
     11: {
@@ -83,8 +87,13 @@ class DsecSequence:
             raise self._missing(_EVENTS, "events")
         return path
 
-    def labelled(self, events: Recording, class_count: int, chosen: slice = slice(None)) -> Recording:
-        """The recording in `events_file`, with the `chosen` labels. Those are in the rectified view."""
+    def open(self, class_count: int | None, chosen: slice = slice(None)) -> Recording:
+        """The events, with the `chosen` labels of that set. Those are in the rectified view."""
+        from evseg.formats.open import open_source  # Its table of formats imports this module.
+
+        events = open_source(self.events_file, Hints()).recording
+        if class_count is None:
+            return events
         if events.rectify_map is None:
             raise self._missing("events/left/rectify_map.h5", "events")
         folder = self._label_folder(class_count)
@@ -118,20 +127,46 @@ class DsecSequence:
         )
 
 
-def read(folder: Path, hints: Hints) -> Source:
-    from evseg.formats.open import open_source  # Its table of formats imports this module.
+def find(root: Path, class_count: int | None) -> Download | None:
+    single = sequence_at(root)
+    if not (found := [single] if single else _sequences_under(root)):
+        return None
+    # The event archives hold many more sequences than were labelled.
+    sequences = {s.folders[0]: s for s in found if s.class_counts or s.name in TRAIN + TEST}
+    if not sequences:
+        raise InputError(
+            f"{root} has DSEC's events but none of its labels. Unpack train_semantic_segmentation.zip "
+            "and test_semantic_segmentation.zip into the dataset's folder."
+        )
+    count = class_count or min((n for s in sequences.values() for n in s.class_counts), default=11)
+    if count not in CLASSES:
+        raise InputError(
+            f"{root} is DSEC-Semantic, which has 11 or 19 classes, not {count}. Use a model with either."
+        )
+    splits: dict[str, list[Path]] = {}
+    for folder, sequence in sequences.items():
+        splits.setdefault("train" if single else sequence.split or "train", []).append(folder)
+    for split, standard in () if single else (("train", TRAIN), ("test", TEST)):
+        archives = f"{split}_events.zip and {split}_semantic_segmentation.zip"
+        warn_if_incomplete(root, (sequence.name for sequence in found), standard, archives)
+    return Download(CLASSES[count], splits, partial(_open_sampled, sequences, count), divided=not single)
 
+
+def _open_sampled(sequences: dict[Path, DsecSequence], class_count: int, folder: Path) -> Recording:
+    return sequences[folder].open(class_count, SAMPLED)
+
+
+def open_sequence(folder: Path) -> Recording:
     sequence = DsecSequence(folder.resolve().name, _with_nearby(folder))
-    source, counts = open_source(sequence.events_file, hints), sequence.class_counts
-    return Source(sequence.labelled(source.recording, min(counts))) if counts else source
+    return sequence.open(min(sequence.class_counts, default=None))
 
 
 def sequence_at(folder: Path) -> DsecSequence | None:
     """The sequence that `folder` holds a part of, with the other parts that the download puts nearby."""
-    return DsecSequence(folder.resolve().name, _with_nearby(folder)) if _is_part(folder) else None
+    return DsecSequence(folder.resolve().name, _with_nearby(folder)) if is_sequence(folder) else None
 
 
-def sequences_under(root: Path) -> list[DsecSequence]:
+def _sequences_under(root: Path) -> list[DsecSequence]:
     folders: dict[str, list[Path]] = {}
     for folder in _parts_under(root, _DEEPEST):
         folders.setdefault(folder.name, []).append(folder)
@@ -142,19 +177,20 @@ def _with_nearby(*parts: Path) -> tuple[Path, ...]:
     """The download puts a sequence's events in SEQUENCE, and its labels in train/ or test/SEQUENCE."""
     place = parts[0].resolve()
     roots = (place.parent / "train", place.parent / "test", place.parent.parent)
-    return parts if len(parts) > 1 else (*parts, *filter(_is_part, (root / place.name for root in roots)))
+    return parts if len(parts) > 1 else (*parts, *filter(is_sequence, (root / place.name for root in roots)))
 
 
 def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
     for child in sorted(folder.glob("[!._]*/")):
-        if _is_part(child):
+        if is_sequence(child):
             yield child
         elif depth > 1:
             yield from _parts_under(child, depth - 1)
 
 
-def _is_part(folder: Path) -> bool:
-    return (folder / _EVENTS).exists() or _has_labels(folder)
+def is_sequence(folder: Path) -> bool:
+    """Whether the folder holds a sequence's events, its labels or both."""
+    return folder.is_dir() and ((folder / _EVENTS).exists() or _has_labels(folder))
 
 
 def _has_labels(folder: Path) -> bool:

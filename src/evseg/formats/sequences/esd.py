@@ -1,7 +1,8 @@
-"""One event camera of an ESD sequence: events/left.mat or right.mat, and the files beside it."""
+"""ESD as published. A recording is one event camera: events/left.mat or right.mat, with its neighbours."""
 
 import re
-from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
-from evseg.formats.source import Hints, Source
+from evseg.formats.annotations.colours import ESD_1_COLOURS
+from evseg.formats.images.files import LazyImages, read_image
+from evseg.formats.images.numbered import image_files
+from evseg.formats.sequences.layout import Download
 from evseg.formats.tables.columns import Conventions
 from evseg.formats.tables.matlab import load_variables, variable_names
-from evseg.formats.validation.checks import checked
 
 SIDES = ("left", "right")
 EVENTS, FRAME_TIMES = "event_labeled", "intel_color_ts"
@@ -23,7 +26,9 @@ SENSOR_SIZE = "sensor_size"
 """Our own addition, for sensors other than the DAVIS346."""
 FRAMES_FILE, MASKS_FILE = "events_frame.mat", "mask_events_frame.mat"
 OBJECTS = 10
+HELD_OUT, SEED = 0.2, 0
 
+_PART = re.compile(r"esd[-_ ]?([12])(?!\d)", re.IGNORECASE)
 _DAVIS346 = (346, 260)
 _NANOSECONDS = Conventions(time_unit="ns")
 
@@ -31,33 +36,58 @@ Images = dict[int, np.ndarray]
 """By frame number."""
 
 
-@dataclass(frozen=True)
-class _PackedImages:
-    """A v5 file has no random access, so its images are held in memory, compressed."""
-
-    packed: tuple[bytes, ...]
-    shape: tuple[int, ...]
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        pixels = bytearray(isal_zlib.decompress(self.packed[index]))
-        return np.frombuffer(pixels, np.uint8).reshape(self.shape)
-
-
-def is_esd_recording(path: Path) -> bool:
-    return path.suffix.lower() == ".mat" and EVENTS in variable_names(path)
+def find(root: Path, class_count: int | None) -> Download | None:
+    """ESD-1's known objects for training and testing, and ESD-2's unknown ones. Sequences stay whole."""
+    patterns = (f"{'[!.]*/' * depth}events/{side}.mat" for depth in range(4) for side in SIDES)
+    if not (files := sorted(file for pattern in patterns for file in root.glob(pattern))):
+        return None
+    sequences = {file.parent.parent for file in files}
+    unknown = set(filter(_has_unknown_objects, sequences))
+    test = _held_out(sequences - unknown)
+    parts = {"train": sequences - unknown - test, "test": test, "unknown": unknown}
+    splits = {name: [file for file in files if file.parent.parent in part] for name, part in parts.items()}
+    classes = dict(zip(class_names(), ESD_1_COLOURS, strict=True))
+    return Download(classes, splits, _open_published, divided=len(sequences) > 1 or bool(unknown))
 
 
-def read(path: Path, hints: Hints) -> Source:
-    return Source(open_esd_recording(path))
+def _held_out(sequences: set[Path]) -> set[Path]:
+    """A fifth of the sequences, drawn by a seeded hash of their names, which no library version changes."""
+    drawn = sorted(sequences, key=lambda one: (sha256(f"{SEED} {one.name}".encode()).digest(), one))
+    return set(drawn[: max(round(HELD_OUT * len(drawn)), 1) if len(drawn) > 1 else 0])
 
 
-def open_esd_recording(path: Path) -> Recording:
+def _has_unknown_objects(sequence: Path) -> bool:
+    """By the folder above, or by the one above that if the sequences were grouped."""
+    parts = (_PART.match(folder.name) for folder in sequence.absolute().parents[:2])
+    return next((part[1] == "2" for part in parts if part), False)
+
+
+def _open_published(path: Path) -> Recording:
+    recording = open_sequence(path)
+    if (highest := len(recording.classes) - 1) > OBJECTS:
+        raise InputError(
+            f"{path} has the label {highest}, but ESD's go up to {OBJECTS}. Use the recordings that "
+            "`evseg label` writes, which take any ids."
+        )
+    return recording
+
+
+def colour_frames(recording: Recording) -> LazyImages:
+    """The RGB-D camera's own images of a recording's sequence. The paper's statistics are of these."""
+    return LazyImages(image_files(recording.path.parent.parent.glob("RGB/images/*")), read_image)
+
+
+def is_sequence(path: Path) -> bool:
+    return path.suffix.lower() == ".mat" and path.is_file() and EVENTS in variable_names(path)
+
+
+def open_sequence(path: Path) -> Recording:
     variables = load_variables(path, (EVENTS, FRAME_TIMES, SENSOR_SIZE))
     if EVENTS not in variables:
         raise InputError(f"{path} has no variable {EVENTS}, as ESD's files do. Download it again.")
     events = _events(path, variables[EVENTS])
     width, height = map(int, np.ravel(variables.get(SENSOR_SIZE, _DAVIS346)))
-    table, size = checked(MemoryTable(events), path, width, height), (height, width)
+    table, size = MemoryTable(events), (height, width)
     inferred = ["It has ESD's layout: times in nanoseconds and depth in millimetres."]
     times, frames = _frame_times(path, variables, events), _images(path, FRAMES_FILE)
     masks = _images(path, MASKS_FILE) if times else {}  # An input's time may be estimated, but not a label's.
@@ -156,4 +186,9 @@ def _timeline(path: Path, images: Images, times: dict[int, int], size: tuple[int
         if image.shape != shape:
             raise InputError(f"{path} holds an image of shape {image.shape}, not {shape}. Download it again.")
         packed.append(isal_zlib.compress(np.nan_to_num(image).clip(0, 255).astype(np.uint8).tobytes(), 1))
-    return Timeline(np.array([times[frame] for frame in frames]), _PackedImages(tuple(packed), shape))
+    return Timeline(np.array([times[frame] for frame in frames]), LazyImages(packed, partial(_unpack, shape)))
+
+
+def _unpack(shape: tuple[int, ...], packed: bytes) -> np.ndarray:
+    """A v5 file has no random access, so its images are held in memory, compressed."""
+    return np.frombuffer(bytearray(isal_zlib.decompress(packed)), np.uint8).reshape(shape)

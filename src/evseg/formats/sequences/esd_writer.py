@@ -8,16 +8,17 @@ import numpy as np
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
+from evseg.core.geometry.cameras import WIDEST_RAY, in_image, pinhole_around, project
+from evseg.core.geometry.poses import transform
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import new_folder
 from evseg.formats.capture.folder import open_capture
-from evseg.formats.capture.frames import write_image
+from evseg.formats.images.files import write_image
 from evseg.formats.open import open_recording
 from evseg.formats.sequences import esd
 
 MOST_EVENTS = 40_000_000
 """A v5 variable holds 2 GiB, and an event takes 48 bytes. An ESD sequence has about 150,000."""
-_WIDEST_RAY = 2.0
 
 
 def write_esd(
@@ -44,30 +45,31 @@ def write_esd(
         _write_frames(capture, cameras, folder)
 
 
-class EventView:
+class Reprojection:
     """Finds the pixel of the colour camera that each pixel of an event camera sees."""
 
     def __init__(self, capture: Capture, rig: EventCamera) -> None:
-        rays = capture.camera.rays().reshape(-1, 2)
-        self._directions = np.column_stack([rays, np.ones(len(rays))]) @ rig.from_colour[:3, :3].T
-        self._origin = rig.from_colour[:3, 3]
+        self._colour_rays, self._from_colour = _at_unit_depth(capture.camera.rays()), rig.from_colour
         # Points land on an undistorted grid, which is coarse enough for them to leave no gaps.
-        self._focal = min(rig.camera.fx, capture.camera.fx / 1.5)
-        cells = np.rint(rig.camera.rays().clip(-_WIDEST_RAY, _WIDEST_RAY) * self._focal).astype(int)
-        self._corner = cells.min((0, 1))
-        self._cells, self._size = cells - self._corner, np.ptp(cells, axis=(0, 1)) + 1
+        rays = rig.camera.rays().clip(-WIDEST_RAY, WIDEST_RAY)
+        self._grid = pinhole_around(rays, min(rig.camera.fx, capture.camera.fx / 1.5))
+        self._cells = np.rint(project(self._grid, _at_unit_depth(rays))).astype(int)
 
     def sources(self, depth: np.ndarray) -> np.ndarray:
         """[H, W]: flat positions in the colour image, of the nearest surface, or -1 where none is seen."""
-        pixels = np.flatnonzero(depth)
-        points = self._directions[pixels] * depth.flat[pixels][:, None] + self._origin
-        z = points[:, 2].clip(1e-6)
-        cells = np.rint(points[:, :2] / z[:, None] * self._focal).astype(int) - self._corner
-        seen = ((cells >= 0) & (cells < self._size)).all(axis=1)
-        nearest = np.full(self._size, empty := np.iinfo(np.int64).max)
-        np.minimum.at(nearest, tuple(cells[seen].T), (z[seen] * 1000).astype(np.int64) << 32 | pixels[seen])
+        points = transform(self._from_colour, self._colour_rays[depth > 0] * depth[depth > 0, None])
+        cells = np.rint(project(self._grid, points)).astype(int)
+        seen = in_image(self._grid, cells) & (points[:, 2] > 0)
+        # With the depth in the high bits and the pixel in the low ones, a minimum is a z-buffer.
+        keys = (points[:, 2] * 1000).astype(np.int64) << 32 | np.flatnonzero(depth > 0)
+        nearest = np.full((self._grid.width, self._grid.height), empty := np.iinfo(np.int64).max)
+        np.minimum.at(nearest, tuple(cells[seen].T), keys[seen])
         found = nearest[self._cells[..., 0], self._cells[..., 1]]
         return np.where(found == empty, -1, found & 0xFFFFFFFF)
+
+
+def _at_unit_depth(rays: np.ndarray) -> np.ndarray:
+    return np.dstack([rays, np.ones(rays.shape[:2])])
 
 
 def _event_table(recording: Recording) -> np.ndarray:
@@ -84,7 +86,7 @@ def _event_table(recording: Recording) -> np.ndarray:
 
 
 def _write_frames(capture: Capture, cameras: dict[str, EventCamera], folder: Path) -> None:
-    views = {side: EventView(capture, rig) for side, rig in cameras.items()}
+    views = {side: Reprojection(capture, rig) for side, rig in cameras.items()}
     frames, masks = ({side: _cells(len(capture.t)) for side in views} for _ in range(2))
     for index in range(len(capture.t)):
         colour, depth = capture.colour[index], capture.depth[index]

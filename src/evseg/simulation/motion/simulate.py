@@ -14,7 +14,7 @@ from evseg.core.streams import MemoryTable
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.motion.render import render
 from evseg.simulation.motion.scene import Scene
-from evseg.simulation.scenes import Slot, split_scenes, write_scenes
+from evseg.simulation.scenes import Slot, require_sensor_size, split_scenes, write_scenes
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
 
 CLASSES = ("background", "moving")
@@ -39,8 +39,7 @@ def simulate_motion(
     size = (width, height)
     if not 0.05 <= seconds <= 60:
         raise InputError(f"A scene lasts 0.05 to 60 seconds, not {seconds}. For more data, raise --scenes.")
-    if not 32 <= min(size) <= max(size) <= 4096:
-        raise InputError(f"A simulated sensor is 32 to 4096 pixels a side, not {width}×{height}.")
+    require_sensor_size(width, height)
     write = partial(_write_scene, seconds=seconds, size=size)
     return write_scenes(
         out, write, split_scenes(scenes), seed=seed, workers=workers, overwrite=overwrite, progress=progress

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from evseg.core.geometry.cameras import Camera
+from evseg.formats.sequences.esd import class_names
 from evseg.simulation.sensor import SensorSettings, log_uniform
 from evseg.simulation.tabletop import objects, rig
 from evseg.simulation.tabletop.layout import arrange
 from evseg.simulation.tabletop.scene import Scene, build_scene
 
-CLASSES = ("background", *(f"object {number}" for number in range(1, 11)))
 AGNOSTIC_CLASSES = ("background", "object")
 CONDITIONS: dict[str, tuple[Any, ...]] = {
     "trajectory": ("linear", "rotary", "general"),
@@ -35,7 +35,7 @@ class Setup:
     table_contrast: float
     seed: int
     conditions: dict[str, Any]
-    classes: tuple[str, ...] = CLASSES
+    classes: tuple[str, ...] = class_names()
     camera: Camera = rig.LEFT
     mount: np.ndarray | None = None
     brightness: float = 1.0

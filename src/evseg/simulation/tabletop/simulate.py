@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evseg.core.errors import InputError, unknown_name
-from evseg.simulation.scenes import SPLITS, Slot, split_scenes, write_scenes
+from evseg.formats.splits import SPLITS
+from evseg.simulation.scenes import Slot, split_scenes, write_scenes
 from evseg.simulation.tabletop.capture import CaptureSettings, write_capture
 from evseg.simulation.tabletop.record import MASK_US, at_rate, write_recording
 from evseg.simulation.tabletop.setups import CONDITIONS, esd_setup, spread_conditions, varied_setup

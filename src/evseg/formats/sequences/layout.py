@@ -1,0 +1,36 @@
+"""What evseg needs to know of a public dataset."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evseg.core.errors import InputWarning
+from evseg.core.palette import Colour
+from evseg.core.recording import Recording
+
+
+@dataclass(frozen=True)
+class Download:
+    """The sequences found of each split. `open` gives one with the labels that the protocol samples."""
+
+    classes: Mapping[str, Colour]
+    splits: Mapping[str, Sequence[Path]]
+    open: Callable[[Path], Recording]
+    divided: bool = True
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`find` takes a folder and the number of classes wanted, and gives None for any other dataset."""
+
+    name: str
+    is_sequence: Callable[[Path], bool]
+    open_sequence: Callable[[Path], Recording]
+    find: Callable[[Path, int | None], Download | None]
+
+
+def warn_if_incomplete(path: Path, found: Iterable[str], standard: Sequence[str], archives: str) -> None:
+    if missing := sorted(set(standard) - set(found)):
+        message = f"{path} lacks {', '.join(missing)} of the standard split, from {archives}."
+        warnings.warn(message, InputWarning, stacklevel=2)
