@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from evseg.core.geometry.cameras import back_project, in_image, project
-from evseg.core.geometry.poses import Motion, invert, rigid, transform
+from evseg.core.geometry.poses import PoseSpline, invert, rigid, transform
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
@@ -23,7 +23,7 @@ def test_poses_between_and_just_past_the_frames():
     trajectory = film().capture.trajectory
     times = START + np.array([-5000, 13_000, 222_222, 405_000])
     expected = [colour_pose(t) for t in times]
-    np.testing.assert_allclose(Motion(trajectory.t, trajectory.poses).at(times), expected, atol=2e-4)
+    np.testing.assert_allclose(PoseSpline(trajectory.t, trajectory.poses).at(times), expected, atol=2e-4)
 
 
 @given(seeds)

@@ -11,10 +11,10 @@ from evseg.core.geometry.poses import invert
 from evseg.labelling import icp
 from evseg.labelling.frames import Frames
 from evseg.labelling.motion.odometry import estimate_poses
-from evseg.labelling.rays.view import draw
+from evseg.labelling.rays.rendering import render
 from evseg.labelling.steps import centred_steps
 from evseg.labelling.surfaces.depth import repair
-from evseg.labelling.surfaces.surfels import Surface
+from evseg.labelling.surfaces.surfels import Keyframe
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
@@ -49,24 +49,24 @@ def test_a_view_from_elsewhere_matches_ray_tracing_hidden_sides_included():
     source = colour_pose(START + 200_000)
     target = source @ pose((0, -12, 0), (0.2, 0, 0))
     _, depth, mask = trace(COLOUR, source)
-    surface = Surface.lift(COLOUR, 1 / depth, mask)
+    surface = Keyframe.from_depth(COLOUR, 1 / depth, mask)
     _, true_depth, truth = trace(COLOUR, target)
     seen, whole = (
-        draw(COLOUR, [squares], invert(target) @ source)
-        for squares in (surface.squares[: surface.seen], surface.squares)
+        render(COLOUR, [surfels], invert(target) @ source)
+        for surfels in (surface.surfels[: surface.measured], surface.surfels)
     )
     objects = truth > 0
     assert (seen.ids == truth)[objects].mean() < 0.95
     assert (whole.ids == truth)[objects].mean() > 0.97
     assert (whole.ids[~objects] % 255 > 0).sum() < 0.02 * objects.sum()
-    assert np.quantile(np.abs(whole.nearness * true_depth - 1)[whole.ids == truth], 0.95) < 0.01
+    assert np.quantile(np.abs(whole.inv_depth * true_depth - 1)[whole.ids == truth], 0.95) < 0.01
 
 
 def test_a_floating_card_gets_no_sides():
     mask = np.zeros((240, 320), np.uint8)
     mask[60:180, 30:120] = 1
-    surface = Surface.lift(COLOUR, np.float32([1.25, 2])[mask], mask)
-    assert len(surface.squares) == surface.seen
+    surface = Keyframe.from_depth(COLOUR, np.float32([1.25, 2])[mask], mask)
+    assert len(surface.surfels) == surface.measured
 
 
 def test_odometry_does_not_drift_over_many_sweeps():
@@ -90,8 +90,9 @@ def test_steps_are_short_ordered_and_hold_every_frame(intervals):
     assert (np.searchsorted(bounds.ravel(), t, "right") % 2 == 1).all()
 
 
-@pytest.mark.parametrize(("target", "least"), [(1, 0.965), (14, 0.887)])
-def test_real_masks_carry_as_well_as_by_plain_reprojection(real_data, target, least):
+@pytest.mark.parametrize("target", [1, 14])
+def test_real_masks_carry_as_well_as_by_plain_reprojection(real_data, target):
     from shelf_views import read_shelf, transfer
 
-    assert transfer(read_shelf(real_data / "shelf-rgbd"), 0, target).measured >= least
+    agreement = transfer(read_shelf(real_data / "shelf-rgbd"), 0, target)
+    assert agreement.measured >= agreement.plain > 0.85

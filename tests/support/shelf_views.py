@@ -7,16 +7,16 @@ import numpy as np
 
 from evseg.core.geometry.cameras import Camera, back_project, in_image, project
 from evseg.core.geometry.poses import invert, transform
-from evseg.labelling.rays.view import draw
+from evseg.labelling.rays.rendering import render
 from evseg.labelling.surfaces.depth import SAME_SURFACE
-from evseg.labelling.surfaces.surfels import Surface
+from evseg.labelling.surfaces.surfels import Keyframe
 
 
 @dataclass
 class Shelf:
     camera: Camera
     poses: np.ndarray
-    nearness: list
+    inv_depth: list
     masks: list
 
 
@@ -36,21 +36,21 @@ def read_shelf(folder):
     poses = numbers[50:].reshape(-1, 4, 4)
     names = [f"frame-{frame:06}" for frame in range(len(poses))]
     raw = [cv2.imread(str(folder / f"{name}.depth.png"), cv2.IMREAD_UNCHANGED) for name in names]
-    nearness = [(d > 0) * np.float32(10_000) / np.maximum(d >> 3 | d << 13, 1) for d in raw]
+    inv_depth = [(d > 0) * np.float32(10_000) / np.maximum(d >> 3 | d << 13, 1) for d in raw]
     masks = [cv2.imread(str(folder / f"segm/{name}.segm.png"), cv2.IMREAD_UNCHANGED) for name in names]
-    return Shelf(Camera(640, 480, *numbers[[0, 4, 2, 5]]), poses, nearness, masks)
+    return Shelf(Camera(640, 480, *numbers[[0, 4, 2, 5]]), poses, inv_depth, masks)
 
 
 def transfer(shelf, source, target):
     camera, mask, truth = shelf.camera, shelf.masks[source], shelf.masks[target]
     move = invert(shelf.poses[target]) @ shelf.poses[source]
-    surface = Surface.lift(camera, shelf.nearness[source], mask)
-    view = draw(camera, [surface.squares], move)
-    pixels = np.flatnonzero((mask > 0) & (shelf.nearness[source] > 0))
+    surface = Keyframe.from_depth(camera, shelf.inv_depth[source], mask)
+    view = render(camera, [surface.surfels], move)
+    pixels = np.flatnonzero((mask > 0) & (shelf.inv_depth[source] > 0))
 
-    def carried(nearness, in_front_of):
+    def carried(inv_depth, in_front_of):
         points = transform(
-            move, back_project(camera, *np.divmod(pixels, camera.width)[::-1], 1 / nearness.take(pixels))
+            move, back_project(camera, *np.divmod(pixels, camera.width)[::-1], 1 / inv_depth.take(pixels))
         )
         kept = in_image(camera, landed := project(camera, points).round())
         x, y = landed[kept].astype(int).T
@@ -59,7 +59,7 @@ def transfer(shelf, source, target):
 
     return Agreement(
         np.linalg.norm(move[:3, 3]),
-        carried(shelf.nearness[source], np.zeros(mask.shape)),
-        carried(surface.nearness, view.nearness),
+        carried(shelf.inv_depth[source], np.zeros(mask.shape)),
+        carried(surface.inv_depth, view.inv_depth),
         (view.ids == truth)[view.ids % 255 > 0].mean(),
     )

@@ -9,7 +9,7 @@ from evseg.core.errors import InputError
 from evseg.core.geometry.cameras import back_project, in_image, project
 from evseg.core.geometry.poses import invert, transform
 
-_LEAST_IN_VIEW = 0.02
+_MIN_IN_VIEW = 0.02
 _DIRECTION = "T_cn_cnm1 must take points from the previous camera to this one."
 
 
@@ -29,7 +29,7 @@ def require_in_view(capture: Capture, rig: EventCamera, points: np.ndarray) -> N
     share = in_image(rig.camera, project(rig.camera, transform(rig.from_colour, points))).mean()
     baseline, distance = np.linalg.norm(rig.from_colour[:3, 3]), np.median(points[:, 2])
     # From very far off, the whole scene is in view as a dot.
-    if share < _LEAST_IN_VIEW or baseline > 5 * distance:
+    if share < _MIN_IN_VIEW or baseline > 5 * distance:
         turn = np.degrees(np.arccos(np.clip(rig.from_colour[2, 2], -1, 1)))
         raise InputError(
             f"{capture.path}: the extrinsics put the scene out of {rig.name}'s view. They place it "

@@ -20,20 +20,20 @@ class Frames:
 
     def grey(self, frame: int) -> np.ndarray:
         grey = cv2.cvtColor(self._capture.colour[frame], cv2.COLOR_RGB2GRAY)
-        return self._straighten(grey, cv2.INTER_LINEAR, 0)
+        return self._undistort(grey, cv2.INTER_LINEAR, 0)
 
-    def nearness(self, frame: int) -> np.ndarray:
+    def inv_depth(self, frame: int) -> np.ndarray:
         """Inverse depth, or 0 where unknown. Unlike depth, it is linear in the pixels of a plane."""
-        depth = self._straighten(self._capture.depth[frame], cv2.INTER_NEAREST, 0)
+        depth = self._undistort(self._capture.depth[frame], cv2.INTER_NEAREST, 0)
         return (depth > 0) / np.maximum(depth, np.float32(1e-3))
 
     def mask(self, frame: int) -> np.ndarray:
-        return self._straighten(self._capture.masks[frame], cv2.INTER_NEAREST, UNKNOWN)
+        return self._undistort(self._capture.masks[frame], cv2.INTER_NEAREST, UNKNOWN)
 
     def nearest_annotated(self, t: int) -> int:
         return int(self.annotated[np.searchsorted(self._handovers, t)])
 
-    def _straighten(self, image: np.ndarray, interpolation: int, outside: int) -> np.ndarray:
+    def _undistort(self, image: np.ndarray, interpolation: int, outside: int) -> np.ndarray:
         if self._map is None:
             return image
         return cv2.remap(image, self._map, None, interpolation, borderValue=outside)
@@ -48,9 +48,5 @@ def usable_rays(camera: Camera) -> np.ndarray:
 
 def _undistortion_map(raw: Camera, pinhole: Camera) -> np.ndarray:
     model = cv2.fisheye if raw.lens == "equidistant" else cv2
-    size = (pinhole.width, pinhole.height)
-    return np.dstack(
-        model.initUndistortRectifyMap(
-            raw.matrix, np.array(raw.distortion), np.eye(3), pinhole.matrix, size, cv2.CV_32FC1
-        )
-    )
+    size, lens = (pinhole.width, pinhole.height), (raw.matrix, np.array(raw.distortion))
+    return np.dstack(model.initUndistortRectifyMap(*lens, np.eye(3), pinhole.matrix, size, cv2.CV_32FC1))

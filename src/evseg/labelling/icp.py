@@ -4,17 +4,17 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from numba import njit
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.cameras import back_project, in_image, project
 from evseg.core.geometry.poses import transform
+from evseg.core.runtime.jit import njit
 from evseg.labelling.steps import Labelled, Step, frame_steps
 
 GROUP = 300
-_FARTHEST_PAIR = 5  # pixels; without a limit, noise and blind areas drag every fit away
-_MOST_ITERATIONS = 20
+_MAX_PAIR_DISTANCE = 5  # Without this limit in pixels, noise and blind areas drag every fit away
+_MAX_ITERATIONS, _MIN_PAIRS = 20, 10
 _NOTHING = 2.0**40 + UNKNOWN
 
 
@@ -36,7 +36,7 @@ class IcpMethod:
 
     def __init__(self, capture: Capture) -> None:
         self._capture, self._annotated = capture, np.array(sorted(capture.annotated))
-        self._lifted = lru_cache(4)(self._lift)
+        self._points = lru_cache(4)(self._back_project)
         self.steps = frame_steps(capture.t)  # lines 3 to 5
         self.offsets: list[int | None] = [None] * len(capture.event_cameras)
         self.notes: list[str] = []
@@ -47,12 +47,12 @@ class IcpMethod:
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
         results = []
         for rig, events in zip(self._capture.event_cameras, batches, strict=True):
-            edges, surfaces = _transform(rig, *self._lifted(self.mask_of(step)))
+            edges, surfaces = _transform(rig, *self._points(self.mask_of(step)))
             label, z, residual = _inherit(events.x, events.y, _nearest_edges(edges), *_dilate(surfaces))
             results.append(Labelled(Events(events.x, events.y, events.t, events.p, label, depth=z), residual))
         return results
 
-    def _lift(self, frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _back_project(self, frame: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Line 6. The points, edge flags and ids of the pixels that have a depth."""
         capture = self._capture
         edges = _canny(capture.colour[frame])
@@ -63,9 +63,8 @@ class IcpMethod:
 
 def _canny(colour: np.ndarray) -> np.ndarray:
     """With thresholds relative to the steepest edge, so that dark frames have edges too."""
-    grey = cv2.GaussianBlur(
-        cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY).astype(np.int16) * 16, (0, 0), np.sqrt(2)
-    )
+    grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY).astype(np.int16) * 16
+    grey = cv2.GaussianBlur(grey, (0, 0), np.sqrt(2))
     dx, dy = cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1)
     steepest = float(np.hypot(dx, dy).max())
     return cv2.Canny(dx, dy, 0.08 * steepest, 0.2 * steepest, L2gradient=True) > 0
@@ -119,7 +118,7 @@ def _inherit(
     x, p, fit = np.empty((GROUP, 2)), np.empty((GROUP, 2)), (1.0, 0.0, 0.0, 0.0)
     residual = paired = 0.0
     for first in range(0, len(xs), GROUP):
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(_MAX_ITERATIONS):
             (cos, sin, tx, ty), pairs, error = fit, 0, 0.0
             for i in range(first, min(first + GROUP, len(xs))):
                 u, v = cos * xs[i] - sin * ys[i] + tx, sin * xs[i] + cos * ys[i] + ty
@@ -130,9 +129,9 @@ def _inherit(
                     x[pairs, 0], x[pairs, 1] = nearest_edge[row, column, 0], nearest_edge[row, column, 1]
                     p[pairs, 0], p[pairs, 1] = xs[i], ys[i]
                     distance = np.sqrt((x[pairs, 0] - u) ** 2 + (x[pairs, 1] - v) ** 2)
-                    if distance < _FARTHEST_PAIR:
+                    if distance < _MAX_PAIR_DISTANCE:
                         pairs, error = pairs + 1, error + distance
-            if pairs > 10:
+            if pairs > _MIN_PAIRS:
                 fit = fit_rigid(x[:pairs], p[:pairs])
             if fit == (cos, sin, tx, ty):
                 break

@@ -1,4 +1,4 @@
-"""Playing every event camera through a method, step by step, in order and in bounded memory."""
+"""Streaming every camera's events through a method, step by step, in order and in bounded memory."""
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -18,10 +18,8 @@ Result = tuple[Step | None, dict[int, Labelled]]
 
 def label_steps(capture: Capture, method: Method, pool: Executor) -> Iterator[Result]:
     """Every event exactly once."""
-    feeds = [
-        _Feed(rig.recording, offset or 0)
-        for rig, offset in zip(capture.event_cameras, method.offsets, strict=True)
-    ]
+    rigs = zip(capture.event_cameras, method.offsets, strict=True)
+    feeds = [_Feed(rig.recording, offset or 0) for rig, offset in rigs]
     return ordered_map(pool, lambda work: _label(method, *work), _batches(method.steps, feeds))
 
 
@@ -48,12 +46,10 @@ class _Feed:
 def _batches(steps: list[Step], feeds: list[_Feed]) -> Iterator[tuple[Step | None, dict[int, Events]]]:
     for step in [*steps, None]:
         for number, feed in enumerate(feeds):
-            for stray in feed.until(step.start if step else None):
-                yield None, {number: stray}
+            for unmatched in feed.until(step.start if step else None):
+                yield None, {number: unmatched}
         if step:
-            batches = {
-                number: Events.concatenate(list(feed.until(step.end))) for number, feed in enumerate(feeds)
-            }
+            batches = dict(enumerate(Events.concatenate(list(feed.until(step.end))) for feed in feeds))
             if any(map(len, batches.values())):
                 yield step, batches
 
@@ -65,6 +61,5 @@ def _label(method: Method, step: Step | None, batches: dict[int, Events]) -> Res
 
 
 def _unknown(events: Events) -> Events:
-    return replace(
-        events, label=np.full(len(events), UNKNOWN, np.uint8), depth=np.zeros(len(events), np.float32)
-    )
+    count = len(events)
+    return replace(events, label=np.full(count, UNKNOWN, np.uint8), depth=np.zeros(count, np.float32))

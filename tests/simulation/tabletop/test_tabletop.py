@@ -59,8 +59,8 @@ def test_conditions_cover_every_combination():
 
 def test_the_camera_travels_at_the_stated_speed_and_height():
     conditions = spread_conditions(0, {"trajectory": "linear", "speed": 0.3, "height": 0.82})
-    sweep = esd_setup(conditions, False, np.random.default_rng(0)).sweep
-    path = np.array([sweep.pose(t)[:3, 3] for t in range(0, 4_000_000, 10_000)])
+    trajectory = esd_setup(conditions, False, np.random.default_rng(0)).trajectory
+    path = np.array([trajectory.pose(t)[:3, 3] for t in range(0, 4_000_000, 10_000)])
     assert np.median(np.linalg.norm(np.diff(path, axis=0), axis=1)) * 100 == pytest.approx(0.3, rel=0.05)
     assert path[:, 2] == pytest.approx(0.82)
 

@@ -41,10 +41,8 @@ class Camera:
         if self.lens == "equidistant":
             rays = cv2.fisheye.undistortPoints(*arguments, criteria=until)
         else:
-            rays = (cv2.undistortImagePoints(*arguments, None, until) - (self.cx, self.cy)) / (
-                self.fx,
-                self.fy,
-            )
+            undistorted = cv2.undistortImagePoints(*arguments, None, until)
+            rays = (undistorted - (self.cx, self.cy)) / (self.fx, self.fy)
         return rays.reshape(self.height, self.width, 2)
 
 

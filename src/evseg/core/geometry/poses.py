@@ -37,7 +37,7 @@ def transform(pose: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ pose[..., :3, :3].swapaxes(-1, -2) + pose[..., None, :3, 3]
 
 
-class Motion:
+class PoseSpline:
     """A cubic spline through camera-to-world poses, continued straight past its ends."""
 
     def __init__(self, t: np.ndarray, poses: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""What moves how: the camera through the still scene, and each object that moves on its own."""
+"""The rigid bodies of a capture: the static scene, and each object that moves on its own."""
 
 import warnings
 from collections.abc import Callable
@@ -9,15 +9,15 @@ import numpy as np
 
 from evseg.core.capture import Capture, Trajectory
 from evseg.core.errors import InputWarning
-from evseg.core.geometry.poses import Motion
+from evseg.core.geometry.poses import PoseSpline
 from evseg.labelling.checks import require_same_scale
 from evseg.labelling.frames import Frames
-from evseg.labelling.motion.following import follow_objects
+from evseg.labelling.motion.moving_objects import find_moving
+from evseg.labelling.motion.object_tracking import track_objects
 from evseg.labelling.motion.odometry import estimate_poses
-from evseg.labelling.motion.strays import find_strays
 from evseg.labelling.steps import frame_interval
 
-_SPARSEST_POSES_US = 60_000
+_MAX_POSE_GAP_US = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +25,15 @@ class Body:
     """What moves as one. `ids` [256] flags its mask ids. `motion` takes the colour camera to its frame."""
 
     ids: np.ndarray
-    motion: Motion
+    motion: PoseSpline
 
 
 def find_bodies(
     capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
 ) -> tuple[list[Body], list[str]]:
     """The still scene first, then the moving objects. Also notes on how they were found."""
-    camera, strays, notes = _camera_motion(capture, frames, pool, reached)
-    motions = follow_objects(frames, camera, strays - {0}, pool) if strays - {0} else {}
+    camera, moving, notes = _camera_motion(capture, frames, pool, reached)
+    motions = track_objects(frames, camera, moving - {0}, pool) if moving - {0} else {}
     if motions:
         notes.append(f"Followed as moving on their own: ids {', '.join(map(str, sorted(motions)))}.")
     ids = np.arange(256)
@@ -43,18 +43,18 @@ def find_bodies(
 
 def _camera_motion(
     capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
-) -> tuple[Motion, set[int], list[str]]:
-    """From poses.txt, unless the frames tell a clearly better story. Also the ids that stray from it."""
+) -> tuple[PoseSpline, set[int], list[str]]:
+    """From poses.txt, unless odometry fits the frames clearly better. Also the ids that move otherwise."""
     trajectory, given, notes = capture.trajectory, None, []
     if trajectory and _covers(trajectory, frames.t):
-        given = Motion(trajectory.t, trajectory.poses)
-        strays = find_strays(frames, given, pool)
-        as_given = given, set(strays), ["The poses are from poses.txt."]
-        if 0 not in strays and len(set(strays)) < 3:
+        given = PoseSpline(trajectory.t, trajectory.poses)
+        moving = find_moving(frames, given, pool)
+        as_given = given, set(moving), ["The poses are from poses.txt."]
+        if 0 not in moving and len(set(moving)) < 3:
             return as_given
     camera = estimate_poses(frames, pool, reached)
-    left = find_strays(frames, camera, pool)
-    if given and 2 * len(left) >= len(strays):
+    still_moving = find_moving(frames, camera, pool)
+    if given and 2 * len(still_moving) >= len(moving):
         return as_given
     if given:
         require_same_scale(capture, given.at(frames.t), camera.at(frames.t))
@@ -64,10 +64,10 @@ def _camera_motion(
     notes.append("The poses were estimated from the frames.")
     if trajectory:
         warnings.warn(f"{capture.path}: {' '.join(notes)}", InputWarning, stacklevel=2)
-    return camera, set(left), notes
+    return camera, set(still_moving), notes
 
 
 def _covers(trajectory: Trajectory, t: np.ndarray) -> bool:
     after = np.searchsorted(trajectory.t, t).clip(0, len(trajectory.t) - 1)
     gaps = np.abs(trajectory.t[[(after - 1).clip(0), after]] - t).min(axis=0)
-    return bool(gaps.max() <= max(_SPARSEST_POSES_US, frame_interval(t)))
+    return bool(gaps.max() <= max(_MAX_POSE_GAP_US, frame_interval(t)))

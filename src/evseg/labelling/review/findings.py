@@ -9,7 +9,7 @@ from evseg.core.events import UNKNOWN, Events
 from evseg.labelling.steps import Labelled, Method, Step
 
 _PICTURES = 8
-_PICTURE_EVENTS = 0.12  # for each pixel: more would smear the edges
+_PICTURE_EVENTS = 0.12  # More events for each pixel would smear the edges.
 _SUGGESTIONS = 5
 
 
@@ -73,12 +73,12 @@ def suggest(
     """The frames most worth annotating, and the annotated ones most worth correcting."""
     rows, annotated = [row for camera in cameras for row in camera.rows], set(capture.annotated)
     frames, masks = [row.step.frame for row in rows], [method.mask_of(row.step) for row in rows]
-    bare = [one for one in _by_frame(rows, frames) if one.frame not in annotated]
+    unmasked = [one for one in _by_frame(rows, frames) if one.frame not in annotated]
     drawn = [one for one in _by_frame(rows, masks) if np.isfinite(one.residual)]
     # A pixel of misalignment costs about as many labels as a tenth left unknown.
-    bare.sort(key=lambda frame: -frame.unknown_share - 0.1 * np.nan_to_num(frame.residual))
+    unmasked.sort(key=lambda frame: -frame.unknown_share - 0.1 * np.nan_to_num(frame.residual))
     drawn.sort(key=lambda frame: -frame.residual)
-    return _spaced(bare, len(capture.t) // (4 * _SUGGESTIONS) + 2), _spaced(drawn, 0)
+    return _spaced(unmasked, len(capture.t) // (4 * _SUGGESTIONS) + 2), _spaced(drawn, 0)
 
 
 def _by_frame(rows: list[Row], frames: list[int]) -> list[Suggestion]:

@@ -14,7 +14,7 @@ from evseg.rendering.pictures import PLAIN, UNLABELLED, draw_events
 from evseg.rendering.report import render_page
 
 _COLOURS = default_colours(UNKNOWN)
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _chart(
     for camera in cameras:
         points = np.array([(row.step.middle, value(row)) for row in camera.rows]).reshape(-1, 2)
         points = points[np.isfinite(points[:, 1])]
-        parts = np.array_split(points, min(len(points), _MOST_POINTS)) if len(points) else []
+        parts = np.array_split(points, min(len(points), _MAX_POINTS)) if len(points) else []
         series.append([part[part[:, 1].argmax()] for part in parts])  # the worst of each part
     top = float(np.ceil(max([1.0, *(y for points in series for _, y in points)])))
     lines = [

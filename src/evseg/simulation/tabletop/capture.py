@@ -62,7 +62,7 @@ def write_capture(
 def _measure(depth: np.ndarray, rng: Generator) -> np.ndarray:
     """Depth as a stereo sensor gives it: noise that grows with its square, and holes.
 
-    The holes lie in patches, along steep edges, and left of near objects, where one of its eyes is blind.
+    The holes lie in patches, along steep edges, and in the stereo shadow to the left of near objects.
     """
     height, width = depth.shape
     error = 0.002 * noise(rng, width, height, 6) + 0.001 * rng.standard_normal(depth.shape, np.float32)

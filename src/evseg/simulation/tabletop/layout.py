@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 
-from evseg.simulation.tabletop.objects import Item
+from evseg.core.runtime.jit import njit
+from evseg.simulation.tabletop.objects import Mesh
 
 CELL, CELLS = 0.005, 256
 """A height map has CELLS × CELLS squares of CELL metres, around the middle of the table."""
@@ -22,7 +22,7 @@ def height_map(corners: np.ndarray) -> np.ndarray:
     return heights
 
 
-def arrange(items: Sequence[Item], rng: Generator, reach: np.ndarray, occlusion: bool) -> list[np.ndarray]:
+def arrange(items: Sequence[Mesh], rng: Generator, reach: np.ndarray, occlusion: bool) -> list[np.ndarray]:
     """A pose [4, 4] for each item, with its centre within `reach` (x and y) of the table's."""
     heights, poses = np.zeros((CELLS, CELLS), np.float32), {}
     stacking, touching = rng.dirichlet([1.5, 1.5, 2])[:2] * occlusion

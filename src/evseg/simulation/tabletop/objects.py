@@ -1,18 +1,18 @@
-"""Objects: a shape with a skin. Two fixed sets stand for ESD's known and unknown ones."""
+"""Objects: a shape with a texture. Two fixed sets stand for ESD's known and unknown ones."""
 
 from dataclasses import dataclass
 from functools import cache
 
 import cv2
 import numpy as np
-from numba import njit
 from numpy.random import Generator
 
+from evseg.core.runtime.jit import njit
 from evseg.simulation.tabletop import shapes
-from evseg.simulation.tabletop.paint import wrapping
+from evseg.simulation.tabletop.paint import object_texture
 
 TEXEL = 0.0014
-"""Metres on an object for each texel of its skin."""
+"""Metres on an object for each texel of its texture."""
 CREASE = np.cos(np.radians(38))
 
 KNOWN_SHAPES = (
@@ -34,13 +34,13 @@ ENDLESS_SHAPES = (
 
 
 @dataclass(frozen=True, eq=False)
-class Item:
+class Mesh:
     """`corners`, `normals` [N, 3, 3] and `texels` [N, 3, 2] describe each triangle's three corners."""
 
     corners: np.ndarray
     normals: np.ndarray
     texels: np.ndarray
-    skin: np.ndarray
+    texture: np.ndarray
     gloss: float
 
     @property
@@ -49,30 +49,30 @@ class Item:
 
 
 @cache
-def known_items() -> tuple[Item, ...]:
+def known_items() -> tuple[Mesh, ...]:
     return tuple(_make(shape, np.random.default_rng([1, 0, i])) for i, shape in enumerate(KNOWN_SHAPES))
 
 
 @cache
-def unknown_items() -> tuple[Item, ...]:
+def unknown_items() -> tuple[Mesh, ...]:
     return tuple(_make(shape, np.random.default_rng([2, 0, i])) for i, shape in enumerate(UNKNOWN_SHAPES))
 
 
-def new_item(rng: Generator) -> Item:
+def new_item(rng: Generator) -> Mesh:
     """An object that has never been made before."""
     return _make(ENDLESS_SHAPES[rng.integers(len(ENDLESS_SHAPES))], rng)
 
 
-def _make(shape: shapes.Shape, rng: Generator) -> Item:
+def _make(shape: shapes.Shape, rng: Generator) -> Mesh:
     corners = shape(rng)
     low, high = corners.min((0, 1)), corners.max((0, 1))
     normals = _corner_normals(corners)
     width, height, side = ((high - low) / TEXEL).astype(int) + 2
     # Each point slides outwards by its drop from the top, which unfolds a box into a cross.
     unfolded = corners[..., :2] - low[:2] + normals[..., :2] * (high[2] - corners[..., 2:])
-    skin = cv2.GaussianBlur(wrapping(rng, int(width), int(height), int(side)), (3, 3), 0.65)
+    texture = cv2.GaussianBlur(object_texture(rng, int(width), int(height), int(side)), (3, 3), 0.65)
     centred = corners - (*(low[:2] + high[:2]) / 2, 0)
-    return Item(centred, normals, unfolded / TEXEL + side, skin, rng.choice([0, rng.uniform(0, 0.7)]))
+    return Mesh(centred, normals, unfolded / TEXEL + side, texture, rng.choice([0, rng.uniform(0, 0.7)]))
 
 
 @njit(cache=True, nogil=True)

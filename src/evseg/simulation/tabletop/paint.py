@@ -1,7 +1,6 @@
 """Procedural surfaces: patterns for anything, print for packages, and the marks that tables bear."""
 
 import string
-from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.random import Generator
 
 from evseg.simulation.noise import noise
 
-Paint = tuple[int, int, int]
+Colour = tuple[int, int, int]
 _LETTERS = np.array(list(string.ascii_letters + "   "))
 
 
@@ -44,15 +43,7 @@ def _waves(rng: Generator, width: int, height: int, cell: float) -> np.ndarray:
     return np.clip(wave * float(rng.choice([1, cell / 2])), -1, 1)
 
 
-PATTERNS: tuple[Callable[..., np.ndarray], ...] = (
-    _clouds,
-    _grain,
-    _speckle,
-    _patches,
-    _mosaic,
-    _waves,
-    _waves,
-)
+PATTERNS = (_clouds, _grain, _speckle, _patches, _mosaic, _waves, _waves)
 
 
 def pattern(rng: Generator, width: int, height: int) -> np.ndarray:
@@ -60,40 +51,39 @@ def pattern(rng: Generator, width: int, height: int) -> np.ndarray:
     return PATTERNS[rng.integers(len(PATTERNS))](rng, width, height, 3.5 * 6 ** rng.random())
 
 
-def any_paint(rng: Generator) -> Paint:
+def random_colour(rng: Generator) -> Colour:
     """As reflectance: dark, pale or coloured."""
     level, saturation, *mix = rng.random(5)
     red, green, blue = (int(10 + 240 * level**1.2 * (1 - saturation * part)) for part in mix)
     return red, green, blue
 
 
-def wrapping(rng: Generator, width: int, height: int, side: int) -> np.ndarray:
-    """The uint8 RGB skin of an object: its top of `width` × `height` texels, with its sides folded out."""
-    skin = np.empty((height + 2 * side, width + 2 * side, 3), np.uint8)
-    skin[:] = any_paint(rng)
+def object_texture(rng: Generator, width: int, height: int, side: int) -> np.ndarray:
+    """The uint8 RGB texture of an object: its top of `width` × `height` texels, with its sides folded out."""
+    texture = np.empty((height + 2 * side, width + 2 * side, 3), np.uint8)
+    texture[:] = random_colour(rng)
     style = rng.random()
     if style < 0.42:
-        _print(rng, skin[side : side + height, side : side + width])
-        _print_sides(rng, skin, side)
+        _print(rng, texture[side : side + height, side : side + width])
+        _print_sides(rng, texture, side)
     elif style < 0.76:
-        share = np.clip(0.5 + 0.45 * pattern(rng, skin.shape[1], skin.shape[0]), 0, 1)
-        skin = cv2.blendLinear(skin, np.full_like(skin, any_paint(rng)), share, 1 - share)
+        share = np.clip(0.5 + 0.45 * pattern(rng, texture.shape[1], texture.shape[0]), 0, 1)
+        texture = cv2.blendLinear(texture, np.full_like(texture, random_colour(rng)), share, 1 - share)
     elif style < 0.83:
-        _scribble(rng, skin)
+        _scribble(rng, texture)
     if rng.random() < 0.12:
         cv2.rectangle(
-            skin, (side, side), (side + width, side + height), any_paint(rng), int(rng.integers(2, 7))
+            texture, (side, side), (side + width, side + height), random_colour(rng), int(rng.integers(2, 7))
         )
-    wear = 1 + rng.uniform(0, 0.12) * rng.random() * _clouds(
-        rng, skin.shape[1], skin.shape[0], rng.uniform(2, 9)
-    )
-    return cv2.multiply(skin, cv2.merge([wear] * 3), dtype=cv2.CV_8U)
+    amount = rng.uniform(0, 0.12) * rng.random()
+    wear = 1 + amount * _clouds(rng, texture.shape[1], texture.shape[0], rng.uniform(2, 9))
+    return cv2.multiply(texture, cv2.merge([wear] * 3), dtype=cv2.CV_8U)
 
 
-def _print_sides(rng: Generator, skin: np.ndarray, side: int) -> None:
-    for face in (skin[:side], skin[-side:], skin[side:-side, :side], skin[side:-side, -side:]):
+def _print_sides(rng: Generator, texture: np.ndarray, side: int) -> None:
+    for face in (texture[:side], texture[-side:], texture[side:-side, :side], texture[side:-side, -side:]):
         if rng.random() < 0.3:
-            face[:] = any_paint(rng)
+            face[:] = random_colour(rng)
         if rng.random() < 0.5:
             _write(rng, face)
 
@@ -107,13 +97,13 @@ def _print(rng: Generator, face: np.ndarray) -> None:
         w, h = int(across * width) + 1, int(down * height) + 1
         if kind == 0:
             band = face[:, :w] if rng.random() < 0.6 else face[y : y + h]
-            band[:] = any_paint(rng)
+            band[:] = random_colour(rng)
         elif kind == 1:
-            face[y : y + h, x : x + w] = any_paint(rng)
+            face[y : y + h, x : x + w] = random_colour(rng)
         elif kind == 2:
             axes = (min(w, h) // 2,) * 2 if rng.random() < 0.5 else (w // 2, h // 2)
             cv2.ellipse(
-                face, (x + w // 2, y + h // 2), axes, 0, 0, 360, any_paint(rng), int(rng.choice([-1, 2]))
+                face, (x + w // 2, y + h // 2), axes, 0, 0, 360, random_colour(rng), int(rng.choice([-1, 2]))
             )
         elif kind == 3:
             picture = 110 + 70 * _clouds(rng, w, h, rng.uniform(1.5, 4))[..., None] * rng.uniform(0.6, 1, 3)
@@ -126,7 +116,7 @@ def _write(rng: Generator, face: np.ndarray) -> None:
     """A few lines of letters, along or across the face."""
     target = face if rng.random() < 0.6 else face.swapaxes(0, 1)
     page = np.ascontiguousarray(target)
-    scale, ink = rng.uniform(0.2, 0.75), any_paint(rng)
+    scale, ink = rng.uniform(0.2, 0.75), random_colour(rng)
     x, y = (rng.uniform(0.03, (0.35, 0.9)) * page.shape[1::-1]).astype(int)
     letters = max(2, int(rng.uniform(0.6, 1) * (page.shape[1] - x) / (20 * scale)))
     for line in range(rng.integers(1, 4)):
@@ -135,11 +125,11 @@ def _write(rng: Generator, face: np.ndarray) -> None:
     target[:] = page
 
 
-def _scribble(rng: Generator, skin: np.ndarray) -> None:
+def _scribble(rng: Generator, texture: np.ndarray) -> None:
     """The glints on crumpled foil or plastic."""
-    strokes = int(skin.shape[0] * skin.shape[1] / rng.uniform(80, 400)) + 1
-    paths = rng.random((strokes, 1, 2)) * skin.shape[1::-1] + rng.normal(0, 3, (strokes, 4, 2)).cumsum(1)
-    cv2.polylines(skin, list(paths.astype(np.int32)), False, any_paint(rng), 1, cv2.LINE_AA)
+    strokes = int(texture.shape[0] * texture.shape[1] / rng.uniform(80, 400)) + 1
+    paths = rng.random((strokes, 1, 2)) * texture.shape[1::-1] + rng.normal(0, 3, (strokes, 4, 2)).cumsum(1)
+    cv2.polylines(texture, list(paths.astype(np.int32)), False, random_colour(rng), 1, cv2.LINE_AA)
 
 
 def tabletop(rng: Generator, size: int, contrast: float) -> np.ndarray:

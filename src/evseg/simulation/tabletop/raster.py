@@ -1,16 +1,19 @@
 """A triangle rasteriser that is exact for any lens, because it tests each pixel's own ray."""
 
 import numpy as np
-from numba import njit
+
+from evseg.core.runtime.jit import njit
 
 NEAR = 0.02
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def rasterise(corners: np.ndarray, rays: np.ndarray, nearness: np.ndarray, owner: np.ndarray) -> np.ndarray:
+def rasterise(
+    corners: np.ndarray, rays: np.ndarray, inv_depth: np.ndarray, triangle_id: np.ndarray
+) -> np.ndarray:
     """Draws triangles [N, 3, 3], given in the camera's frame, over what the buffers already hold.
 
-    `rays` [2, H, W] are each pixel's x/z and y/z. `nearness` gets 1/z and `owner` the triangle's number.
+    `rays` [2, H, W] are each pixel's x/z and y/z. `inv_depth` gets 1/z and `triangle_id` the triangle.
     Returns [N, 3, 3]: matrices that take a ray (x/z, y/z, 1) to its barycentric weights over z.
     """
     _, height, width = rays.shape
@@ -26,8 +29,8 @@ def rasterise(corners: np.ndarray, rays: np.ndarray, nearness: np.ndarray, owner
                 x, y = rays[0, row, column], rays[1, row, column]
                 a, b, c = ax * x + ay * y + az, bx * x + by * y + bz, cx * x + cy * y + cz
                 # The slack closes the cracks that rounding would open between neighbours.
-                if min(a, b, c) >= np.float32(-2e-5) and a + b + c > nearness[row, column]:
-                    nearness[row, column], owner[row, column] = a + b + c, index
+                if min(a, b, c) >= np.float32(-2e-5) and a + b + c > inv_depth[row, column]:
+                    inv_depth[row, column], triangle_id[row, column] = a + b + c, index
     return weights
 
 

@@ -14,17 +14,19 @@ from evseg.core.events import Events
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.sensor import Exposure, Sensor
 from evseg.simulation.tabletop.render import render
-from evseg.simulation.tabletop.scene import Scene
+from evseg.simulation.tabletop.scene import TabletopScene
 from evseg.simulation.tabletop.setups import Setup
 
 MASK_US = 25_000
 
 
-def play(setup: Setup, scene: Scene, duration_us: int, rng: Generator) -> Iterator[tuple[Exposure, Events]]:
+def play(
+    setup: Setup, scene: TabletopScene, duration_us: int, rng: Generator
+) -> Iterator[tuple[Exposure, Events]]:
     """Each exposure with the events that led up to it. One falls on every multiple of MASK_US."""
     camera = setup.camera
     sensor = Sensor(setup.sensor, camera.width, camera.height, rng)
-    per_mask = max(3, ceil(MASK_US / 1e6 * setup.sweep.pixel_speed(camera) / setup.step))
+    per_mask = max(3, ceil(MASK_US / 1e6 * setup.trajectory.pixel_speed(camera) / setup.step))
     fired = 0
     for index in range(ceil(duration_us * per_mask / MASK_US) + 1):
         t = min(index * MASK_US // per_mask, duration_us)
@@ -39,11 +41,11 @@ def play(setup: Setup, scene: Scene, duration_us: int, rng: Generator) -> Iterat
 def at_rate(setup: Setup, rate: float, rng: Generator) -> Setup:
     """A set-up that gives about `rate` events a second.
 
-    The sensor grows keener and the table busier until there are enough. The excess is dropped at random.
+    The threshold falls and the table's contrast rises until there are enough. Any excess is dropped.
     """
-    for rung in range(10):
-        sensor = replace(setup.sensor, threshold=0.4 * 0.83**rung)
-        trial = replace(setup, sensor=sensor, table_contrast=0.025 * 1.4**rung)
+    for attempt in range(10):
+        sensor = replace(setup.sensor, threshold=0.4 * 0.83**attempt)
+        trial = replace(setup, sensor=sensor, table_contrast=0.025 * 1.4**attempt)
         # The first exposures are skipped, as pixels have yet to settle.
         played = list(islice(play(trial, trial.scene(), 10**6, rng), 8, 20))
         if sum(len(events) for _, events in played[1:]) >= rate * (played[-1][0].t - played[0][0].t) / 1e6:
@@ -68,10 +70,10 @@ def write_recording(path: Path, setup: Setup, duration_us: int, rng: Generator, 
             writer.add_events(Events.concatenate(pending))
 
 
-def photograph(setup: Setup, scene: Scene, t: int, rng: Generator) -> np.ndarray:
+def photograph(setup: Setup, scene: TabletopScene, t: int, rng: Generator) -> np.ndarray:
     """A uint8 RGB frame around `t`. In low light the shutter stays open longer and there is more noise."""
     shutter_us = 8000 / np.sqrt(setup.brightness)
-    steps = min(8, ceil(shutter_us / 1e6 * setup.sweep.pixel_speed(setup.camera) / 1.5))
+    steps = min(8, ceil(shutter_us / 1e6 * setup.trajectory.pixel_speed(setup.camera) / 1.5))
     times = (t + shutter_us * ((np.arange(steps) + 0.5) / steps - 0.5)).astype(int)
     light = sum(render(scene, setup.camera, setup.pose(time), time, colour=True).intensity for time in times)
     image = 255 * cv2.pow(light * (setup.brightness**0.5 / steps), 0.6)

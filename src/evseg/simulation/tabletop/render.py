@@ -4,31 +4,31 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-from numba import njit
 
 from evseg.core.geometry.cameras import Camera
+from evseg.core.runtime.jit import njit
 from evseg.simulation.sensor import Exposure
 from evseg.simulation.tabletop.layout import CELL, CELLS
 from evseg.simulation.tabletop.raster import rasterise
-from evseg.simulation.tabletop.scene import TABLE_TEXEL, TABLE_TEXELS, Scene
+from evseg.simulation.tabletop.scene import TABLE_TEXEL, TABLE_TEXELS, TabletopScene
 
 
-def render(scene: Scene, camera: Camera, pose: np.ndarray, t: int, colour: bool = False) -> Exposure:
+def render(scene: TabletopScene, camera: Camera, pose: np.ndarray, t: int, colour: bool = False) -> Exposure:
     """The view from `pose` (camera to world) at `t` µs. Its intensity is grey, or RGB with `colour`."""
     rays, shape = _rays(camera), (camera.height, camera.width)
-    nearness, owner = np.zeros(shape, np.float32), np.full(shape, -1, np.int32)
+    inv_depth, triangle_id = np.zeros(shape, np.float32), np.full(shape, -1, np.int32)
     corners = (scene.corners_at(t / 1e6).reshape(-1, 3) - pose[:3, 3]) @ pose[:3, :3]
-    weights = rasterise(corners.reshape(-1, 3, 3), rays, nearness, owner)
+    weights = rasterise(corners.reshape(-1, 3, 3), rays, inv_depth, triangle_id)
 
-    u, v, depth = _see_table(rays, pose.astype(np.float32))
-    hit = np.flatnonzero(owner >= 0)
-    triangle = owner.take(hit)
-    diffuse, specular = _see_objects(
+    u, v, depth = _intersect_table(rays, pose.astype(np.float32))
+    hit = np.flatnonzero(triangle_id >= 0)
+    triangle = triangle_id.take(hit)
+    diffuse, specular = _shade_objects(
         hit, triangle, weights, rays.reshape(2, -1), pose, scene.normals, scene.texels, scene.gloss,
         scene.light.direction, scene.light.ambient, scene.shadows, u.ravel(), v.ravel(), depth.ravel(),
     )  # fmt: skip
     image = cv2.remap(scene.colour_atlas if colour else scene.grey_atlas, u, v, cv2.INTER_LINEAR)
-    _light(image.reshape(owner.size, -1), hit, diffuse, specular)
+    _light(image.reshape(triangle_id.size, -1), hit, diffuse, specular)
 
     label, instance = np.zeros(shape, np.uint8), np.zeros(shape, np.uint16)
     label.ravel()[hit], instance.ravel()[hit] = scene.label.take(triangle), scene.instance.take(triangle)
@@ -41,7 +41,7 @@ def _rays(camera: Camera) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _see_table(rays: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _intersect_table(rays: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The texel and the depth at which each ray meets z = 0."""
     u, v, depth = np.empty_like(rays[0]), np.empty_like(rays[0]), np.empty_like(rays[0])
     xx, xy, xz, x0, yx, yy, yz, y0, zx, zy, zz, z0 = pose.ravel()[:12]
@@ -58,7 +58,7 @@ def _see_table(rays: np.ndarray, pose: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _see_objects(
+def _shade_objects(
     hit: np.ndarray,
     triangle: np.ndarray,
     weights: np.ndarray,
@@ -67,7 +67,7 @@ def _see_objects(
     normals: np.ndarray,
     texels: np.ndarray,
     gloss: np.ndarray,
-    lamp: np.ndarray,
+    to_light: np.ndarray,
     ambient: float,
     shadows: np.ndarray,
     u: np.ndarray,
@@ -76,7 +76,7 @@ def _see_objects(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sets the texel and depth of the `hit` pixels, and returns their Lambert and Phong terms."""
     diffuse, specular = np.empty(len(hit), np.float32), np.empty(len(hit), np.float32)
-    lx, ly, lz = lamp
+    lx, ly, lz = to_light
     for i in range(len(hit)):
         pixel, k = hit[i], triangle[i]
         ray = (rays[0, pixel], rays[1, pixel], np.float32(1))
@@ -138,7 +138,6 @@ def _sample(heights: np.ndarray, x: float, y: float) -> float:
     x, y = min(max(x / CELL + CELLS / 2, 0), CELLS - 2), min(max(y / CELL + CELLS / 2, 0), CELLS - 2)
     column, row = int(x), int(y)
     upper = heights[row, column] + (x - column) * (heights[row, column + 1] - heights[row, column])
-    lower = heights[row + 1, column] + (x - column) * (
-        heights[row + 1, column + 1] - heights[row + 1, column]
-    )
+    left, right = heights[row + 1, column], heights[row + 1, column + 1]
+    lower = left + (x - column) * (right - left)
     return upper + (y - row) * (lower - upper)

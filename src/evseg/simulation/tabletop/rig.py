@@ -20,7 +20,7 @@ OTHER_LENSES = (
 
 TURNING_RADIUS = 0.35
 """Rotation's speed is stated as that of a point this many metres from the axis."""
-_SHARPNESS = 0.97  # 1 would reverse in an instant, and 0 is a sine
+_SHARPNESS = 0.97  # At 1 the arm would reverse in an instant, and at 0 it follows a sine.
 _LOOK_DOWN = np.diag([1.0, -1, -1])
 
 
@@ -35,7 +35,7 @@ EVENT_CAMERAS = {"cam1": (LEFT, _mount(-0.077)), "cam2": (RIGHT, _mount(0.14))}
 
 
 @dataclass(frozen=True, eq=False)
-class Sweep:
+class ArmTrajectory:
     """Back and forth at a steady speed along six axes: x, y, z, then turns about them.
 
     `heading` turns the x and y of travel. `lean` swings the whole path about the middle of the table.
@@ -49,7 +49,7 @@ class Sweep:
     lean: np.ndarray
 
     @classmethod
-    def of_esd(cls, trajectory: str, speed: float, height: float, rng: Generator) -> "Sweep":
+    def of_esd(cls, trajectory: str, speed: float, height: float, rng: Generator) -> "ArmTrajectory":
         travel, turn = speed * (trajectory != "rotary"), speed / TURNING_RADIUS * (trajectory != "linear")
         heading = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)])
         return cls(
@@ -62,7 +62,7 @@ class Sweep:
         )
 
     @classmethod
-    def random(cls, height: float, rng: Generator) -> "Sweep":
+    def random(cls, height: float, rng: Generator) -> "ArmTrajectory":
         """Any mix of travel, approach, roll and panning, which has no parallax, seen from above or aslant."""
         mixes = [
             (1, 0, 0, 0, 0, 0),

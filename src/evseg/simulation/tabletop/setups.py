@@ -11,7 +11,7 @@ from evseg.formats.sequences.esd import class_names
 from evseg.simulation.sensor import SensorSettings, log_uniform
 from evseg.simulation.tabletop import objects, rig
 from evseg.simulation.tabletop.layout import arrange
-from evseg.simulation.tabletop.scene import Scene, build_scene
+from evseg.simulation.tabletop.scene import TabletopScene, build_scene
 
 AGNOSTIC_CLASSES = ("background", "object")
 CONDITIONS: dict[str, tuple[Any, ...]] = {
@@ -27,10 +27,10 @@ CONDITIONS: dict[str, tuple[Any, ...]] = {
 class Setup:
     """All that decides a scene's events. `step` is the image motion between exposures, in pixels."""
 
-    items: list[objects.Item]
+    items: list[objects.Mesh]
     labels: list[int]
     poses: list[np.ndarray]
-    sweep: rig.Sweep
+    trajectory: rig.ArmTrajectory
     sensor: SensorSettings
     table_contrast: float
     seed: int
@@ -44,13 +44,13 @@ class Setup:
     max_rate: float = np.inf
     moving: bool = False
 
-    def scene(self) -> Scene:
+    def scene(self) -> TabletopScene:
         rng = np.random.default_rng(self.seed)
         return build_scene(self.items, self.labels, self.poses, rng, self.table_contrast, self.moving)
 
     def pose(self, t: float) -> np.ndarray:
         """The event camera to the world."""
-        return self.sweep.pose(t) if self.mount is None else self.sweep.pose(t) @ self.mount
+        return self.trajectory.pose(t) if self.mount is None else self.trajectory.pose(t) @ self.mount
 
 
 def spread_conditions(index: int, fixed: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +75,9 @@ def esd_setup(conditions: dict[str, Any], unknown: bool, rng: Generator) -> Setu
         items=items,
         labels=list(chosen + 1),
         poses=arrange(items, rng, np.array([0.13, 0.1]) + np.array([0.012, 0.009]) * len(items), occlusion),
-        sweep=rig.Sweep.of_esd(conditions["trajectory"], conditions["speed"], conditions["height"], rng),
+        trajectory=rig.ArmTrajectory.of_esd(
+            conditions["trajectory"], conditions["speed"], conditions["height"], rng
+        ),
         sensor=sensor,
         table_contrast=log_uniform(rng, 0.01, 0.2),
         seed=int(rng.integers(1 << 62)),
@@ -88,9 +90,8 @@ def esd_setup(conditions: dict[str, Any], unknown: bool, rng: Generator) -> Setu
 def varied_setup(rng: Generator) -> Setup:
     """New objects, any table, lens and sensor, and one class for all objects."""
     count, height = int(rng.integers(3, 15)), rng.uniform(0.48, 0.95)
-    known = [
-        objects.known_items()[index] for index in rng.permutation(10)[: rng.binomial(min(count, 10), 0.05)]
-    ]
+    chosen = rng.permutation(10)[: rng.binomial(min(count, 10), 0.05)]
+    known = [objects.known_items()[index] for index in chosen]
     items = known + [objects.new_item(rng) for _ in range(count - len(known))]
     reach = (np.array([0.1, 0.08]) + 0.01 * count) * rng.uniform(0.9, 1.45)
     sensor = replace(SensorSettings.random(rng), threshold=log_uniform(rng, 0.1, 0.5))
@@ -106,7 +107,7 @@ def varied_setup(rng: Generator) -> Setup:
         items=items,
         labels=[1] * count,
         poses=arrange(items, rng, reach, occlusion=rng.random() < 0.85),
-        sweep=rig.Sweep.random(height, rng),
+        trajectory=rig.ArmTrajectory.random(height, rng),
         sensor=sensor,
         table_contrast=contrast,
         seed=int(rng.integers(1 << 62)),

@@ -41,13 +41,8 @@ def simulate_tabletop(
     that are not given cycle through ESD's. `varied` makes training data for class-agnostic models instead.
     """
     fixed = {"trajectory": trajectory, "speed": speed, "light": light, "height": height, "objects": objects}
-    _check(
-        fixed,
-        duration=duration,
-        event_rate=event_rate,
-        clock_offset=clock_offset,
-        annotate_every=annotate_every,
-    )
+    timing = {"duration": duration, "event_rate": event_rate, "clock_offset": clock_offset}
+    _check(fixed | timing | {"annotate_every": annotate_every})
     if varied and (unknown or captures or any(value is not None for value in fixed.values())):
         raise InputError(
             "--varied draws its own objects and conditions, and makes no captures. Use it alone."
@@ -106,8 +101,8 @@ _LIMITS = {
 }
 
 
-def _check(fixed: dict[str, Any], **numbers: float | None) -> None:
-    for name, value in (fixed | numbers).items():
+def _check(options: dict[str, Any]) -> None:
+    for name, value in options.items():
         if value is None:
             continue
         if name in _LIMITS:

@@ -1,4 +1,4 @@
-"""Which objects are not where the camera's motion alone would put them."""
+"""Detecting independent motion: objects that are not where the camera's motion alone would put them."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -9,20 +9,21 @@ import numpy as np
 
 from evseg.core.events import UNKNOWN
 from evseg.core.geometry.cameras import in_image, project
-from evseg.core.geometry.poses import Motion, invert, transform
+from evseg.core.geometry.poses import PoseSpline, invert, transform
 from evseg.labelling.frames import Frames
-from evseg.labelling.motion.tracking import Fit, Level, align, assess, follow, pick_points, pyramid
+from evseg.labelling.motion.alignment import Fit, Level, align, evaluate, pick_points, pyramid, track
 from evseg.labelling.surfaces.depth import SAME_SURFACE
 
-POOR, LOST = 0.3, 0.55
-"""Costs of a fit."""
-STIFFNESS = 10.0
-"""Small objects show little of their turning, so their fits are held to the guess."""
+GOOD_COST, POOR_COST, LOST_COST = 0.15, 0.3, 0.55
+OBJECT_DAMPING = 10.0  # Small objects constrain their rotation poorly, so it is held to the guess.
+_NOISE_COST, _COST_RATIO = 0.13, 0.6  # A free fit must cut the cost above the noise to this share.
+_VISIBLE_BEFORE, _VISIBLE_AFTER = 0.6, 0.5  # These shares of an object must be in view to judge it.
+_MIN_MOTION, _MAX_CAMERA_ERROR = 2.5, 6  # Both are in pixels.
 _CHECK_US = 250_000
-_POINTS, _FEWEST_POINTS = (400, 200, 100), 40
+_POINTS, _MIN_POINTS = (400, 200, 100), 40
 
 
-def find_strays(frames: Frames, camera: Motion, pool: Executor) -> list[int]:
+def find_moving(frames: Frames, camera: PoseSpline, pool: Executor) -> list[int]:
     """Each id, 0 included, once for each check that finds it elsewhere than `camera` predicts."""
     levels_of = lru_cache(6)(partial(pyramid, frames))
 
@@ -30,32 +31,32 @@ def find_strays(frames: Frames, camera: Motion, pool: Executor) -> list[int]:
         reference, frame = pair
         objects, levels = object_points(frames.mask(reference), levels_of(reference)), levels_of(frame)
         before, after = camera.at(frames.t[[reference, frame]])
-        pose = _settled(frames, objects, levels, invert(after) @ before)
+        pose = _without_camera_error(frames, objects, levels, invert(after) @ before)
         mask = frames.mask(frame) if frame in frames.annotated else None
-        fits = {label: assess(points[0], levels[0], pose) for label, points in objects.items()}
-        strays = {
-            label
-            for label, fit in fits.items()
+        fits = {label: evaluate(points[0], levels[0], pose) for label, points in objects.items()}
+        moving = set()
+        for label, fit in fits.items():
             # Being out of view is no evidence, and neither is being hidden.
-            if fit.seen > 0.6 and fit.cost > 0.15
-            if (label and fit.cost > POOR and _has_left(frames, objects[label][0], pose, levels[0], mask))
-            or _fits_elsewhere(frames, objects[label], levels, fit)
-        }
+            if fit.visible > _VISIBLE_BEFORE and fit.cost > GOOD_COST:
+                points, is_poor = objects[label], label and fit.cost > POOR_COST
+                has_left = is_poor and _is_vacated(frames, points[0], pose, levels[0], mask)
+                if has_left or _fits_elsewhere(frames, points, levels, fit):
+                    moving.add(label)
         # Where most things are far from their places, so is the background, even if too plain to show it.
-        return strays | {0} if sum(fit.cost > LOST for fit in fits.values()) > len(fits) / 2 else strays
+        return moving | {0} if sum(fit.cost > LOST_COST for fit in fits.values()) > len(fits) / 2 else moving
 
-    return [label for strays in pool.map(check, _pairs(frames)) for label in strays]
+    return [label for moving in pool.map(check, _pairs(frames)) for label in moving]
 
 
 def object_points(
     mask: np.ndarray, levels: list[Level], ids: Iterable[int] = ()
 ) -> dict[int, list[np.ndarray]]:
     """Points at each level for these `ids`, or for all, of those that show enough."""
-    masks = [np.ascontiguousarray(mask[:: level.shrink, :: level.shrink]) for level in levels]
+    masks = [np.ascontiguousarray(mask[:: level.downscale, :: level.downscale]) for level in levels]
     found = {}
     for label in set(ids or np.unique(masks[1]).tolist()) - {UNKNOWN}:
         points = list(map(pick_points, levels, (small == label for small in masks), _POINTS))
-        if len(points[0]) >= _FEWEST_POINTS:
+        if len(points[0]) >= _MIN_POINTS:
             found[label] = points
     return found
 
@@ -63,9 +64,8 @@ def object_points(
 def _pairs(frames: Frames) -> Iterator[tuple[int, int]]:
     """An annotated frame and a frame to check. Those are annotated too if possible, to serve twice."""
     t, chosen = frames.t, []
-    for time in np.linspace(t[0], t[-1], 2 + min(int((t[-1] - t[0]) // _CHECK_US), 2 * len(t))).astype(
-        np.int64
-    ):
+    count = 2 + min(int((t[-1] - t[0]) // _CHECK_US), 2 * len(t))
+    for time in np.linspace(t[0], t[-1], count).astype(np.int64):
         frame = frames.nearest_annotated(time)
         chosen.append(frame if abs(t[frame] - time) < _CHECK_US / 2 else int(np.searchsorted(t[:-1], time)))
     chosen = sorted(set(chosen))
@@ -74,7 +74,7 @@ def _pairs(frames: Frames) -> Iterator[tuple[int, int]]:
             yield reference, frame
 
 
-def _settled(
+def _without_camera_error(
     frames: Frames, objects: dict[int, list[np.ndarray]], levels: list[Level], pose: np.ndarray
 ) -> np.ndarray:
     """`pose` less any small error that all objects share, which is the camera's and not their motion."""
@@ -82,10 +82,10 @@ def _settled(
         return pose
     points = [np.concatenate(parts) for parts in zip(*objects.values(), strict=True)][:2]
     fit = align(points, levels, pose)
-    return fit.pose if _shift(frames, points[0], pose, fit.pose) < 6 else pose
+    return fit.pose if _displacement(frames, points[0], pose, fit.pose) < _MAX_CAMERA_ERROR else pose
 
 
-def _has_left(
+def _is_vacated(
     frames: Frames, points: np.ndarray, pose: np.ndarray, level: Level, mask: np.ndarray | None
 ) -> bool:
     """Whether the camera sees past where most of the points should be, by its depth or by its mask."""
@@ -93,8 +93,8 @@ def _has_left(
     shown = in_image(frames.camera, pixels := project(frames.camera, points))
     x, y = pixels[shown].astype(np.intp).T
     # All around must be empty too, or a sliver with poor depth would seem to have gone.
-    nearest = cv2.dilate(level.image[..., 1], np.ones((1 + 24 // level.shrink,) * 2, np.uint8))
-    nearer = nearest[y // level.shrink, x // level.shrink] * points[shown, 2]
+    nearest = cv2.dilate(level.image[..., 1], np.ones((1 + 24 // level.downscale,) * 2, np.uint8))
+    nearer = nearest[y // level.downscale, x // level.downscale] * points[shown, 2]
     empty = (nearer > 0) & (nearer < 1 - SAME_SURFACE)
     if mask is not None:
         empty |= (cv2.dilate(mask, np.ones((25, 25), np.uint8))[y, x] == 0) & (nearer < 1 + SAME_SURFACE)
@@ -102,12 +102,13 @@ def _has_left(
 
 
 def _fits_elsewhere(frames: Frames, points: list[np.ndarray], levels: list[Level], still: Fit) -> bool:
-    free = follow(points, levels, [still.pose], POOR, STIFFNESS)
-    is_better = free.cost < min(0.6 * (still.cost - 0.13), POOR) and free.seen > 0.5
-    return is_better and _shift(frames, points[0], still.pose, free.pose) > 2.5
+    free = track(points, levels, [still.pose], POOR_COST, OBJECT_DAMPING)
+    is_better = free.cost < min(_COST_RATIO * (still.cost - _NOISE_COST), POOR_COST)
+    has_moved = _displacement(frames, points[0], still.pose, free.pose) > _MIN_MOTION
+    return is_better and has_moved and free.visible > _VISIBLE_AFTER
 
 
-def _shift(frames: Frames, points: np.ndarray, *poses: np.ndarray) -> float:
+def _displacement(frames: Frames, points: np.ndarray, *poses: np.ndarray) -> float:
     """How many pixels apart two poses put the points."""
     first, second = project(frames.camera, transform(np.array(poses), points[:, :3]))
     return float(np.median(np.linalg.norm(second - first, axis=1)))

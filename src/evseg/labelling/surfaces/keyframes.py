@@ -1,4 +1,4 @@
-"""Gathering, for one moment, what the annotated frames saw of a rigid body."""
+"""Choosing the annotated keyframes whose surfels show a rigid body at one moment."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,57 +9,55 @@ from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import invert, transform
 from evseg.labelling.frames import Frames
 from evseg.labelling.motion.bodies import Body
-from evseg.labelling.surfaces.surfels import Surface
+from evseg.labelling.surfaces.surfels import ID, Keyframe
 
-_CANDIDATES = 96  # The nearest key frames in time, among which further views are chosen.
-_KEY_SPACING = 0.035  # The change of view between key frames, as an angle.
-_LEAST_AGREEMENT = 0.7
+_CANDIDATES = 96  # Further views are chosen among this many keyframes, the nearest in time.
+_KEYFRAME_SPACING = 0.035  # The viewpoint changes by this many radians between keyframes.
+_MIN_AGREEMENT = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class Layers:
-    """Squares in the frame of one annotated view: its own first. `pose` takes that frame to the body's."""
+    """Surfels in the frame of one keyframe, its own first. `pose` takes that frame to the body's."""
 
-    squares: list[np.ndarray]
+    surfels: list[np.ndarray]
     pose: np.ndarray
 
 
-class Scene:
+class KeyframeMap:
     def __init__(self, frames: Frames, bodies: list[Body], times: list[int], distance: float) -> None:
         """Only the annotated frames nearest to `times` are used. `distance` is the typical depth."""
         self._used = np.unique([frames.nearest_annotated(t) for t in times])
         self._frames, self.distance = frames, distance
-        self.surface = lru_cache(20)(self._lift)
+        self.keyframe = lru_cache(20)(
+            lambda i: Keyframe.from_depth(frames.camera, frames.inv_depth(i), frames.mask(i))
+        )
         self._poses = {body: body.motion.at(frames.t[self._used]) for body in bodies}
-        self._keys = {body: self._key_frames(poses) for body, poses in self._poses.items()}
+        self._spaced = {body: self._space_out(poses) for body, poses in self._poses.items()}
 
     def layers(self, body: Body, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]) -> Layers:
         """The annotated frame nearest to `t`, and what others add for cameras at these poses and `rays`."""
         annotated, poses = self._used, self._poses[body]
         main = int(np.abs(self._frames.t[annotated] - t).argmin())
-        surface = self.surface(int(annotated[main]))
-        squares = [_only(body, surface.squares[: surface.seen])]
+        keyframe = self.keyframe(int(annotated[main]))
+        surfels = [_only(body, keyframe.surfels[: keyframe.measured])]
         for other in self._further_views(body, main, t, viewpoints, rays):
             to_main = invert(poses[main]) @ poses[other]
-            news, agreement = surface.news(self.surface(int(annotated[other])), to_main, body.ids)
-            if agreement >= _LEAST_AGREEMENT:  # or else its pose or its mask is wrong
-                squares.append(news)
-        return Layers([*squares, _only(body, surface.squares[surface.seen :])], poses[main])
+            added, agreement = keyframe.disoccluded(self.keyframe(int(annotated[other])), to_main, body.ids)
+            if agreement >= _MIN_AGREEMENT:  # Otherwise its pose or its mask is wrong.
+                surfels.append(added)
+        return Layers([*surfels, _only(body, keyframe.surfels[keyframe.measured :])], poses[main])
 
     def _further_views(
         self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
     ) -> list[int]:
         """For each camera, the frame taken nearest to where it stands. Then those that see most besides."""
-        times, keys = self._frames.t[self._used], self._keys[body]
+        times, keys = self._frames.t[self._used], self._spaced[body]
         keys = keys[np.argsort(np.abs(times[keys] - t), kind="stable")[:_CANDIDATES]]
         keys = np.append(main, keys[keys != main])
         poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
-        targets = np.concatenate(
-            [
-                transform(pose, self.distance * np.vstack([ray, 0.7 * ray]))
-                for pose, ray in zip(viewpoints, rays, strict=True)
-            ]
-        )
+        probes = [self.distance * np.vstack([ray, 0.7 * ray]) for ray in rays]
+        targets = np.concatenate(list(map(transform, viewpoints, probes)))
         sees = in_image(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
         chosen = [0]
         for viewpoint in viewpoints:
@@ -71,18 +69,15 @@ class Scene:
                 chosen.append(int((gain / (1 + 0.2 * delay)).argmax()))
         return [int(keys[number]) for number in dict.fromkeys(chosen) if number]
 
-    def _key_frames(self, poses: np.ndarray) -> np.ndarray:
+    def _space_out(self, poses: np.ndarray) -> np.ndarray:
         """Positions among the annotated frames, spaced so that few frames are decoded again and again."""
         keys = [0]
         for number, pose in enumerate(poses):
             change = np.abs(pose - poses[keys[-1]])
-            if change[:3, 3].max() / self.distance + change[:3, :3].max() / 2 > _KEY_SPACING:
+            if change[:3, 3].max() / self.distance + change[:3, :3].max() / 2 > _KEYFRAME_SPACING:
                 keys.append(number)
         return np.unique([*keys, len(poses) - 1])
 
-    def _lift(self, frame: int) -> Surface:
-        return Surface.lift(self._frames.camera, self._frames.nearness(frame), self._frames.mask(frame))
 
-
-def _only(body: Body, squares: np.ndarray) -> np.ndarray:
-    return squares if body.ids.all() else squares[body.ids[squares[:, 4].astype(np.intp)]]
+def _only(body: Body, surfels: np.ndarray) -> np.ndarray:
+    return surfels if body.ids.all() else surfels[body.ids[surfels[:, ID].astype(np.intp)]]
