@@ -18,3 +18,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(choices)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def printable(text: str) -> str:
+    """Text from a user's file, without the control characters that would steer a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.geometry.cameras import Camera
 from evseg.core.streams import EventStream
@@ -75,3 +76,11 @@ class Recording:
     def windows(self, duration_us: int = 50_000, *, count: int | None = None) -> Iterator[Window]:
         """Consecutive windows from the first event on, by time or else by event count."""
         return cut_windows(self, duration_us, count)
+
+    def check_mask(self, mask: np.ndarray) -> None:
+        """A mask is one channel of ids that covers the sensor, or its top rows."""
+        if mask.shape[1:] != (self.width,) or len(mask) > self.height:
+            raise InputError(
+                f"{self.path}: its masks have the shape {mask.shape}, but the sensor is "
+                f"{self.width}×{self.height}. Store one id a pixel, in the event camera's view."
+            )

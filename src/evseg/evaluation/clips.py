@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
@@ -51,12 +50,8 @@ def in_view_of_truth(
     mask: np.ndarray, view: View, recording: Recording, truth: Labels, unseen: int
 ) -> np.ndarray:
     """A mask in the model's view, moved onto the true mask's pixels. Those beyond that view get `unseen`."""
-    rows, columns = truth.label.shape[:2]
-    if truth.label.ndim != 2 or columns != recording.width or rows > recording.height:
-        raise InputError(
-            f"{recording.path} has masks of the shape {truth.label.shape}. They must be one channel of ids "
-            f"that covers the sensor's {recording.height, recording.width}, or its top rows."
-        )
+    recording.check_mask(truth.label)
+    rows, columns = truth.label.shape
     padded = np.full((recording.height + 1, recording.width + 1), unseen, mask.dtype)
     padded[: view.height, : view.width] = mask
     if view.lookup is None or recording.rectified:

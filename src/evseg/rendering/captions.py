@@ -12,7 +12,7 @@ from evseg.core.palette import Colour
 from evseg.core.windows import Window
 from evseg.rendering.pictures import PLAIN
 
-PAPER: Colour = (10, 11, 14)
+BACKGROUND: Colour = (10, 11, 14)
 _LINE, _MARGIN, _SWATCH = 20, 8, 10
 _NARROWEST = 200
 _MOST_ENTRIES, _LONGEST_NAME = 40, 32
@@ -24,7 +24,7 @@ def captioned(picture: np.ndarray, caption: str) -> np.ndarray:
     """The picture under a line of text. A tiny one is enlarged to make room."""
     if (zoom := min(-(-_NARROWEST // picture.shape[1]), 8)) > 1:
         picture = cv2.resize(picture, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_NEAREST)
-    result = cv2.copyMakeBorder(picture, _LINE, 0, 0, 0, cv2.BORDER_CONSTANT, value=PAPER)
+    result = cv2.copyMakeBorder(picture, _LINE, 0, 0, 0, cv2.BORDER_CONSTANT, value=BACKGROUND)
     write_on(result, caption, _MARGIN, _LINE // 2)
     return result
 
@@ -44,15 +44,15 @@ def write_on(picture: np.ndarray, text: str, left: int, middle: int) -> None:
     area = picture[top : top + _LINE, max(left, 0) :][:, : line.shape[1]]
     ink = line[: area.shape[0], : area.shape[1]]
     if ink.size:
-        area[cv2.dilate(ink, None) > 64] = PAPER  # a halo keeps it legible over events
+        area[cv2.dilate(ink, None) > 64] = BACKGROUND  # a halo keeps it legible over events
         np.maximum(area, ink[..., None], out=area)
 
 
 @lru_cache(maxsize=4)
 def _draw_legend(legend: Legend, width: int) -> np.ndarray:
     if len(legend) > _MOST_ENTRIES:
-        legend = (*legend[:_MOST_ENTRIES], (f"and {len(legend) - _MOST_ENTRIES} more", PAPER))
-    strip = Image.new("RGB", (width, _LINE * (len(legend) + 1)), PAPER)
+        legend = (*legend[:_MOST_ENTRIES], (f"and {len(legend) - _MOST_ENTRIES} more", BACKGROUND))
+    strip = Image.new("RGB", (width, _LINE * (len(legend) + 1)), BACKGROUND)
     pen, left, middle = ImageDraw.Draw(strip), _MARGIN, _LINE // 2
     for name, colour in legend:
         name = " ".join(name.split())[:_LONGEST_NAME]

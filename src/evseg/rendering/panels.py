@@ -1,20 +1,18 @@
 """One window of a recording, drawn once for each kind of thing that is known about it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN, Events
-from evseg.core.palette import default_colours
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording, Timeline
 from evseg.core.windows import Window
 from evseg.rendering import pictures
 from evseg.rendering.captions import Legend, captioned, time_caption
-
-_COLOURS = default_colours(UNKNOWN)
+from evseg.rendering.pictures import INSTANCE_COLOURS
 
 
 class Panels:
@@ -23,6 +21,7 @@ class Panels:
     def __init__(self, recording: Recording, sample: Events, show: Sequence[str] = ()) -> None:
         self._recording, self._sample = recording, sample
         self._size = recording.width, recording.height
+        self._mask_view = View(*self._size, recording.rectify_map if recording.rectified else None)
         known = np.empty(0) if sample.depth is None else sample.depth[sample.depth > 0]
         self._depths = tuple(np.percentile(known, [2, 98]).tolist()) if len(known) else None
         panels: dict[str, tuple[object, Callable[[Window], np.ndarray]]] = {
@@ -56,7 +55,7 @@ class Panels:
         if "events" in self._shown:
             entries += [("ON", pictures.POLARITY[1]), ("OFF", pictures.POLARITY[0])]
         if self._shown.keys() & {"labels", "masks"}:
-            entries += [(name, _COLOURS[label]) for label, name in self._class_names().items()]
+            entries += [(name, INSTANCE_COLOURS[label]) for label, name in self._class_names().items()]
         if "depth" in self._shown and self._depths:
             near, far = self._depths
             entries += [
@@ -78,7 +77,7 @@ class Panels:
         return pictures.draw_events(window.events, *self._size)
 
     def _labels(self, window: Window) -> np.ndarray:
-        return pictures.draw_events(window.events, *self._size, _COLOURS)
+        return pictures.draw_events(window.events, *self._size, INSTANCE_COLOURS)
 
     def _instances(self, window: Window) -> np.ndarray:
         return pictures.draw_instances(window.events, *self._size)
@@ -99,22 +98,13 @@ class Panels:
 
     def _mask(self, window: Window) -> np.ndarray:
         """The latest mask, over the events in the mask's own view."""
-        recording, events = self._recording, window.events
-        if recording.rectified and recording.rectify_map is not None:
-            moved = recording.rectify_map[events.y, events.x]
-            inside = ((moved >= 0) & (moved < self._size)).all(axis=1)
-            x, y = moved[inside].astype(np.uint16).T
-            events = replace(events[inside], x=x, y=y)
-        picture = pictures.draw_plain(events, *self._size)
+        recording = self._recording
+        picture = pictures.draw_plain(self._mask_view.apply(window).events, *self._size)
         if (mask := _latest(recording.masks or recording.instance_masks, window)) is None:
             return picture
-        if mask.shape[1:] != (recording.width,) or len(mask) > recording.height:
-            raise InputError(
-                f"{recording.path}: its masks have the shape {mask.shape}, and its sensor is "
-                f"{recording.width}×{recording.height}. Store one id a pixel, in the event camera's view."
-            )
+        recording.check_mask(mask)
         return pictures.overlay(
-            picture, mask if recording.masks else pictures.instance_shades(mask), _COLOURS
+            picture, mask if recording.masks else pictures.instance_shades(mask), INSTANCE_COLOURS
         )
 
 

@@ -15,6 +15,7 @@ PLAIN: Colour = (135, 140, 150)
 """Events of a class whose own colour is black, and so would not show."""
 UNLABELLED: Colour = (70, 62, 84)
 INSTANCE_COLOURS = default_colours(UNKNOWN)
+"""Also for classes that have no colours of their own."""
 DEPTH_COLOURS: tuple[Colour, ...] = tuple(
     (red, green, blue)
     for blue, green, red in cv2.applyColorMap(np.arange(16, 240, dtype=np.uint8), cv2.COLORMAP_TURBO)
@@ -22,7 +23,7 @@ DEPTH_COLOURS: tuple[Colour, ...] = tuple(
     .tolist()
 )
 """From far to near."""
-_TINT = 0.35
+_OVERLAY_ALPHA, _OFF_BRIGHTNESS = 0.35, 0.55
 _NO_EVENT = 254  # the last id that a class could have
 _NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
@@ -40,7 +41,7 @@ def draw_shaded(events: Events, width: int, height: int, colours: Sequence[Colou
     """Labelled events with the OFF ones darker, which keeps the texture of a dense scene."""
     picture = draw_events(events, width, height, colours)
     off = _latest(events, events.p == 0, 0, width, height)
-    return cv2.copyTo(cv2.convertScaleAbs(picture, alpha=0.55), off, picture)
+    return cv2.copyTo(cv2.convertScaleAbs(picture, alpha=_OFF_BRIGHTNESS), off, picture)
 
 
 def draw_plain(events: Events, width: int, height: int) -> np.ndarray:
@@ -56,8 +57,8 @@ def draw_instances(events: Events, width: int, height: int) -> np.ndarray:
 def draw_depth(events: Events, width: int, height: int, near: float, far: float) -> np.ndarray:
     """Events from red at `near` to blue at `far`, in metres."""
     depth = np.zeros(len(events)) if events.depth is None else np.nan_to_num(events.depth)
-    nearness = np.clip((far - depth) / max(far - near, 1e-6), 0, 1)
-    shades = np.where(depth > 0, nearness * (len(DEPTH_COLOURS) - 1), UNKNOWN).astype(np.uint8)
+    fraction = np.clip((far - depth) / max(far - near, 1e-6), 0, 1)
+    shades = np.where(depth > 0, fraction * (len(DEPTH_COLOURS) - 1), UNKNOWN).astype(np.uint8)
     return _scatter(events, shades, DEPTH_COLOURS, width, height)
 
 
@@ -72,7 +73,7 @@ def overlay(image: np.ndarray, mask: np.ndarray, colours: Sequence[Colour]) -> n
     ids = mask if mask.dtype == np.uint8 else np.minimum(mask, UNKNOWN).astype(np.uint8)
     paint, coloured = _coloured(ids, table), cv2.LUT(ids, table.max(axis=1))
     edges = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, _NEIGHBOURS)
-    cv2.copyTo(cv2.addWeighted(covered, 1 - _TINT, paint, _TINT, 0), coloured, covered)
+    cv2.copyTo(cv2.addWeighted(covered, 1 - _OVERLAY_ALPHA, paint, _OVERLAY_ALPHA, 0), coloured, covered)
     cv2.copyTo(paint, cv2.min(edges, coloured), covered)
     return result
 

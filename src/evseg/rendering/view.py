@@ -18,7 +18,7 @@ from evseg.core.streams import EventTable
 from evseg.core.windows import Window, cut_windows
 from evseg.formats.open import open_recording
 from evseg.formats.validation.jumps import without_endless_gaps
-from evseg.rendering.captions import PAPER, with_legend
+from evseg.rendering.captions import BACKGROUND, with_legend
 from evseg.rendering.panels import Panels
 from evseg.rendering.video import video_writer
 
@@ -130,7 +130,7 @@ def _grid(tiles: list[np.ndarray], columns: int) -> np.ndarray:
     height, width = tiles[0].shape[:2]
     columns, step = min(columns, len(tiles)), width + _GUTTER
     grid = np.tile(
-        np.array(PAPER, np.uint8), (-(-len(tiles) // columns) * height, columns * step - _GUTTER, 1)
+        np.array(BACKGROUND, np.uint8), (-(-len(tiles) // columns) * height, columns * step - _GUTTER, 1)
     )
     for position, tile in enumerate(tiles):
         row, column = divmod(position, columns)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from evseg.core.errors import printable
 from evseg.facts import Facts
 
 Rows = Iterator[tuple[str, object]]
@@ -9,9 +10,7 @@ Rows = Iterator[tuple[str, object]]
 
 def as_text(facts: Facts) -> str:
     rows = {"recording": _recording, "model": _model, "dataset": _dataset, "capture": _capture}[facts["kind"]]
-    lines = (f"{name:<13} {value}" for name, value in rows(facts) if value)
-    # Names come from the file, and must not steer the terminal.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(printable(f"{name:<13} {value}") for name, value in rows(facts) if value)
 
 
 def _recording(facts: Facts) -> Rows:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import gc
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
@@ -103,12 +102,11 @@ class _Request:
 
     @cached_property
     def job(self) -> Job:
-        with _collector_paused():
-            from evseg.inference.job.run import Job
-            from evseg.inference.segmenter import Segmenter
+        from evseg.inference.job.run import Job
+        from evseg.inference.segmenter import Segmenter
 
-            window = {"window_us": self.window_us, "window_events": self.window_events}
-            segmenter = Segmenter(self.model, device=self.device, arch=self.arch, **window)
+        window = {"window_us": self.window_us, "window_events": self.window_events}
+        segmenter = Segmenter(self.model, device=self.device, arch=self.arch, **window)
         return Job(segmenter, self.events, self.video)
 
     @contextmanager
@@ -169,17 +167,3 @@ def _targets(source: Path, out: Path) -> dict[Path, Path]:
 def _is_result(path: Path, out: Path) -> bool:
     inside = path.resolve().is_relative_to(out.resolve())
     return inside and path.name in PRODUCTS and finished_job(path.parent) is not None
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """torch's import takes a third less time when its million new objects are not searched for cycles."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.freeze()
-            gc.unfreeze()  # which leaves them in the oldest generation, where they would have ended up
-            gc.enable()

@@ -17,11 +17,7 @@ def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarr
     """Class ids and instance ids. Where there are no instance ids, each class is one object."""
     assert recording.masks is not None
     label = recording.masks[index]
-    if label.ndim != 2 or label.shape[1] != recording.width or len(label) > recording.height:
-        raise InputError(
-            f"{recording.path}: mask {index} is {'×'.join(map(str, label.shape[::-1]))}, but the sensor is "
-            f"{recording.width}×{recording.height}. Give masks of class ids in the sensor's size."
-        )
+    recording.check_mask(label)
     check_labels(label, classes, recording.path, f"mask {index}")
     instance = label if recording.instance_masks is None else recording.instance_masks[index]
     if instance.shape != label.shape:

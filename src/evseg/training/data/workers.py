@@ -25,8 +25,6 @@ def in_workers(
 
     The tensors in a result, which may be nested in named tuples, are valid until the next is asked for.
     """
-    if workers:
-        gc.collect()  # A forked worker would crash on collecting what holds CUDA memory.
     loader = DataLoader(
         _Calls(function),
         batch_size=None,
@@ -35,7 +33,7 @@ def in_workers(
         prefetch_factor=_AHEAD if workers else None,
         collate_fn=_SharedBuffers() if workers else _unchanged,
         pin_memory=pin,
-        worker_init_fn=_keep_freed_memory,
+        worker_init_fn=_start_worker,
         generator=torch.Generator(),
     )
     for result in loader:
@@ -44,8 +42,9 @@ def in_workers(
         yield result
 
 
-def _keep_freed_memory(_worker: int) -> None:
-    """glibc would return each clip's arrays to the system, and their page faults cost a fifth of the next."""
+def _start_worker(_worker: int) -> None:
+    gc.freeze()  # A forked worker would crash on collecting its parent's garbage, which may hold CUDA memory.
+    # glibc would return each clip's arrays to the system, and their page faults cost a fifth of the next.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
@@ -67,10 +66,10 @@ class _SharedBuffers:
     """Hands tensors over in shared memory that is used again, as fresh pages cost more than filling them."""
 
     def __init__(self) -> None:
-        self._turns: deque[dict[str, Tensor]] = deque({} for _ in range(_AHEAD + 1))
+        self._ring: deque[dict[str, Tensor]] = deque({} for _ in range(_AHEAD + 1))
 
     def __call__(self, result: Any) -> Any:
-        self._turns.rotate()
+        self._ring.rotate()
         try:
             return self._share(result, "")
         except RuntimeError as error:
@@ -81,7 +80,7 @@ class _SharedBuffers:
             return type(value)(*(self._share(part, f"{name}.{i}") for i, part in enumerate(value)))
         if not isinstance(value, Tensor):
             return value
-        buffers, size = self._turns[0], value.numel()
+        buffers, size = self._ring[0], value.numel()
         if name not in buffers or len(buffers[name]) < size:
             buffers[name] = value.new_empty(size + size // 4).share_memory_()
         return buffers[name][:size].view_as(value).copy_(value)
