@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from evseg.core.events import UNKNOWN
+from evseg.core.runtime.jit import njit
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """From coarse logits to masks in one pass, without ever holding the logits at full size."""
 
 import numpy as np
-from numba import njit
+
+from evseg.core.runtime.jit import njit
 
 
 @njit(cache=True, nogil=True)

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import cv2
 import numpy as np
-from numba import njit
 
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.view import View
 from evseg.core.palette import Colour
+from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 from evseg.rendering import pictures
 from evseg.rendering.captions import write_on

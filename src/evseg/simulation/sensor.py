@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
 from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 
 _DARK = 0.01  # dark current, which keeps black finite in the logarithm
 _MID_GREY = 0.3

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numba import int64, njit
+from numba import int64
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 from evseg.formats.cameras.evt import ADDR_X, ADDR_Y, TIME_HIGH, TIME_LOW, Evt3Decoder
 
 _LONGEST_SIDE = 2048

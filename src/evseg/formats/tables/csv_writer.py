@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 
 _ORDER = ("t", "x", "y", "p", "label", "instance", "depth")
 _DEPTH_DECIMALS = 9  # Enough to restore a float32 of 2 cm or more exactly.

@@ -9,10 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numba import njit
 
 from evseg.core.events import Events
 from evseg.core.geometry.view import View
+from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 from evseg.training.recipe import Recipe
 

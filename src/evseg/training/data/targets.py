@@ -5,9 +5,9 @@ Points are rows of int16 with the columns below. Rows that are not filled have t
 """
 
 import numpy as np
-from numba import njit
 
 from evseg.core.events import UNKNOWN
+from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 from evseg.training.data.augmentation import Augmentation
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from evseg.core.runtime.jit import njit
 from evseg.inference.backends.cpu.lanes import (
     HAS_AVX512,
     LANES,
