@@ -7,13 +7,11 @@ import numpy as np
 
 from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN
-from evseg.core.palette import default_colours
 from evseg.labelling.review.findings import CameraReview, Row, suggest
 from evseg.labelling.steps import Method
-from evseg.rendering.pictures import PLAIN, UNLABELLED, draw_events
+from evseg.rendering.pictures import INSTANCE_COLOURS, PLAIN, UNLABELLED, draw_events
 from evseg.rendering.report import render_page
 
-_COLOURS = default_colours(UNKNOWN)
 _MAX_POINTS = 400
 
 
@@ -53,7 +51,7 @@ def render_report(capture: Capture, cameras: list[CameraReview], name: str, meth
 def _pictures(review: CameraReview) -> list[tuple[int, np.ndarray]]:
     camera = review.rig.camera
     return [
-        (step.frame, draw_events(events, camera.width, camera.height, _COLOURS))
+        (step.frame, draw_events(events, camera.width, camera.height, INSTANCE_COLOURS))
         for step, events in review.samples.values()
     ]
 
@@ -62,7 +60,7 @@ def _legend(capture: Capture, cameras: list[CameraReview]) -> list[tuple[str, tu
     """The name, colour and events in each camera of every id that occurs."""
     counts = np.array([camera.counts for camera in cameras])
     names = {0: "background"} | dict(enumerate(capture.classes)) | {UNKNOWN: "unknown"}
-    colours = (PLAIN, *_COLOURS[1:], UNLABELLED)
+    colours = (PLAIN, *INSTANCE_COLOURS[1:], UNLABELLED)
     return [
         (f"{number} {names.get(number, '')}", colours[number], counts[:, number])
         for number in np.flatnonzero(counts.sum(axis=0)).tolist()
