@@ -135,12 +135,22 @@ def test_a_capture_that_does_not_fit_together_stops_with_the_cause(folder, spoil
         "Run 3 of 5\n\n# comment\ntime (us)\n1000000 # first\n1033333\n1066667",
         'frame;time\n0;"1000000"\n1;"1033333"\n2;"1066667"\n;\n',
         "1000000,rgb/0.png\n1033333,rgb/1.png\n1066667,rgb/2.png",
+        "Frame timestamps\n1000000\n1033333\n1066667",
+        "# timestamps\n0,1000000\n1,1033333\n2,1066667",
+        "note,exposure,Time (us)\na b,10,1000000\n,20,1033333\nc,30,1066667",
+        "17 1000000 5000\n18 1033333 5000\n19 1066667 4000",
         "1.000000e+06\n1.033333e+06\n1.066667e+06",
     ],
 )
 def test_timestamps_as_people_save_them(tmp_path, text):
     (tmp_path / "t.txt").write_text(text, "utf-8")
     assert read_timestamps(tmp_path / "t.txt").tolist() == [1_000_000, 1_033_333, 1_066_667]
+
+
+def test_two_unnamed_columns_of_times_are_not_chosen_between(tmp_path):
+    (tmp_path / "t.txt").write_text("100 1000000\n200 1033333\n300 1066667")
+    with pytest.raises(InputError, match="Head the right one 'timestamp'"):
+        read_timestamps(tmp_path / "t.txt")
 
 
 @given(st.integers(0, 2 * 10**15), st.integers(5_000, 900_000), st.sampled_from([-6, -3, 3]))
@@ -181,6 +191,11 @@ def pose_rows(order="t x y z qx qy qz qw", time=lambda t: f"{t / 1e6:.6f}", scal
             "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []",
             *(row.replace(" ", ",") for row in pose_rows("t x y z qw qx qy qz", lambda t: t * 1000)),
         ],
+        [
+            "#time, v_R_x [m s^-1], p_R_x [m], p_R_y, p_R_z, q_w [], q_x, q_y, q_z, b_w_x, b_w_y, note",
+            *(f"{row} ok".replace(" ", ",") for row in pose_rows("t y x y z qw qx qy qz z x")),
+        ],
+        list(pose_rows("t x y z qx qy qz qw x")),
     ],
 )
 def test_poses_as_people_save_them(tmp_path, lines):
@@ -196,7 +211,8 @@ def test_poses_as_people_save_them(tmp_path, lines):
         (pose_rows(scale=1000), "positions in metres"),
         (pose_rows("t qw qx qy qz x y z"), "quaternion"),
         (pose_rows("t x y z"), "found 4 numbers"),
-        (["nan 0 0 0 0 0 0 1", *pose_rows()], "line 1: expected only numbers"),
+        (pose_rows("t x y z qw qx qy qz x y z x y z x y z"), "found 17 numbers.*name the columns"),
+        (["nan 0 0 0 0 0 0 1", *pose_rows()], "line 1: .* is not 8 plain number"),
     ],
 )
 def test_poses_of_another_kind_stop_with_the_cause(tmp_path, rows, cause):

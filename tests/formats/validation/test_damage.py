@@ -1,4 +1,4 @@
-"""Damaged files give events or an InputError, with every compiled loop checking its bounds."""
+"""Whole files are read exactly, and damaged ones give events or an InputError. Loops check their bounds."""
 
 import contextlib
 
@@ -84,9 +84,20 @@ SAMPLES += ["mat", "mat_zlib", "ros1 dvs_msgs", "ros1 libcaer", "MCAP libcaer_cm
 @pytest.mark.parametrize("name", SAMPLES)
 def test_damaged_files(tmp_path, name):
     data, rng = sample(name, tmp_path), np.random.default_rng(0)
+    (tmp_path / "whole").write_bytes(data)
+    files.assert_same(open_recording(tmp_path / "whole").read(), EVENTS)
     for _ in range(30):
         (tmp_path / "damaged").write_bytes(damage(data, rng))
         read_or_refuse(tmp_path / "damaged")
+
+
+@pytest.mark.parametrize("name", ["evt2", "evt21", "evt3", "dat", "aedat2", "npy", "csv", "ros1 dvs_msgs"])
+def test_a_file_cut_short_keeps_the_events_before_the_cut(tmp_path, name):
+    data = sample(name, tmp_path)
+    (tmp_path / "cut").write_bytes(data[: len(data) * 4 // 5 | 1])
+    events = open_recording(tmp_path / "cut", size="346x260").read()
+    assert 100 <= len(events) < len(EVENTS)
+    files.assert_same(events, EVENTS[: len(events)])
 
 
 def test_any_byte_of_a_mat_files_tags(tmp_path):

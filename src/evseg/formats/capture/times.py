@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -11,21 +10,15 @@ import numpy as np
 
 from evseg.core.capture import Trajectory
 from evseg.core.errors import InputError, InputWarning
+from evseg.formats.tables.delimited import ColumnPicker, TextTable
+from evseg.formats.tables.guessing import column_name
 
 _MICROSECONDS = {"µs": Decimal(1), "s": Decimal(10**6), "ms": Decimal(1000), "ns": Decimal("0.001")}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
-_IMAGE_NAME = re.compile(r".*\.(png|jpe?g|bmp|tiff?)", re.IGNORECASE)
 _POSE_FIELDS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+_RATE = r"^[vwa][xyz_]|vel|twist|acc"
+_POSE_REMEDY = "Write each pose as seconds tx ty tz qx qy qz qw, or name the columns so in a first line."
+_MATRIX_COLUMNS = 11  # With this many unnamed values after the first, a row may be a pose's matrix.
 _FASTEST_CAMERA = 15.0  # m/s; more than this is a position in other units
-
-
-@dataclass(frozen=True)
-class _Table:
-    """Decimals, because a float cannot hold a time since 1970 to the nanosecond."""
-
-    header: list[str]
-    rows: list[list[Decimal]]
-    lines: list[int]
 
 
 def read_timestamps(path: Path) -> np.ndarray:
@@ -49,22 +42,14 @@ def read_poses(path: Path, frame_times: np.ndarray) -> Trajectory:
     """TUM poses. Their times are seconds, unless only another unit puts them on the frames' clock."""
     from scipy.spatial.transform import Rotation
 
-    table = _read_table(path)
-    if len(table.rows[0]) != 8:
-        raise InputError(
-            f"{path}, line {table.lines[0]}: found {len(table.rows[0])} numbers. "
-            "Write each pose as: seconds tx ty tz qx qy qz qw."
-        )
-    time_column, *columns = _pose_columns(table.header)
-    times = [row[time_column] for row in table.rows]
+    lines, (times, *columns) = _read_columns(path, _pose_columns)
+    if not len(_POSE_FIELDS) <= len(columns) < _MATRIX_COLUMNS:
+        raise InputError(f"{path}, line {lines[0]}: found {len(columns) + 1} numbers. {_POSE_REMEDY}")
     t = _microseconds(path, times, _unit_on_frame_clock(path, times, frame_times))
     t, kept = np.unique(t, return_index=True)  # loggers repeat and reorder messages
-    values = np.array(table.rows, float)[kept][:, columns]
+    values = np.array(columns[: len(_POSE_FIELDS)], float).T[kept]
     if (broken := np.abs(np.linalg.norm(values[:, 3:], axis=1) - 1) > 0.02).any():
-        raise InputError(
-            f"{path}, line {table.lines[kept[broken][0]]}: the quaternion's length is not 1. "
-            "Write each pose as: seconds tx ty tz qx qy qz qw."
-        )
+        raise InputError(f"{path}, line {lines[kept[broken][0]]}: its quaternion is not unit. {_POSE_REMEDY}")
     _require_metres(path, t, values[:, :3])
     poses = np.tile(np.eye(4), (len(t), 1, 1))
     poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(values[:, 3:]).as_matrix(), values[:, :3]
@@ -76,57 +61,33 @@ def describe_span(first: float, last: float) -> str:
 
 
 def _read_time_column(path: Path) -> list[Decimal]:
-    table = _read_table(path)
-    columns = [list(column) for column in zip(*table.rows, strict=True)]
-    if len(columns) > 1:
-        columns = [column for column in columns if not _counts_rows(column)]
-    if len(columns) != 1:
-        raise InputError(f"{path}, line {table.lines[0]}: expected one time a line, in whole microseconds.")
-    for (before, time), line in zip(pairwise(columns[0]), table.lines[1:], strict=True):
+    lines, columns = _read_columns(path, _time_column)
+    times, *others = [column for column in columns if not _counts_rows(column)] or columns
+    for (before, time), line in zip(pairwise(times), lines[1:], strict=True):
         if time <= before:
             raise InputError(
                 f"{path}, line {line}: {time} is not later than {before}. List the times in order, "
                 "with all their digits."
             )
-    return columns[0]
+    if any(all(before < value for before, value in pairwise(column)) for column in others):
+        raise InputError(f"{path} has several columns that could be times. Head the right one 'timestamp'.")
+    return times
 
 
-def _read_table(path: Path) -> _Table:
-    """Rows of equally many numbers. Comments, image names and what precedes the first row are left out."""
-    table = _Table([], [], [])
-    for number, line in enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1):
-        cells = [cell for cell in _cells(line.partition("#")[0]) if not _IMAGE_NAME.fullmatch(cell)]
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-        if 0 < numbers == len(cells) and (not table.rows or len(cells) == len(table.rows[0])):
-            table.rows.append([Decimal(cell) for cell in cells])
-            table.lines.append(number)
-        elif cells and (table.rows or 2 * numbers > len(cells)):
-            wanted = (
-                f"{len(table.rows[0])} number(s) as on line {table.lines[0]}"
-                if table.rows
-                else "only numbers"
-            )
-            raise InputError(
-                f"{path}, line {number}: expected {wanted}, not {line.strip()[:60]!r}. Correct it."
-            )
-        elif not table.rows and (names := _cells(re.sub(r"\[.*?]|\(.*?\)|#", "", line).lower())):
-            table.header[:] = names
-    if not table.rows:
-        raise InputError(
-            f"{path} has no rows of numbers. Save it as UTF-8 text with one time or pose a line."
-        )
-    return table
-
-
-def _cells(line: str) -> list[str]:
-    line = line.replace('"', "").replace("\N{MINUS SIGN}", "-")
-    if re.search(r"[^,\s][\s;|]+[^,\s]", line):  # other separators are in use, so commas are decimal
-        line = re.sub(r"(?<=\d),(?=\d)", ".", line)
-    return [cell for cell in re.split(r"[\s,;|]+", line) if cell]
+def _read_columns(path: Path, pick: ColumnPicker) -> tuple[list[int], list[list[Decimal]]]:
+    """The rows' line numbers, and the columns. A float cannot hold a time since 1970 to the nanosecond."""
+    table = TextTable.open(path, pick, fewest=1)
+    if not table.width:
+        raise InputError(f"{path} has no rows of numbers. Save it as UTF-8, with one time or pose a line.")
+    rows = dict(row for block in table.blocks() for row in table.rows(*block))
+    for line, cells in rows.items():
+        if not all(abs(float(cell)) < 1e30 for cell in cells):
+            raise table.bad_line(line, " ".join(cells), table.width)
+    return list(rows), [list(map(Decimal, column)) for column in zip(*rows.values(), strict=True)]
 
 
 def _counts_rows(column: list[Decimal]) -> bool:
-    return column[0] in (0, 1) and all(value == column[0] + row for row, value in enumerate(column))
+    return column[0] < 10**6 and all(value == int(column[0]) + row for row, value in enumerate(column))
 
 
 def _unit_of_frame_times(times: list[Decimal]) -> str:
@@ -160,13 +121,23 @@ def _microseconds(path: Path, times: list[Decimal], unit: str) -> np.ndarray:
         ) from None
 
 
-def _pose_columns(header: list[str]) -> list[int]:
-    """Where the time and `_POSE_FIELDS` are: as a header names them, or else in TUM's order."""
-    names = [("q" if re.search("q|orient|rot", name) else "") + name[-1] for name in header[-8:]]
-    if len(names) < 8 or any(names.count(field) != 1 for field in _POSE_FIELDS):
-        return list(range(8))
-    columns = [names.index(field) for field in _POSE_FIELDS]
-    return [*(set(range(8)) - set(columns)), *columns]
+def _time_column(headings: list[str]) -> list[int]:
+    """A header's stamp is preferred to the time of recording, which `rostopic echo -p` also writes."""
+    times = [i for i, name in enumerate(headings) if "stamp" in name.lower()]
+    return (times or [i for i, name in enumerate(headings) if column_name(name) == "t"])[: len(headings) > 1]
+
+
+def _pose_columns(headings: list[str]) -> list[int]:
+    """The time and the first of each of `_POSE_FIELDS`, passing over velocities and the like."""
+    names = [re.sub(r"[\[(].*", "", heading).strip().lower() for heading in headings]
+    fields = [
+        "" if re.search(_RATE, name) else "q" * bool(re.search("q|orient|rot", name)) + name[-1:]
+        for name in names
+    ]
+    if not set(fields) >= set(_POSE_FIELDS):
+        return []
+    columns = [fields.index(field) for field in _POSE_FIELDS]
+    return (_time_column(headings) or [i for i in range(len(names)) if i not in columns])[:1] + columns
 
 
 def _require_metres(path: Path, t: np.ndarray, positions: np.ndarray) -> None:
