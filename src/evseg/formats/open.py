@@ -34,7 +34,9 @@ def open_recording(
     The options settle what a file does not state: the sensor's `size` (width and height), the order of its
     `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read.
     """
-    return validate(open_source(Path(path), Hints.parse(size, columns, time_unit, topic)))
+    return validate(
+        open_source(Path(path), Hints.parse(size, columns=columns, time_unit=time_unit, topic=topic))
+    )
 
 
 def open_source(path: Path, hints: Hints) -> Source:

@@ -5,13 +5,20 @@ import struct
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import lz4.frame
 
 from evseg.core.events import Events
 from evseg.formats.source import warn_cut_short
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_CODECS = {"bz2": bz2.BZ2Decompressor, "lz4": lz4.frame.LZ4FrameDecompressor, "zstd": zstd.ZstdDecompressor}
 MAX_PACKET_BYTES = 1 << 30
 _STEP_BYTES = 1 << 22
 _BATCH_EVENTS = 1 << 16
@@ -33,30 +40,18 @@ def decompress(data: bytes, method: str) -> bytes:
     """Given a packet that is cut short, this returns as much as can be had."""
     if method in ("", "none"):
         return data
-    decompressor, failure = _decompressor(method)
+    if method not in _CODECS:
+        raise ValueError(f"a packet names the unknown compression {method[:20]!r}")
+    decompressor: Any = _CODECS[method]()
     try:
         pieces = [decompressor.decompress(data, _STEP_BYTES)]
         while not decompressor.eof and pieces[-1]:
             if len(pieces) * _STEP_BYTES > MAX_PACKET_BYTES:
                 raise ValueError(f"a packet expands to over {MAX_PACKET_BYTES:,} bytes")
             pieces.append(decompressor.decompress(b"", _STEP_BYTES))
-    except failure as error:
+    except (OSError, RuntimeError, zstd.ZstdError) as error:
         raise ValueError(f"a packet does not decompress: {error}") from error
     return b"".join(pieces)
-
-
-def _decompressor(method: str) -> tuple[Any, type[Exception]]:
-    """With the error that it raises."""
-    if method == "bz2":
-        return bz2.BZ2Decompressor(), OSError
-    if method == "lz4":
-        import lz4.frame
-
-        return lz4.frame.LZ4FrameDecompressor(), RuntimeError
-    if method == "zstd":
-        zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-        return zstd.ZstdDecompressor(), zstd.ZstdError
-    raise ValueError(f"a packet names the unknown compression {method[:20]!r}")
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -32,23 +32,17 @@ class Hints:
     topic: str | None = None
 
     @classmethod
-    def parse(
-        cls,
-        size: tuple[int, int] | str | None = None,
-        columns: str | None = None,
-        time_unit: str | None = None,
-        topic: str | None = None,
-    ) -> "Hints":
+    def parse(cls, size: Any = None, *, time_unit: str | None = None, **others: Any) -> "Hints":
         if isinstance(size, str):
             if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", size)):
                 raise InputError(f"{size!r} is not a sensor size. Give width and height, such as 346x260.")
-            size = int(sides[1]), int(sides[2])
-        elif size is not None:
+            size = sides.groups()
+        if size is not None:
             width, height = size
             size = int(width), int(height)
         if time_unit is not None and (time_unit := re.sub("[µμ]", "u", time_unit.lower())) not in NANOSECONDS:
             raise unknown_name("time unit", time_unit, NANOSECONDS)
-        return cls(size, columns, time_unit, topic)
+        return cls(size, time_unit=time_unit, **others)
 
     def choose(self, path: Path, streams: Collection[str]) -> str:
         """The stream of events to read, among those in a file."""

@@ -67,7 +67,7 @@ class Evt2Decoder(Decoder):
 
     def decode_into(self, words: np.ndarray, columns: Columns) -> int:
         others = np.flatnonzero(words >= (CD_ON + 1) << 28)
-        count, self._high = _decode_evt2(words, others, self._high, *columns)
+        count, self._high = _decode_evt2(words, others, self._high, columns)
         return count
 
 
@@ -84,7 +84,7 @@ class Evt21Decoder(Decoder):
         return int(np.bitwise_count(words[:, self._mask]).sum())
 
     def decode_into(self, words: np.ndarray, columns: Columns) -> int:
-        count, self._high = _decode_evt21(words[:, self._head], words[:, self._mask], self._high, *columns)
+        count, self._high = _decode_evt21(words[:, self._head], words[:, self._mask], self._high, columns)
         return count
 
 
@@ -96,7 +96,7 @@ class Evt3Decoder(Decoder):
         return _most_evt3_events(words)
 
     def decode_into(self, words: np.ndarray, columns: Columns) -> int:
-        count, self._state = _decode_evt3(words, self._state, *columns)
+        count, self._state = _decode_evt3(words, self._state, columns)
         return count
 
 
@@ -114,16 +114,9 @@ def _extend_high(previous: int, value: int, period: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _decode_evt2(
-    words: np.ndarray,
-    others: np.ndarray,
-    high: int,
-    x: np.ndarray,
-    y: np.ndarray,
-    t: np.ndarray,
-    p: np.ndarray,
-) -> tuple[int, int]:
+def _decode_evt2(words: np.ndarray, others: np.ndarray, high: int, columns: Columns) -> tuple[int, int]:
     """Between the `others`, every word is an event, so those runs compile to vector instructions."""
+    x, y, t, p = columns
     count = start = uint64(0)
     for run in range(len(others) + 1):
         stop = uint64(others[run] if run < len(others) else len(words))
@@ -140,15 +133,8 @@ def _decode_evt2(
 
 
 @njit(cache=True, nogil=True)
-def _decode_evt21(
-    heads: np.ndarray,
-    masks: np.ndarray,
-    high: int,
-    x: np.ndarray,
-    y: np.ndarray,
-    t: np.ndarray,
-    p: np.ndarray,
-) -> tuple[int, int]:
+def _decode_evt21(heads: np.ndarray, masks: np.ndarray, high: int, columns: Columns) -> tuple[int, int]:
+    x, y, t, p = columns
     count = uint64(0)
     for i in range(len(heads)):
         head, mask = int64(heads[i]), int64(masks[i])
@@ -174,11 +160,10 @@ def _most_evt3_events(words: np.ndarray) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _decode_evt3(
-    words: np.ndarray, state: tuple[int, ...], x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
-) -> tuple[int, tuple[int, ...]]:
+def _decode_evt3(words: np.ndarray, state: tuple[int, ...], columns: Columns) -> tuple[int, tuple[int, ...]]:
     """The common kinds of word come in no predictable order, so they are handled without branches:
     every word is written as if it were an event, and the count advances only if it was one."""
+    x, y, t, p = columns
     high, low, row, vector_x, vector_p = state
     count = uint64(0)
     for word in words:

@@ -65,9 +65,8 @@ def _standard_types(is_ros1: bool) -> Any:
     if not is_ros1:
         return get_typestore(Stores.LATEST)
     types = get_typestore(Stores.ROS1_NOETIC)
-    types.register(
-        get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage")
-    )
+    transforms = get_types_from_msg("geometry_msgs/TransformStamped[] transforms", "tf2_msgs/msg/TFMessage")
+    types.register(transforms)
     return types
 
 
@@ -75,9 +74,7 @@ def open_bag(path: Path) -> Bag:
     if not (files := bag_files(path)):
         if is_compressed_bag(path):
             raise InputError(f"{path} is a ROS 2 bag of compressed files. Unpack them with `zstd -d *.zstd`.")
-        raise InputError(
-            f"{path} is not a ROS bag. Give a .bag, .mcap or .db3 file, or a ROS 2 bag's folder."
-        )
+        raise InputError(f"{path} is not a ROS bag. Give a .bag, .mcap or .db3 file, or a bag's folder.")
     topics: dict[str, str] = {}
     for file in files:
         with parsing(file.path):
@@ -102,9 +99,8 @@ def read(path: Path, hints: Hints) -> Source:
     if (first := next(bag.event_messages(topic), None)) is None:
         raise InputError(f"{path} has no messages on {topic}. Record it again with the camera running.")
     name = f"ROS {1 if bag.is_ros1 else 2} bag, {first.encoding} on {topic}"
-    return Source(
-        Recording(path, first.width, first.height, SequentialStream(partial(_decode, bag, topic)), name)
-    )
+    events = SequentialStream(partial(_decode, bag, topic))
+    return Source(Recording(path, first.width, first.height, events, name))
 
 
 def _decode(bag: Bag, topic: str) -> Iterator[Events]:

@@ -20,14 +20,7 @@ _ARRAY_PACKAGES = ("dvs_msgs", "prophesee_event_msgs", "dv_ros_msgs", "dv_ros2_m
 EVENT_TYPES = _PACKET_TYPES | {f"{package}/msg/EventArray" for package in _ARRAY_PACKAGES}
 
 _ROS1_EVENT = np.dtype([("x", "<u2"), ("y", "<u2"), ("s", "<u4"), ("ns", "<u4"), ("p", "u1")])
-_CDR_EVENT = np.dtype(
-    {
-        "names": ["x", "y", "s", "ns", "p"],
-        "formats": ["<u2", "<u2", "<i4", "<u4", "u1"],
-        "offsets": [0, 2, 6, 10, 14],
-        "itemsize": 16,
-    }
-)
+_CDR_EVENT = np.dtype([*_ROS1_EVENT.descr[:2], ("gap", "V2"), *_ROS1_EVENT.descr[2:], ("end", "V1")])
 _MONO_EVENT = np.dtype([("ns", "<u4"), ("x", "<u2"), ("py", "<u2")])
 _HALF_US_IN_NS = 500  # Rounds times to the nearest µs.
 _TIME_HIGH, _TIME_LOW, _ADDR_X, _ADDR_Y, _VECT_BASE_Y, _VECT_8 = range(6)  # libcaer_cmp's kinds of word
@@ -132,14 +125,13 @@ class LibcaerCmpDecoder(Decoder):
         return len(words) + 7 * int(np.count_nonzero(words >> 12 == _VECT_8))
 
     def decode_into(self, words: np.ndarray, columns: Columns) -> int:
-        count, self._column = _decode_libcaer_cmp(words, self._column, *columns)
+        count, self._column = _decode_libcaer_cmp(words, self._column, columns)
         return count
 
 
 @njit(cache=True, nogil=True)
-def _decode_libcaer_cmp(
-    words: np.ndarray, column: int, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray
-) -> tuple[int, int]:
+def _decode_libcaer_cmp(words: np.ndarray, column: int, columns: Columns) -> tuple[int, int]:
+    x, y, t, p = columns
     count = high = low = vector_y = vector_p = 0
     for word in words:
         kind, value = int64(word) >> 12, int64(word) & 0xFFF

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
-from evseg.core.recording import Recording
 from evseg.formats.sensors import MAX_SIDE, size_around
 from evseg.formats.source import Source, no_events
 from evseg.formats.validation.jumps import split_at_jumps
@@ -37,11 +36,9 @@ class _Tally:
         start, end = int(events.t.min()), int(events.t.max())
         if part == len(self.parts):
             self.parts.append(Part(0, start, start))
-        current = self.parts[-1]
+        last = self.parts[-1]
         self.late_events += int(np.count_nonzero(events.t[1:] < events.t[:-1]))
-        self.parts[-1] = Part(
-            current.events + len(events), min(current.start_us, start), max(current.end_us, end)
-        )
+        self.parts[-1] = Part(last.events + len(events), min(last.start_us, start), max(last.end_us, end))
         self.on_events += int(np.count_nonzero(events.p))
         self.columns = tuple(events.columns())
         if events.label is not None:
@@ -93,7 +90,12 @@ def survey(source: Source) -> dict[str, Any]:
         "parts": [asdict(part) for part in tally.parts[:_MOST_LISTED]],
         "columns": list(tally.columns),
         "labels": {str(label): int(tally.labels[label]) for label in np.flatnonzero(tally.labels)},
-        **_extras(recording),
+        "classes": list(recording.classes),
+        "masks": len(recording.masks or recording.instance_masks or ()),
+        "frames": len(recording.frames or ()),
+        "camera": asdict(recording.camera) if recording.camera else None,
+        "rectify_map": recording.rectify_map is not None,
+        "conditions": recording.conditions,
         "inferred": inferred,
         "unclear": unclear,
     }
@@ -109,14 +111,3 @@ def hot_pixels(counts: np.ndarray) -> np.ndarray:
     around = np.sort([padded[y + i, x + j] for i in range(3) for j in range(3) if (i, j) != (1, 1)], axis=0)
     hot = counts[y, x] > _HOT_FACTOR * (around[-2] + 1)
     return np.column_stack([y, x])[hot][np.argsort(-counts[y, x][hot], kind="stable")]
-
-
-def _extras(recording: Recording) -> dict[str, Any]:
-    return {
-        "classes": list(recording.classes),
-        "masks": len(recording.masks or recording.instance_masks or ()),
-        "frames": len(recording.frames or ()),
-        "camera": asdict(recording.camera) if recording.camera else None,
-        "rectify_map": recording.rectify_map is not None,
-        "conditions": recording.conditions,
-    }
