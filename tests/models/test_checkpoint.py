@@ -59,7 +59,7 @@ def test_files_that_are_not_models(model, tmp_path):
         ({"inputs": {"window_us": 0}}, {}, "at least 1"),
         ({"inputs": {"bins": 10**9}}, {}, "at most 1000"),
         ({"options": {"window": 100_001}}, {}, "up to 63"),
-        ({"options": {"window": "7"}}, {}, "takes a whole number"),
+        ({"options": {"window": "seven"}}, {}, "takes a whole number"),
         ({"options": {"motion": "backwards"}}, {}, "takes 'chain' or"),
         ({"options": {"windw": 7}}, {}, "Did you mean 'window'"),
         ({"options": {"motion": "none"}}, {}, "has no place"),

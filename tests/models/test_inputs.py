@@ -13,7 +13,7 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window
 from evseg.models.inputs import encode
-from evseg.models.packing import PackedEvents
+from evseg.models.packing import BATCHED, PackedEvents
 from evseg.models.spec import InputSettings
 
 WIDTH, HEIGHT = 9, 7
@@ -31,9 +31,9 @@ def some_windows(seed, count):
     return [Window(events, 2**50, 2**50 + 1000), Window(Events.empty(), 0, 10), Window.around(events)]
 
 
-@given(st.integers(0, 999), st.integers(0, 300), st.integers(1, 6))
-def test_packed_events_give_the_grids_of_the_numba_voxeliser(seed, count, bins):
-    windows, settings = some_windows(seed, count), InputSettings(bins=bins)
+@given(st.integers(0, 999), st.integers(0, 300), st.integers(1, 6), st.sampled_from(BATCHED))
+def test_batched_twins_give_the_grids_of_the_plain_representations(seed, count, bins, encoding):
+    windows, settings = some_windows(seed, count), InputSettings(encoding=encoding, bins=bins)
     packed = PackedEvents.of(windows, WIDTH, HEIGHT).encode(settings, (3, HEIGHT, WIDTH))
     torch.testing.assert_close(packed[:2], encode(windows, settings, WIDTH, HEIGHT, CPU)[:2])
     assert packed.counts.sum(dim=(1, 2, 3)).tolist() == [count, 0, count]

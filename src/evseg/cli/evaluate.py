@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Device, Json, Overwrite
+from evseg.cli.common.options import Arch, Device, Json, Overwrite
 from evseg.cli.common.reading import with_reading_options
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ LISTED_RECORDINGS = 20
 def evaluate(
     data: Annotated[Path, Argument(help="A dataset, a folder of labelled recordings, or one of them.")],
     model: Annotated[str | None, Option(metavar="NAME|FILE", help="The model to score.")] = None,
+    arch: Arch = None,
     predictions: Annotated[Path | None, Option(help="Score this folder of predictions instead.")] = None,
     split: Annotated[
         str | None, Option(help="train, val, test or unknown. By default test, else val.")
@@ -41,6 +42,7 @@ def evaluate(
     result = evaluate(
         data,
         model,
+        arch=arch,
         predictions=predictions,
         split=split,
         over=over,

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +13,7 @@ def train(
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Such as dsec, ddd17 or a TOML file.")
     ] = None,
-    arch: Annotated[str | None, Option(help="Such as kwyaf or segformer. By default kwyaf-lite.")] = None,
+    arch: Annotated[str | None, Option(help="Such as kwyaf, or module:Class. By default kwyaf-lite.")] = None,
     steps: Annotated[int | None, Option(help="Train for this many steps. By default 500.")] = None,
     epochs: Annotated[float | None, Option(help="Or for this many passes over the data.")] = None,
     minutes: Annotated[float | None, Option(help="Or for this long.")] = None,
@@ -34,6 +33,7 @@ def train(
 ) -> None:
     """Train a model. Repeat an interrupted command to resume it."""
     from evseg.datasets.open import open_dataset
+    from evseg.evaluation.ranks import is_first_rank
     from evseg.training.recipe import load_recipe, parse_setting
 
     flags: dict[str, Any] = {
@@ -58,7 +58,7 @@ def train(
     result = train(
         dataset, out, recipe=recipe, device=device, overwrite=overwrite, progress=True, **overrides
     )
-    if int(os.environ.get("RANK", 0)):  # Under torchrun, the first process speaks for all.
+    if not is_first_rank():
         return
     print(
         f"Trained to step {result.steps:,} in {result.seconds:.1f} s, with a last loss of {result.loss:.3f} "

@@ -73,6 +73,15 @@ class Recording:
         """The events with start <= t < end, in memory. By default, all of them."""
         return self.events.between(start, end)
 
+    def labels(self) -> Iterator[tuple[np.ndarray, str]]:
+        """Every array of class ids, with what holds it in words: the masks, then the events in chunks."""
+        if masks := self.masks:
+            yield from ((masks[index], f"mask {index}") for index in range(len(masks)))
+        for chunk in self:
+            if chunk.label is None:
+                return
+            yield chunk.label, "an event"
+
     def windows(self, duration_us: int = 50_000, *, count: int | None = None) -> Iterator[Window]:
         """Consecutive windows from the first event on, by time or else by event count."""
         return cut_windows(self, duration_us, count)

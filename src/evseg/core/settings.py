@@ -1,70 +1,60 @@
-"""Dataclasses of settings from JSON or TOML values, with their names, types and ranges checked."""
+"""Dataclasses of settings from JSON or TOML values. msgspec checks them, and the messages are made here."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
-from numbers import Real
-from os import PathLike
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from dataclasses import is_dataclass
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+import msgspec
+from msgspec import inspect
 
 from evseg.core.errors import InputError, unknown_name
 
 Settings = TypeVar("Settings")
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "a table"}
-
-
-@dataclass(frozen=True)
-class Within:
-    """The limits of an `Annotated` number."""
-
-    low: float
-    high: float
-
-
-class _MismatchError(Exception):
-    """Its message is what was wanted."""
 
 
 def from_mapping(settings: type[Settings], values: Mapping[str, Any], kind: str) -> Settings:
-    """`kind` names one of the values in messages, as in "kwyaf option". Lists become tuples."""
-    hints, converted = get_type_hints(settings, include_extras=True), {}
-    for name, value in values.items():
-        if name not in hints:
+    """`kind` names one of the values in messages, as in "kwyaf option". A list of one needs no brackets."""
+    hints, converted = get_type_hints(settings, include_extras=True), dict[str, Any]()
+    for name, value in plain(values).items():
+        if (hint := hints.get(name)) is None:
             raise unknown_name(kind, name, hints)
+        if isinstance(hint, type) and is_dataclass(hint) and isinstance(value, dict):
+            converted[name] = from_mapping(hint, value, kind)  # msgspec would pass over a misspelt key.
+            continue
+        given = (
+            [value] if get_origin(hint) in (tuple, list, Sequence) and not isinstance(value, list) else value
+        )
         try:
-            converted[name] = _convert(value, hints[name], kind)
-        except _MismatchError as wanted:
+            converted[name] = msgspec.convert(given, hint, strict=False, dec_hook=lambda cls, text: cls(text))
+        except msgspec.ValidationError as error:
+            wanted = _in_words(inspect.type_info(hint)) or f"another value: {error}"
             raise InputError(f"The {kind} {name} is {value!r}, but takes {wanted}.") from None
-    return settings(**converted)
+    try:
+        return settings(**converted)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {kind}s cannot be used: {error}.") from error
 
 
-def _convert(value: Any, hint: Any, kind: str) -> Any:
-    origin, parts = get_origin(hint) or hint, get_args(hint)
-    if origin in (Union, UnionType):
-        return None if value is None and NoneType in parts else _convert(value, parts[0], kind)
-    if origin is Annotated:
-        value, limits = _convert(value, parts[0], kind), parts[1]
-        _require(limits.low <= value <= limits.high, f"{limits.low:g} to {limits.high:g}")
-    elif origin is Literal:
-        _require(value in parts, " or ".join(map(repr, parts)))
-    elif origin in (tuple, Sequence):
-        items = value if isinstance(value, list | tuple) else [value]
-        any_length = origin is Sequence or parts[-1] is ...
-        _require(any_length or len(items) == len(parts), f"a list of {len(parts)} values")
-        return tuple(_convert(item, parts[0], kind) for item in items)
-    elif origin in (int, float):
-        number = isinstance(value, Real) and not isinstance(value, bool)
-        _require(number and (origin is float or value % 1 == 0), _WANTED[origin])
-        return origin(value)
-    elif origin is str and isinstance(value, PathLike):
-        return str(value)
-    elif is_dataclass(origin):
-        return from_mapping(hint, _convert(value, dict, kind), kind)
-    else:
-        _require(isinstance(value, origin), _WANTED[origin])
-    return value
+def plain(value: Any) -> Any:
+    """As it would come back from JSON. NumPy's values become numbers, and paths text."""
+    builtins = msgspec.to_builtins(value, enc_hook=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
+    return json.loads(json.dumps(builtins))
 
 
-def _require(condition: bool, wanted: str) -> None:
-    if not condition:
-        raise _MismatchError(wanted)
+def _in_words(wanted: inspect.Type) -> str:
+    match wanted:
+        case inspect.UnionType(types):
+            return " or ".join(filter(None, map(_in_words, types)))
+        case inspect.LiteralType(values):
+            return " or ".join(map(repr, values))
+        case inspect.IntType(ge=low, le=high) | inspect.FloatType(ge=low, le=high):
+            limits = "" if low is None or high is None else f" from {low:g} to {high:g}"
+            return ("a whole number" if isinstance(wanted, inspect.IntType) else "a number") + limits
+        case inspect.TupleType(items):
+            return f"a list of {len(items)} values: {', '.join(dict.fromkeys(map(_in_words, items)))}"
+        case inspect.CollectionType(item):
+            return f"a list, each item {_in_words(item) or 'valid'}"
+    return {inspect.BoolType: "true or false", inspect.StrType: "text", inspect.DictType: "a table"}.get(
+        type(wanted), ""
+    )

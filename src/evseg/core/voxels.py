@@ -13,6 +13,7 @@ def voxelize(
     """A float32 grid [bins, height, width] whose first bin sits at `start` and last at `end`.
 
     They default to the times of the first and the last event. Events outside them are left out.
+    Training and GPUs use a batched twin, `_voxels` in models/packing.py: change both.
     """
     grid = np.zeros((bins, height, width), np.float32)
     if len(events):

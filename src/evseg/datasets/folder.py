@@ -1,6 +1,6 @@
 """A user's own data: train/, val/ and test/ folders of recordings, a flat folder, or one recording."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -73,17 +73,8 @@ def _open_like(path: Path, reference: Recording, opener: Opener) -> Recording:
 
 def _highest_label(recording: Recording) -> int:
     highest = max(
-        (int(np.max(ids, where=ids != UNKNOWN, initial=0)) for ids in _labels(recording)), default=-1
+        (int(np.max(ids, where=ids != UNKNOWN, initial=0)) for ids, _ in recording.labels()), default=-1
     )
     if highest > UNKNOWN:
         raise InputError(f"{recording.path} has the label {highest}. Number classes from 0 to {UNKNOWN - 1}.")
     return highest
-
-
-def _labels(recording: Recording) -> Iterator[np.ndarray]:
-    if recording.masks is not None:
-        yield from (recording.masks[index] for index in range(len(recording.masks)))
-    for chunk in recording:
-        if chunk.label is None:
-            return
-        yield chunk.label

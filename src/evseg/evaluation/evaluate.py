@@ -28,6 +28,7 @@ def evaluate(
     data: str | Path | Dataset,
     model: str | Path | Model | None = None,
     *,
+    arch: str | type | None = None,
     predictions: str | Path | None = None,
     split: str | None = None,
     over: str | None = None,
@@ -43,7 +44,7 @@ def evaluate(
 
     `over` is "pixels" or "events". `matched` adds the IoU of objects matched one to one, which instance
     models and datasets with unknown objects always get. `report` names an HTML file to write.
-    `class_count` and `reading` go to `open_dataset`.
+    `arch` goes to `load_model`, and `class_count` and `reading` to `open_dataset`.
     """
     if (model is None) == (predictions is None):
         raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")
@@ -63,7 +64,7 @@ def evaluate(
     output = new_file(Path(report), overwrite) if report and is_first_rank() else nullcontext()
     with output as page, torchrun_group(device) as device:
         if model is not None:
-            result = _score_model(model, recordings, device=device, **options)
+            result = _score_model(model, arch, recordings, device=device, **options)
         elif predictions is not None:
             result = score_predictions(Path(predictions), recordings, data.classes, **options)
         result = replace(result, split=split if data.divided else None)
@@ -95,9 +96,13 @@ def _trained_on(spec: ModelSpec | None, data: Dataset) -> Sequence[str]:
     return ("train", *(recipe.get("train_on", ()) if isinstance(recipe, dict) else ()))
 
 
-def _score_model(model: str | Path | Model, recordings: Sequence[Recording], **options: Any) -> Evaluation:
+def _score_model(
+    model: str | Path | Model, arch: str | type | None, recordings: Sequence[Recording], **options: Any
+) -> Evaluation:
     """Torch loads only here, so scoring files and refusing bad input never wait for it."""
     from evseg.evaluation.score import score
     from evseg.models.checkpoint import load_model
 
-    return score(load_model(model) if isinstance(model, str | Path) else model, recordings, **options)
+    return score(
+        load_model(model, arch=arch) if isinstance(model, str | Path) else model, recordings, **options
+    )

@@ -31,6 +31,13 @@ def torchrun_group(device: str | None) -> Iterator[str | None]:
         torch.distributed.destroy_process_group()
 
 
+def process_counts() -> tuple[int, int]:
+    """The processes of this job: in all, and on this machine."""
+    names = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
+    world, local = (int(os.environ[name]) if _under_torchrun() else 1 for name in names)
+    return world, local
+
+
 def is_first_rank() -> bool:
     return not _under_torchrun() or os.environ["RANK"] == "0"
 

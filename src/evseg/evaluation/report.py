@@ -32,7 +32,7 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
     colours = (*colours, *default_colours(len(result.classes))[len(colours) :])
     examples = [_example(result, sample, score, colours) for score, sample in result.extremes]
     ranked = sorted(
-        (one for one in result.recordings if one.scores.samples), key=lambda one: one.scores.merit
+        (one for one in result.recordings if one.scores.samples), key=lambda one: one.scores.primary_score
     )
     counts = result.confusion.counts
     present = np.flatnonzero(~np.isnan(result.confusion.iou)).tolist()

@@ -66,7 +66,7 @@ class Scores:
         return None if np.isnan(iou) else float(iou)
 
     @property
-    def merit(self) -> float:
+    def primary_score(self) -> float:
         """What samples and recordings are ranked by."""
         return self.miou if self.matched_iou is None else self.matched_iou
 

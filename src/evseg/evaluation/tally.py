@@ -95,7 +95,7 @@ def _without_classes(truth: Labels) -> Labels:
 
 def _rank(sample: Sample, counts: Counts, protocol: Protocol) -> _Ranked:
     varied = np.count_nonzero(counts.confusion.counts.sum(axis=1)) > 1
-    return _Ranked(counts.scores(protocol).merit, bool(varied), sample)
+    return _Ranked(counts.scores(protocol).primary_score, bool(varied), sample)
 
 
 def _extremes(candidates: list[_Ranked], keep: int) -> list[_Ranked]:

@@ -49,6 +49,8 @@ class Model(nn.Module):
     needs: ClassVar[tuple[str, ...]] = ("grid",)
     """The fields of `Inputs` that this architecture reads."""
     default_inputs: ClassVar[InputSettings] = InputSettings()
+    classifier_name: ClassVar[str] = "classifier"
+    """The layer that gives the logits. Its weight and bias have a row for each channel of each slice."""
     segments: int = 1
     """How many segments one mask depends on."""
     stride: int = 1
@@ -63,6 +65,12 @@ class Model(nn.Module):
     def encoders(self) -> tuple[nn.Module, ...]:
         """What pretrained weights fill."""
         return (self.encoder,)
+
+    def classifier_rows(self) -> dict[str, Tensor]:
+        """The classifier's parameters by name, as views [slices, channels, ...]. Empty if none is named."""
+        prefix = f"{self.classifier_name}."
+        own = {name: weight for name, weight in self.named_parameters() if name.startswith(prefix)}
+        return {name: weight.data.unflatten(0, (self.slices, -1)) for name, weight in own.items()}
 
     def empty_inputs(self, batch: int, height: int, width: int) -> Inputs:
         channels = {"grid": self.spec.inputs.channels, "counts": 1, "frame": 3}
@@ -126,6 +134,14 @@ class ClipModel(Model):
         by_time = [part.split(batch) for part in self.encode(flat)]
         history = [tuple(_joined(part[i : i + targets]) for part in by_time) for i in range(self.segments)]
         return self.decode(history).unflatten(0, (targets, batch)).transpose(0, 1)
+
+
+def channels_last(model: Model) -> Model:
+    """With its 2-D kernels laid out as they run fastest. torch's own conversion fails on 3-D ones."""
+    for weight in model.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+    return model
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -22,13 +22,16 @@ def save_model(model: Model, path: str | Path, *, half: bool = False) -> None:
         staged.write_bytes(save(weights, model.spec.to_metadata()))
 
 
-def load_model(name_or_path: str | Path) -> Model:
-    """A bundled model by name, or a model file: on the CPU, in float32 and in evaluation mode."""
+def load_model(name_or_path: str | Path, *, arch: str | type | None = None) -> Model:
+    """A bundled model by name, or a model file: on the CPU, in float32 and in evaluation mode.
+
+    `arch` names the `module:Class` of a model whose code is neither evseg's nor an installed entry point.
+    """
     path = find_model(name_or_path)
     spec = read_spec(path)
     try:
         with one_core(), torch.random.fork_rng(devices=[]):  # building must not move the caller's seed
-            model = build_model(spec)
+            model = build_model(spec.named_by_user(arch))
             load_weights(model, load_file(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 
 from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
-from evseg.core.voxels import voxelize
 from evseg.core.windows import Window, clip_before
 from evseg.models.base import Inputs
-from evseg.models.packing import PackedEvents, bin_edges
+from evseg.models.packing import BATCHED, PackedEvents
+from evseg.models.representations import event_counts
 from evseg.models.spec import InputSettings
 
 
@@ -51,19 +50,14 @@ def encode(
     windows: Sequence[Window], settings: InputSettings, width: int, height: int, device: torch.device
 ) -> Inputs:
     """Grids and counts [len(windows), C, H, W] on `device`, for windows that are in the model's view."""
-    if device.type == "cuda" or settings.encoding != "voxels":
+    if device.type == "cuda" and settings.encoding in BATCHED:
         packed = PackedEvents.of(windows, width, height).to(device)
         return packed.encode(settings, (len(windows), height, width))
-    counts = np.zeros((len(windows), 1, height, width), np.float32)
-    grids = []
-    for window, count in zip(windows, counts, strict=True):
-        grids.append(voxelize(window.events, width, height, settings.bins, *bin_edges(window)))
-        _count(count[0], window.events.x, window.events.y)
-    grid = grids[0][None] if len(grids) == 1 else np.stack(grids)
-    return Inputs(torch.from_numpy(grid).to(device), torch.from_numpy(counts).to(device))
+    grids = stacked([settings.representation(window, width, height) for window in windows])
+    counts = stacked([event_counts(window, width, height) for window in windows])
+    return Inputs(grids.to(device), counts.to(device))
 
 
-@njit(cache=True, nogil=True)
-def _count(counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    for i in range(len(x)):
-        counts[y[i], x[i]] += 1
+def stacked(arrays: Sequence[np.ndarray]) -> torch.Tensor:
+    """A lone array, as in a stream, is not copied."""
+    return torch.from_numpy(arrays[0][None] if len(arrays) == 1 else np.stack(arrays))

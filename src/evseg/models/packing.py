@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 from evseg.models.base import Inputs
+from evseg.models.representations import bin_edges
 from evseg.models.spec import InputSettings
 
-
-def bin_edges(window: Window) -> tuple[int, int]:
-    """The times of the first and the last bin: a window's edges, or a count window's outermost events."""
-    return window.start, window.end - window.by_count
+BATCHED = ("voxels", "statistics")
+"""The representations that have a twin here. Any other is computed window by window, in NumPy."""
 
 
 class PackedEvents(NamedTuple):
@@ -42,18 +43,28 @@ class PackedEvents(NamedTuple):
         on = np.concatenate([window.events.p for window in windows])
         return cls(*map(torch.from_numpy, (cell, phase, on)))
 
+    def added_to(self, windows: Sequence[Window], width: int, height: int) -> Iterator[Window]:
+        """Each window with those of these events that fall in it, in time order."""
+        owner, y, x = np.unravel_index(self.cell.numpy(), (len(windows), height, width))
+        for index, window in enumerate(windows):
+            own = owner == index
+            t = window.start + (self.phase.numpy()[own] * (window.end - 1 - window.start)).astype(np.int64)
+            events = Events.concatenate([window.events, Events(x[own], y[own], t, self.on.numpy()[own])])
+            yield replace(window, events=events[np.argsort(events.t, kind="stable")])
+
     def to(self, device: torch.device) -> PackedEvents:
         return PackedEvents(*(column.to(device, non_blocking=device.type == "cuda") for column in self))
 
     def encode(self, settings: InputSettings, shape: tuple[int, ...]) -> Inputs:
         """For cells of `shape` [..., H, W], the grids and counts [..., C, H, W], channels last in memory."""
         cells, cell = int(np.prod(shape)), self.cell.long()
+        grid = None
         if settings.encoding == "voxels":
             grid = _voxels(cell, self.phase, self.on, cells, settings.bins)
-        else:
+        elif settings.encoding == "statistics":
             grid = _statistics(cell, self.phase, self.on, cells)
         counts = _sum_by(cell, torch.ones_like(self.phase), cells)
-        return Inputs(*(flat.view(*shape, -1).movedim(-1, -3) for flat in (grid, counts)))
+        return Inputs(grid, counts).map(lambda flat: flat.view(*shape, -1).movedim(-1, -3))
 
 
 def _voxels(cell: Tensor, phase: Tensor, on: Tensor, cells: int, bins: int) -> Tensor:
@@ -67,7 +78,7 @@ def _voxels(cell: Tensor, phase: Tensor, on: Tensor, cells: int, bins: int) -> T
 
 
 def _statistics(cell: Tensor, phase: Tensor, on: Tensor, cells: int) -> Tensor:
-    """EV-SegNet's channels: OFF and ON counts, then the mean and deviation of OFF times and of ON times."""
+    """What `representations.Statistics` computes, for a whole batch."""
     index = cell * 2 + on
     count = _sum_by(index, torch.ones_like(phase), cells * 2)
     mean = _sum_by(index, phase, cells * 2) / count.clamp(min=1)

@@ -1,38 +1,35 @@
 """Architectures by name."""
 
-from dataclasses import asdict, replace
-from pkgutil import resolve_name
+from dataclasses import replace
 
-from evseg.core.errors import unknown_name
-from evseg.core.settings import from_mapping
+from evseg.core.settings import from_mapping, plain
 from evseg.models.base import Model
+from evseg.models.plugins import find_class
 from evseg.models.spec import ModelSpec
 
 # Imported on demand, because timm alone takes longer to import than a bundled model takes to start.
 ARCHITECTURES = {
-    "kwyaf": "kwyaf.network:Kwyaf",
-    "kwyaf-lite": "kwyaf.lite:KwyafLite",
-    "segformer": "baselines.segformer:SegFormer",
-    "fcn": "baselines.frame_networks:Fcn",
-    "unet": "baselines.frame_networks:UNet",
-    "deeplabv3plus": "baselines.frame_networks:DeepLabV3Plus",
-    "evsegnet": "baselines.evsegnet:EvSegNet",
-    "ess": "baselines.ess:Ess",
-    "sagate": "baselines.sagate:SaGate",
-    "cmx": "baselines.cmx:Cmx",
+    "kwyaf": "evseg.models.kwyaf.network:Kwyaf",
+    "kwyaf-lite": "evseg.models.kwyaf.lite:KwyafLite",
+    "segformer": "evseg.models.baselines.segformer:SegFormer",
+    "fcn": "evseg.models.baselines.frame_networks:Fcn",
+    "unet": "evseg.models.baselines.frame_networks:UNet",
+    "deeplabv3plus": "evseg.models.baselines.frame_networks:DeepLabV3Plus",
+    "evsegnet": "evseg.models.baselines.evsegnet:EvSegNet",
+    "ess": "evseg.models.baselines.ess:Ess",
+    "sagate": "evseg.models.baselines.sagate:SaGate",
+    "cmx": "evseg.models.baselines.cmx:Cmx",
 }
 
 
 def architecture(name: str) -> type[Model]:
-    if name not in ARCHITECTURES:
-        raise unknown_name("architecture", name, ARCHITECTURES)
-    return resolve_name(f"evseg.models.{ARCHITECTURES[name]}")
+    return find_class("architecture", name, ARCHITECTURES, "evseg.architectures", Model)
 
 
 def build_model(spec: ModelSpec) -> Model:
     """A model with random weights. Its spec spells out every option, so later defaults cannot change it."""
     model_class = architecture(spec.arch)
     options = from_mapping(model_class.Options, spec.options, f"{spec.arch} option")
-    model = model_class(replace(spec, options=asdict(options)), options)
+    model = model_class(replace(spec, options=plain(options)), options)
     model.spec = replace(model.spec, output="instances" if model.instances else "classes")
     return model

@@ -1,9 +1,11 @@
 """All that a model file says about its model besides the weights. Reading it needs no torch."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import shlex
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
@@ -11,6 +13,10 @@ from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
 from evseg.core.settings import from_mapping
+from evseg.models.plugins import class_name
+
+if TYPE_CHECKING:
+    from evseg.models.representations import Representation
 
 FORMAT_VERSION = "1"
 MAX_BINS = 1000
@@ -25,8 +31,8 @@ class InputSettings:
     window_us: int = 50_000
     window_events: int | None = None
     """If set, windows hold this many events instead of lasting `window_us`."""
-    encoding: Literal["voxels", "statistics"] = "voxels"
-    """A voxel grid of `bins` channels, or EV-SegNet's six channels."""
+    encoding: str = "voxels"
+    """The name of an event representation, or its `module:Class`."""
     bins: int = 3
     rectify: bool = False
     """Move events through the recording's rectify map first."""
@@ -40,9 +46,15 @@ class InputSettings:
         if self.bins > MAX_BINS:
             raise InputError(f"The input setting bins must be at most {MAX_BINS}, not {self.bins}.")
 
+    @cached_property
+    def representation(self) -> "Representation":
+        from evseg.models.representations import representation  # Reading a spec does not wait for Numba.
+
+        return representation(self.encoding, self.bins)
+
     @property
     def channels(self) -> int:
-        return self.bins if self.encoding == "voxels" else 6
+        return self.representation.channels
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,28 @@ class ModelSpec:
             0 <= c <= 255 for rgb in self.colours for c in rgb
         ):
             raise InputError("A model needs one colour for each class, as three numbers from 0 to 255.")
+
+    def named_by_user(self, arch: str | type | None) -> "ModelSpec":
+        """A spec from a file, made safe to build: it may import only what the user names in `arch`.
+
+        That is one `module:Class`, or several with commas. A class may have moved to another module, and a
+        representation needs no naming if it shares a module with what is named.
+        """
+        named = [name.strip() for name in (class_name(arch) or "").split(",") if ":" in name]
+        by_class = {name.partition(":")[2]: name for name in named}
+        network, encoding = (
+            name if name in named else by_class.get(name.partition(":")[2], name)
+            for name in (self.arch, self.inputs.encoding)
+        )
+        module, _, own_class = encoding.partition(":")
+        beside_named = own_class.isidentifier() and any(name.startswith(f"{module}:") for name in named)
+        outside = [name for name in (network, encoding) if ":" in name]
+        if any(name not in named for name in (outside[:-1] if beside_named else outside)):
+            raise InputError(
+                f"This model needs code from outside evseg, and a model file alone never causes an import. "
+                f"If you trust that code, name it: --arch {shlex.quote(','.join(outside))}"
+            )
+        return replace(self, arch=network, inputs=replace(self.inputs, encoding=encoding))
 
     def to_metadata(self) -> dict[str, str]:
         """As text, for a safetensors or an ONNX file: every value is JSON."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.runtime.output import new_file
+from evseg.core.settings import plain
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.comparison import Comparison, Entry, score_entry
@@ -56,7 +57,7 @@ def benchmark(
     train_on_data = partial(train, data, recipe=recipe, device=device, overwrite=overwrite, progress=progress)
     comparison = _begin(out, dataset, plan, overwrite)
     for name in models:
-        earlier, settings = comparison.models.get(name), _plain(own[name])
+        earlier, settings = comparison.models.get(name), plain(own[name])
         if earlier is None or earlier.steps is None:  # A model file is scored again: it may have changed.
             comparison.models[name] = Entry(settings)
         elif earlier.settings != settings:
@@ -109,7 +110,7 @@ def _check(name: str, recipe: str | Path, overrides: Mapping[str, Any]) -> None:
 def _begin(out: Path, dataset: Dataset, plan: Recipe, overwrite: bool) -> Comparison:
     """What an earlier call with the same data and recipe left in `out`, or else a fresh start."""
     sizes = {split: len(recordings) for split, recordings in dataset.splits.items()}
-    fresh = Comparison(dataset.name, str(dataset.path.resolve()), sizes, _plain(asdict(plan)))
+    fresh = Comparison(dataset.name, str(dataset.path.resolve()), sizes, plain(plan))
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder to write to.")
     if overwrite or not any((out / name).exists() for name in (_RESULTS, _TABLE, _REPORT)):
@@ -128,11 +129,6 @@ def _other_results(folder: Path, request: str) -> InputError:
         f"{folder} holds other results than those of {request}. Choose another output, or pass --overwrite "
         "to replace them."
     )
-
-
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As they come back from JSON."""
-    return json.loads(json.dumps(settings, default=str))
 
 
 def _save(out: Path, comparison: Comparison) -> None:

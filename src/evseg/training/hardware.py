@@ -14,6 +14,7 @@ from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor
 
 from evseg.core.errors import InputError
+from evseg.evaluation.ranks import process_counts
 from evseg.inference.backends.pytorch import pick_device, pick_dtype
 from evseg.models.base import Inputs
 from evseg.training.losses.objective import Objective
@@ -36,12 +37,12 @@ def start_fabric(device_name: str | None, recipe: Recipe) -> Fabric:
     device = pick_device(device_name)
     bfloat16 = precision(device, recipe) == torch.bfloat16
     placement: dict[str, Any] = {"devices": [device.index] if device.type == "cuda" and device.index else 1}
-    if (world := int(os.environ.get("WORLD_SIZE", 1))) > 1:
+    world, local = process_counts()
+    if world > 1:
         if recipe.batch_size % world:
             raise InputError(
                 f"batch_size is {recipe.batch_size}. Make it a multiple of the {world} processes."
             )
-        local = int(os.environ.get("LOCAL_WORLD_SIZE", world))
         strategy = DDPStrategy(find_unused_parameters=True)
         placement = {"devices": local, "num_nodes": world // local, "strategy": strategy}
     fabric = Fabric(accelerator=device.type, precision="bf16-mixed" if bfloat16 else "32-true", **placement)
@@ -54,7 +55,7 @@ def loader_cores(recipe: Recipe) -> int:
     if recipe.workers is not None:
         return recipe.workers
     cores = len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
-    return max(0, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, _MOST_WORKERS))
+    return max(0, min(cores // process_counts()[1] - 1, _MOST_WORKERS))
 
 
 def largest_pass(fabric: Fabric, objective: Objective, clip: Inputs, points: Tensor, batch: int) -> int:

@@ -63,6 +63,7 @@ def sample_picture(model: Model, clip: Inputs, points: Tensor) -> np.ndarray:
 def _input_picture(segment: Inputs) -> np.ndarray:
     if segment.frame is not None:
         return (255 * segment.frame[0].movedim(0, -1)).byte().contiguous().cpu().numpy()
-    assert segment.grid is not None
-    sign = segment.grid[0].sum(dim=0).sign().long().cpu().numpy()
+    events = segment.counts if segment.grid is None else segment.grid
+    assert events is not None
+    sign = events[0].sum(dim=0).sign().long().cpu().numpy()
     return np.array([BACKDROP, POLARITY[1], POLARITY[0]], np.uint8)[sign]

@@ -15,7 +15,6 @@ from evseg.datasets.dataset import Dataset
 from evseg.evaluation.protocol import first_events
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
-from evseg.models.instances import CHANNELS
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
 from evseg.training.data.labels import unused_ids
@@ -24,14 +23,14 @@ from evseg.training.recipe import Recipe
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
-_RULED_OUT = -10.0
+_UNUSED_CLASS_BIAS = -10.0
 _INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
 
 
 def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     """A model for the dataset's classes and geometry, with random, pretrained or `init`'s weights."""
     _check_dataset(dataset, recipe)
-    earlier = load_model(recipe.init) if recipe.init else None
+    earlier = load_model(recipe.init, arch=f"{recipe.arch},{recipe.encoding}") if recipe.init else None
     arch = recipe.arch or (earlier.spec.arch if earlier else DEFAULT_ARCHITECTURE)
     inputs, options = architecture(arch).default_inputs, {}
     if earlier and earlier.spec.arch == arch:
@@ -42,9 +41,9 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     if dataset.classes == tuple(map(str, range(len(dataset.classes)))):
         recordings = chain.from_iterable(dataset.splits.get(name, ()) for name in recipe.train_on)
         if gaps := unused_ids(recordings, len(dataset.classes)):
-            _rule_out(model, gaps)
+            _suppress_classes(model, gaps)
     if earlier:
-        _inherit(model, earlier, str(recipe.init))
+        _transfer_weights(model, earlier, str(recipe.init))
     elif recipe.pretrained:
         from evseg.models.layers.encoders import load_pretrained
 
@@ -83,11 +82,11 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
     height = min(recipe.crop[1], max(source.view.height for source in sources))
     small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
     optimiser = recipe.optimiser or ("muon" if small else "adamw")
-    bold = optimiser == "muon" and not (recipe.init or recipe.pretrained)
+    from_scratch_with_muon = optimiser == "muon" and not (recipe.init or recipe.pretrained)
     return replace(
         recipe,
         optimiser=optimiser,
-        learning_rate=recipe.learning_rate or (3e-3 if bold else 1e-3),
+        learning_rate=recipe.learning_rate or (3e-3 if from_scratch_with_muon else 1e-3),
         arch=model.spec.arch,
         options=model.spec.options,
         targets=targets,
@@ -140,15 +139,13 @@ def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> 
     )
 
 
-def _rule_out(model: Model, ids: list[int]) -> None:
+def _suppress_classes(model: Model, ids: list[int]) -> None:
     """Classes that only fill a gap between label ids start out improbable, or unlearning them takes long."""
-    size = model.slices * (len(model.spec.classes) + CHANNELS * model.instances)
-    biases = [weight for name, weight in model.named_parameters() if name.endswith("bias")]
-    classifier = next(bias for bias in reversed(biases) if len(bias) == size)
-    classifier.data.view(model.slices, -1)[:, ids] = _RULED_OUT
+    if (bias := model.classifier_rows().get(f"{model.classifier_name}.bias")) is not None:
+        bias[:, ids] = _UNUSED_CLASS_BIAS
 
 
-def _inherit(model: Model, earlier: Model, origin: str) -> None:
+def _transfer_weights(model: Model, earlier: Model, origin: str) -> None:
     """Takes every weight that fits. With another number of classes, the classifier starts afresh."""
     own = model.state_dict()
     fitting = {

@@ -1,26 +1,30 @@
 """Recipes: every setting of a training run, from a short TOML file and overrides."""
 
-import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import tomli_w
+from msgspec import Meta
+
 from evseg.core.errors import InputError, unknown_name
-from evseg.core.settings import Within, from_mapping
+from evseg.core.settings import from_mapping, plain
+from evseg.models.plugins import class_name
 
 RECIPES = Path(__file__).parent / "recipes"
 BUDGETS = ("steps", "epochs", "minutes")
 DEFAULT_STEPS = 500
+_TABLES = ("options", "loss_options")
 
-Count = Annotated[int, Within(1, 10**9)]
-Amount = Annotated[float, Within(0, 1e9)]
-Positive = Annotated[float, Within(1e-9, 1e9)]
-Share = Annotated[float, Within(0, 1)]
-Factor = Annotated[float, Within(0.1, 10)]
-Side = Annotated[int, Within(1, 16_384)]
-PointCount = Annotated[int, Within(1, 10**7)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Factor = Annotated[float, Meta(ge=0.1, le=10)]
+Side = Annotated[int, Meta(ge=1, le=16_384)]
+PointCount = Annotated[int, Meta(ge=1, le=10**7)]
 
 
 @dataclass(frozen=True)
@@ -35,32 +39,34 @@ class Recipe:
     freeze: tuple[str, ...] = ()
 
     # Data
-    class_count: Annotated[int, Within(2, 255)] | None = None
+    class_count: Annotated[int, Meta(ge=2, le=255)] | None = None
     train_on: tuple[Literal["train", "val", "test"], ...] = ("train",)
     window_us: Count | None = None
     window_events: Count | None = None
-    encoding: Literal["voxels", "statistics"] | None = None
-    bins: Annotated[int, Within(1, 256)] | None = None
+    encoding: str | None = None
+    bins: Annotated[int, Meta(ge=1, le=256)] | None = None
 
     # Optimisation
     steps: Count | None = None
     epochs: Positive | None = None
     minutes: Positive | None = None
-    batch_size: Annotated[int, Within(1, 65_536)] = 4
+    batch_size: Annotated[int, Meta(ge=1, le=65_536)] = 4
     optimiser: Literal["adamw", "muon"] | None = None
     learning_rate: Positive | None = None
     weight_decay: Amount = 0.01
     warmup: Share = 0.03
     poly_power: Amount = 0.9
     gradient_clip: Amount = 1.0
-    seed: Annotated[int, Within(0, 2**32)] = 0
+    seed: Annotated[int, Meta(ge=0, le=2**32)] = 0
 
     # Targets and loss
     targets: Literal["masks", "events", "both"] | None = None
-    clip_segments: Annotated[int, Within(1, 1000)] | None = None
+    clip_segments: Annotated[int, Meta(ge=1, le=1000)] | None = None
     event_points: PointCount = 4096
     mask_points: PointCount = 8192
     mask_weight: Amount = 1.0
+    loss: str = "cross-entropy+dice"
+    loss_options: dict[str, Any] = field(default_factory=dict)
     dice_weight: Amount = 1.0
     class_weights: tuple[Amount, ...] = ()
 
@@ -72,29 +78,23 @@ class Recipe:
     polarity_flip: bool = False
     time_stretch: tuple[Factor, Factor] = (1.0, 1.0)
     drop_events: Share = 0.0
-    noise_hz: Annotated[float, Within(0, 1000)] = 0.0
+    noise_hz: Annotated[float, Meta(ge=0, le=1000)] = 0.0
 
     # Validation
     validate_on: Literal["val", "test"] = "val"
-    validations: Annotated[int, Within(0, 10**6)] = 4
+    validations: Annotated[int, Meta(ge=0, le=10**6)] = 4
     validation_samples: Count = 200
 
     # Machine
     micro_batch: Count | None = None
     precision: Literal["bfloat16", "float32"] | None = None
-    workers: Annotated[int, Within(0, 512)] | None = None
+    workers: Annotated[int, Meta(ge=0, le=512)] | None = None
     in_memory: bool = False
     cuda_graphs: bool = True
     checkpoint_seconds: Amount = 60.0
 
     def to_toml(self) -> str:
-        def lines(table: Mapping[str, Any]) -> str:
-            known = {key: value for key, value in table.items() if value is not None}
-            return "".join(
-                f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in known.items()
-            )
-
-        return f"{lines({**asdict(self), 'options': None})}\n[options]\n{lines(self.options)}"
+        return tomli_w.dumps(_without_none(plain(self)))
 
 
 def load_recipe(name: str | Path | None = None, /, **overrides: Any) -> Recipe:
@@ -139,9 +139,9 @@ def _find(name: str | Path, folder: Path) -> Path:
     raise unknown_name("recipe", str(name), bundled)
 
 
-def _read(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _read(path: Path, derived: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The keys of a file, on top of those of the recipe that it names as its `base`."""
-    if path.resolve() in heirs:
+    if path.resolve() in derived:
         raise InputError(f"{path} is its own base. Remove one of the base lines.")
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -152,22 +152,25 @@ def _read(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return _merge(
-        {} if base is None else _read(_find(str(base), path.parent), (*heirs, path.resolve())), table
+        {} if base is None else _read(_find(str(base), path.parent), (*derived, path.resolve())), table
     )
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    options = dict(base.get("options", {}))
-    merged = {**base, "options": options}
+    merged = dict(base)
     if any(changes.get(key) is not None for key in BUDGETS):
         merged |= dict.fromkeys(BUDGETS)
     if changes.get("window_us") is not None:
         merged["window_events"] = None
     for key, value in changes.items():
-        if key == "options" and isinstance(value, Mapping):
-            options |= value
-        elif key.startswith("options."):
-            options[key.removeprefix("options.")] = value
+        table, _, entry = key.partition(".")
+        if table in _TABLES and (entry or isinstance(value, Mapping)):
+            merged[table] = {**merged.get(table, {}), **({entry: value} if entry else value)}
         else:
-            merged[key] = value
+            merged[key] = class_name(value)
     return merged
+
+
+def _without_none(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in table.items() if v is not None}

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning_fabric import Fabric
 
 from evseg.core.errors import InputError
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
-from evseg.models.base import Model
+from evseg.evaluation.ranks import is_first_rank
+from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
 from evseg.training.data.recordings import index_recordings
@@ -69,11 +69,11 @@ def train(
         raise InputError(f"{plan.init} would be replaced by the run that it starts. Choose another output.")
     dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
-    progress = progress and fabric.is_global_zero
+    progress = progress and is_first_rank()
     model, plan, clips = _prepare(plan, dataset, source, progress)
     validation = validation_split(plan, dataset)
 
-    objective = Objective(model, plan).to(fabric.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    objective = Objective(channels_last(model), plan).to(fabric.device)
     freeze(model, plan.freeze)
     optimiser = make_optimiser(model, plan, precision(fabric.device, plan))
     job = json.dumps([_shareable(plan), dataset.classes, clips.per_epoch, clips.total_events])
@@ -82,7 +82,7 @@ def train(
     resolved = replace(plan, micro_batch=state.micro_batch)
 
     fabric.barrier()  # Every process has looked at the folder before the first one changes it.
-    if fabric.is_global_zero:
+    if is_first_rank():
         folder.begin()
         folder.checkpoint(model, optimiser, state)
         folder.save_recipe(resolved)
@@ -91,7 +91,7 @@ def train(
     workers = 0 if plan.workers is None and fabric.device.type == "cpu" else loader_cores(plan)
     with training_progress(state, progress) as show, naming_size_faults(state.micro_batch):
         trainer.run(workers, show)
-    if fabric.is_global_zero:
+    if is_first_rank():
         folder.finish(model, validated=state.best_score is not None)
     fabric.barrier()
 

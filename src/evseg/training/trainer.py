@@ -13,6 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from evseg.core.errors import InputError
 from evseg.core.recording import Recording
+from evseg.evaluation.ranks import is_first_rank
 from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
 from evseg.models.checkpoint import save_model
@@ -27,9 +28,9 @@ from evseg.training.preparation import freeze
 from evseg.training.recipe import Recipe
 from evseg.training.run_folder import Progress, RunFolder
 
-_GPU_STEPS_UNWATCHED = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
-_UNSETTLED_PASSES = 200  # After these, running statistics have caught up with the weights.
-_SETTLING_PASSES = 8
+_GPU_STEPS_BETWEEN_LOGS = 10  # Reading the loss waits for the GPU, which then idles until it is given more.
+_BATCH_NORM_LAG_PASSES = 200  # After these, running statistics have caught up with the weights.
+_RECALIBRATION_PASSES = 8
 
 
 def make_optimiser(model: Model, recipe: Recipe, dtype: torch.dtype) -> torch.optim.AdamW:
@@ -78,7 +79,7 @@ class Trainer:
         self._on_gpu = fabric.device.type == "cuda"
         self._losses: list[Tensor] = []
         self.seconds_waiting = 0.0
-        """For the loader, in this sitting."""
+        """For the loader, since the run started or resumed."""
 
     def run(self, workers: int, show: Callable[[float, Progress], None]) -> None:
         progress, recipe = self._progress, self._recipe
@@ -88,7 +89,9 @@ class Trainer:
         run_pass: Pass = self._eager_pass
         if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
             run_pass = GraphedPass(run_pass, self._fabric.device)
-        self._log = SummaryWriter(self._folder.logs, purge_step=progress.step + 1) if self._writes else None
+        self._log = (
+            SummaryWriter(self._folder.logs, purge_step=progress.step + 1) if is_first_rank() else None
+        )
         started, saved_at = monotonic() - progress.seconds, progress.seconds
         try:
             while self._done(progress.step) < 1:
@@ -97,24 +100,20 @@ class Trainer:
                 if progress.step == 1:
                     progress.startup_seconds = progress.seconds
                 done = self._done(progress.step)
-                review = int(done * max(recipe.validations, 1)) > progress.reviews
+                validate = int(done * max(recipe.validations, 1)) > progress.reviews
                 save = progress.seconds - saved_at >= recipe.checkpoint_seconds
-                if review or save or len(self._losses) >= (_GPU_STEPS_UNWATCHED if self._on_gpu else 1):
-                    self._watch_loss(check_weights=review or save)
+                if validate or save or len(self._losses) >= (_GPU_STEPS_BETWEEN_LOGS if self._on_gpu else 1):
+                    self._log_loss(check_weights=validate or save)
                     show(done, progress)
-                if review:
+                if validate:
                     progress.reviews = int(done * max(recipe.validations, 1))
-                    self._review(clip, points)
-                if save and self._writes:
+                    self._validate(clip, points)
+                if save and is_first_rank():
                     self._folder.checkpoint(self._model, self._optimiser, progress)
                 saved_at = progress.seconds if save else saved_at
         finally:
             if self._log:
                 self._log.close()
-
-    @property
-    def _writes(self) -> bool:
-        return self._fabric.is_global_zero
 
     def _done(self, step: int) -> float:
         """The share of the budget that is spent after `step` steps."""
@@ -161,8 +160,8 @@ class Trainer:
         self._fabric.backward(loss)
         return loss.detach()
 
-    def _watch_loss(self, check_weights: bool) -> None:
-        """Logs the losses since the last look, and stops if they or the weights are no longer numbers."""
+    def _log_loss(self, check_weights: bool) -> None:
+        """Logs the losses since the last call, and stops if they or the weights are no longer numbers."""
         losses = torch.as_tensor(self._fabric.all_reduce(torch.stack(self._losses))).tolist()
         self._losses, step, rate = [], self._progress.step, self._optimiser.param_groups[0]["lr"]
         if not math.isfinite(sum(losses)) or (check_weights and not _is_finite(self._model)):
@@ -176,9 +175,9 @@ class Trainer:
             self._log.add_scalar("train/loss", self._progress.loss, step)
             self._log.add_scalar("train/learning_rate", rate, step)
 
-    def _review(self, clip: Inputs, points: Tensor) -> None:
+    def _validate(self, clip: Inputs, points: Tensor) -> None:
         """Draws a sample, scores the validation split, and keeps the model if it is the best so far."""
-        self._settle()
+        self._recalibrate_batch_norm()
         model, progress = self._model.eval(), self._progress
         model.spec = replace(model.spec, notes=model.spec.notes | {"steps": progress.step})
         if self._log:
@@ -187,20 +186,20 @@ class Trainer:
             self._log.add_image("train/sample", picture, progress.step, dataformats="HWC")
         if self._validation:
             limit, device = self._recipe.validation_samples, self._fabric.device
-            value = score(model, self._validation, limit=limit, device=device).merit
+            value = score(model, self._validation, limit=limit, device=device).primary_score
             if self._log:
                 self._log.add_scalar("validation/miou", value, progress.step)
             if progress.best_score is None or value >= progress.best_score:
                 progress.best_score, progress.best_step = value, progress.step
-                if self._writes:
+                if is_first_rank():
                     save_model(model, self._folder.best)
         freeze(model.train(), self._recipe.freeze)
 
-    def _settle(self) -> None:
-        """Makes a young model fit to be scored or kept."""
+    def _recalibrate_batch_norm(self) -> None:
+        """Early in a run, the running statistics are too stale for a model to be scored or kept."""
         step, size, device = self._progress.step, self._progress.micro_batch, self._fabric.device
-        if step * self._passes < _UNSETTLED_PASSES and (self._validation or self._done(step) == 1):
+        if step * self._passes < _BATCH_NORM_LAG_PASSES and (self._validation or self._done(step) == 1):
             batches = (self._source.batch(range(i * size, (i + 1) * size)) for i in range(step))
             clips = (self._source.on_device(batch, device)[0] for batch in batches)
             with self._fabric.autocast():
-                measure_batch_statistics(self._model, islice(clips, _SETTLING_PASSES))
+                measure_batch_statistics(self._model, islice(clips, _RECALIBRATION_PASSES))

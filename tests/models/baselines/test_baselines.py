@@ -124,6 +124,12 @@ def test_one_sample_of_any_size_trains_every_parameter(small):
 
 
 @torch.no_grad()
+def test_the_named_classifier_gives_the_logits(small):
+    shapes = [rows.shape[:2] for rows in small.classifier_rows().values()]
+    assert shapes == [(1, len(small.spec.classes))] * 2
+
+
+@torch.no_grad()
 def test_a_saved_model_streams_what_the_clip_gives(small, tmp_path):
     clip, _ = squares(small, 1, 37, 45, length=small.segments + 1)
     save_model(small, tmp_path / "model.safetensors")

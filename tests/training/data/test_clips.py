@@ -15,6 +15,7 @@ from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window
 from evseg.datasets.open import open_dataset
 from evseg.models.inputs import encode, read_clip
+from evseg.models.representations import REPRESENTATIONS
 from evseg.models.spec import InputSettings
 from evseg.training.data.augmentation import Augmentation
 from evseg.training.data.batches import RecordedClips
@@ -143,3 +144,10 @@ def test_a_count_window_gets_the_frame_of_its_label_not_of_its_last_event():
     recording = Recording(Path("a.h5"), 2, 2, table, frames=frames)
     clip = read_clip(recording, table, View(2, 2), InputSettings(window_events=1), 50, 2, with_frames=True)
     assert [frame.max() for frame in clip.frames] == [0, 2]
+
+
+def test_a_representation_without_a_twin_gets_the_same_events_and_noise(dataset, monkeypatch):
+    monkeypatch.setitem(REPRESENTATIONS, "unbatched", REPRESENTATIONS["voxels"])
+    sources = (clips_of(dataset, encoding=name, noise_hz=20, **WILD) for name in ("voxels", "unbatched"))
+    batched, plain = (source.on_device(source.batch(range(3)), CPU)[0] for source in sources)
+    torch.testing.assert_close(plain[:2], batched[:2], atol=1e-3, rtol=0)

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from evseg.training.losses.objective import cross_entropy, dice, logits_at
+from evseg.training.losses.objective import logits_at
+from evseg.training.losses.semantic import cross_entropy, dice
 
 
 @given(st.integers(1, 4), st.sampled_from([1, 2, 8]), st.integers(1, 21), st.integers(1, 21))

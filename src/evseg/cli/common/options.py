@@ -9,3 +9,6 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default CUDA, if present.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes. By default, one for each core.")]
+Arch = Annotated[
+    str | None, Option(metavar="MODULE:CLASS", help="The code of a model that was trained with your own.")
+]

@@ -16,6 +16,7 @@ _IMAGENET = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))  # mean and deviati
 class SingleSegmentModel(ClipModel):
     """A network without memory. Subclasses define `predict`."""
 
+    classifier_name = "classify"
     predict: Callable[..., Tensor]
     """Logits [B, classes, H / stride, W / stride] of the inputs in `needs`, padded to multiples of 32."""
 
@@ -56,6 +57,10 @@ class PooledBatchNorm(nn.BatchNorm2d):
         if len(pooled) > 1:
             return super().forward(pooled)
         return batch_norm(pooled, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+
+
+def gating(channels: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, outputs), nn.Sigmoid())
 
 
 def enlarged(features: Tensor, factor: int = 2) -> Tensor:

@@ -7,15 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.models.baselines.base import SingleSegmentModel
+from evseg.models.baselines.base import SingleSegmentModel, gating
 from evseg.models.layers.encoders import Scale
 from evseg.models.layers.mit import HEADS, MixTransformer, initialise
 from evseg.models.layers.neck import Neck
 from evseg.models.spec import ModelSpec
-
-
-def gating(channels: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, outputs), nn.Sigmoid())
 
 
 class Rectification(nn.Module):
@@ -98,6 +94,7 @@ class Cmx(SingleSegmentModel):
         """Of the decoder."""
 
     needs = ("frame", "grid")
+    classifier_name = "classify.1"
     stride = 4
     encoder: MixTransformer
 

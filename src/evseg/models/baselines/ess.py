@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from evseg.core.errors import InputError
 from evseg.models.base import Inputs, State
 from evseg.models.baselines.base import TransferModel
+from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import InputSettings, ModelSpec
 
 COARSEST_STRIDE = 8
@@ -30,9 +31,7 @@ class RecurrentStage(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.reduce = nn.Sequential(
-            nn.Conv2d(channels, width, 5, 2, 2, bias=False), nn.BatchNorm2d(width), nn.ReLU()
-        )
+        self.reduce = conv_block(channels, width, size=5, stride=2)
         self.gates = nn.Conv2d(2 * width, 4 * width, 3, padding=1)
 
     def forward(self, features: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,6 +102,7 @@ class Ess(TransferModel):
         transfer: bool = False
         """Train only the last four encoder convolutions, the decoder and the classifier."""
 
+    classifier_name = "decoder.classify"
     default_inputs = InputSettings(bins=5)
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:

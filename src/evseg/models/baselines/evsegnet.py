@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from evseg.models.baselines.base import PooledBatchNorm, SingleSegmentModel, TransferModel, enlarged
+from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import InputSettings, ModelSpec
 
 SLOPE = 0.3
@@ -39,9 +40,7 @@ class TappedXception(Xception):
 
 
 def pointwise(channels: int, width: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(channels, width, 1, bias=False), nn.BatchNorm2d(width), nn.LeakyReLU(SLOPE)
-    )
+    return nn.Sequential(*conv_block(channels, width, size=1)[:-1], nn.LeakyReLU(SLOPE))
 
 
 def separable(channels: int, width: int, dilation: tuple[int, int] = (1, 1)) -> nn.Sequential:

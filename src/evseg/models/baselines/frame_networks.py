@@ -22,6 +22,7 @@ class Fcn(SingleSegmentModel):
         encoder: ResNet = "resnet50"
 
     needs = ("frame",)
+    classifier_name = "head.4"
     stride = 8
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:

@@ -7,7 +7,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from evseg.models.baselines.base import PooledBatchNorm, SingleSegmentModel, enlarged
+from evseg.models.baselines.base import PooledBatchNorm, SingleSegmentModel, enlarged, gating
+from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import ModelSpec
 
 WIDTH = 256
@@ -34,12 +35,7 @@ class Gate(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.frame_filter, self.event_filter = (
-            nn.Sequential(
-                nn.Linear(2 * width, width // 16), nn.ReLU(), nn.Linear(width // 16, width), nn.Sigmoid()
-            )
-            for _ in range(2)
-        )
+        self.frame_filter, self.event_filter = (gating(2 * width, width // 16, width) for _ in range(2))
         self.choose = nn.Conv2d(2 * width, 2, 1)
 
     def forward(self, frame: Tensor, events: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -74,12 +70,6 @@ class Pyramid(nn.Module):
         return self.activate(local + self.whole(features.mean((2, 3), keepdim=True)))
 
 
-def convolution(channels: int, width: int, size: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(channels, width, size, 1, size // 2, bias=False), nn.BatchNorm2d(width), nn.ReLU()
-    )
-
-
 class SaGate(SingleSegmentModel):
     @dataclass(frozen=True)
     class Options:
@@ -87,6 +77,7 @@ class SaGate(SingleSegmentModel):
         """The last two are the paper's, with a deep stem."""
 
     needs = ("frame", "grid")
+    classifier_name = "classify.3"
     stride = 4
     encoder: Stream
 
@@ -97,10 +88,10 @@ class SaGate(SingleSegmentModel):
         widths = self.encoder.widths
         self.gates = nn.ModuleList(Gate(width) for width in widths)
         self.pyramid = Pyramid(widths[-1])
-        self.detail = convolution(widths[0], DETAIL_WIDTH, 1)
+        self.detail = conv_block(widths[0], DETAIL_WIDTH, 1)
         self.classify = nn.Sequential(
-            convolution(WIDTH + DETAIL_WIDTH, WIDTH, 3),
-            convolution(WIDTH, WIDTH, 3),
+            conv_block(WIDTH + DETAIL_WIDTH, WIDTH, 3),
+            conv_block(WIDTH, WIDTH, 3),
             nn.Dropout2d(0.1),
             nn.Conv2d(WIDTH, len(spec.classes), 1),
         )

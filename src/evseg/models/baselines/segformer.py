@@ -22,6 +22,8 @@ class SegFormer(ClipModel):
         stride: Literal[4, 8] = 4
         """Of the logits: 4 as published, 8 as in KWYAF."""
 
+    classifier_name = "classify.1"
+
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
         self.stride = options.stride

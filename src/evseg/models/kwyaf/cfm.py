@@ -44,7 +44,10 @@ class WindowPooling(nn.Module):
 
 
 class WindowAttention(nn.Module):
-    """Each window of queries attends to its square of every source, with a learned bias for each pair."""
+    """Each window of queries attends to its square of every source, with a learned bias for each pair.
+
+    Inference runs its fast twin, `FastWindowAttention`: change both.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -72,7 +75,7 @@ def _split_heads(windows: Tensor) -> Tensor:
 
 
 class Head(nn.Module):
-    """The second half of the block's MLP, then the classifier. Without dropout it is all one linear map."""
+    """The second half of the block's MLP, then the classifier. Its fast twin in inference is `FoldedHead`."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ from evseg.core.errors import InputError
 from evseg.models.base import ClipModel, Encoded, Inputs
 from evseg.models.instances import CHANNELS
 from evseg.models.kwyaf.sme import SequentialMotionEncoding
+from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import InputSettings, ModelSpec
 
 _HEAD_WIDTH = 32
@@ -24,7 +25,7 @@ _HEAD_WIDTH = 32
 class KwyafLite(ClipModel):
     @dataclass(frozen=True)
     class Options:
-        widths: Sequence[int] = (32, 48, 96, 128, 192)
+        widths: tuple[int, ...] = (32, 48, 96, 128, 192)
         """Channels at strides 2, 4, 8, 16 and 32."""
         stride: int = 4
         """Of the output: 2 or 4."""
@@ -34,6 +35,7 @@ class KwyafLite(ClipModel):
 
     encoder: nn.ModuleList
     needs = ("grid", "counts")
+    classifier_name = "head"
     default_inputs = InputSettings(bins=7)
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
@@ -49,10 +51,10 @@ class KwyafLite(ClipModel):
         self.instances = options.instances
         w2, w4, w8, w16, w32 = widths
         self.encoder = nn.ModuleList(
-            [_conv(spec.inputs.channels + 1, w2, stride=2), _down(w2, w4), _down(w4, w8)]
+            [conv_block(spec.inputs.channels + 1, w2, stride=2), _down(w2, w4), _down(w4, w8)]
         )
         self.sme = SequentialMotionEncoding(w8)
-        self.merge = nn.Sequential(_conv(self.segments * w8, w8, size=1), Residual(w8))
+        self.merge = nn.Sequential(conv_block(self.segments * w8, w8, size=1), Residual(w8))
         self.to16, self.to32 = _down(w8, w16), nn.Sequential(_down(w16, w32), Context(w32), Context(w32))
         self.up16, self.up8, self.up4 = Up(w32, w16), Up(w16, w8), Up(w8, w4)
         self.recall = nn.Conv2d(w4, w4, 1)
@@ -84,7 +86,7 @@ class KwyafLite(ClipModel):
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.body = nn.Sequential(_conv(channels, channels), _conv(channels, channels)[:-1])
+        self.body = nn.Sequential(conv_block(channels, channels), conv_block(channels, channels)[:-1])
         nn.init.constant_(self.body.get_parameter("1.1.weight"), 0.2)  # starts close to the identity
 
     def forward(self, features: Tensor) -> Tensor:
@@ -99,7 +101,7 @@ class Context(nn.Module):
         self.qkv = nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, 3 * channels))
         self.project = nn.Linear(channels, channels)
         self.mix = nn.Sequential(
-            _conv(channels, 2 * channels, size=1), _conv(2 * channels, channels, size=1)[:-1]
+            conv_block(channels, 2 * channels, size=1), conv_block(2 * channels, channels, size=1)[:-1]
         )
 
     def forward(self, features: Tensor) -> Tensor:
@@ -115,7 +117,7 @@ class Up(nn.Module):
 
     def __init__(self, coarse: int, fine: int) -> None:
         super().__init__()
-        self.reduce, self.blend = nn.Conv2d(coarse, fine, 1), _conv(fine, fine)
+        self.reduce, self.blend = nn.Conv2d(coarse, fine, 1), conv_block(fine, fine)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         reduced = self.reduce(coarse)
@@ -125,9 +127,4 @@ class Up(nn.Module):
 
 
 def _down(before: int, after: int) -> nn.Sequential:
-    return nn.Sequential(_conv(before, after, stride=2), Residual(after))
-
-
-def _conv(before: int, after: int, size: int = 3, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv2d(before, after, size, stride, size // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+    return nn.Sequential(conv_block(before, after, stride=2), Residual(after))

@@ -31,6 +31,7 @@ class Kwyaf(ClipModel):
         """Add F to Eq. 2, as the authors' code does."""
 
     needs = ("grid", "counts")
+    classifier_name = "decoder.head.classify"
     segments = 4
     stride = 8
 

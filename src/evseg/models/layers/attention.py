@@ -38,6 +38,7 @@ class LocalAttention(nn.Module):
     """Each query attends to the usable keys in the `window`×`window` square around it; with 0, to all.
 
     Tiles of queries meet only the keys of their halo, so time and memory grow with the map's area.
+    Its fast twins are `gpu.local_attention` and, in inference, `FastLocalAttention`: change them alike.
     """
 
     def __init__(self, window: int) -> None:
@@ -64,7 +65,10 @@ class LocalAttention(nn.Module):
 
 
 def local_window_mask(window: int, device: torch.device) -> Tensor:
-    """LWM, as [TILE², span²]: whether a key of the halo lies in the window of a query of the tile."""
+    """LWM, as [TILE², span²]: whether a key of the halo lies in the window of a query of the tile.
+
+    Training on a GPU has the same rule in `gpu/local_attention.py`, and never calls this: change both.
+    """
     offset = torch.arange(TILE + window - 1, device=device) - torch.arange(TILE, device=device)[:, None]
     near = (offset >= 0) & (offset < window)
     return (near[:, None, :, None] & near[None, :, None, :]).reshape(TILE * TILE, -1)

@@ -28,7 +28,10 @@ def convolve(layer: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
 
 
 class GlobalAttention(nn.Module):
-    """Every query [B, N, C] attends to every one of the keys and values [B, M, 2C]."""
+    """Every query [B, N, C] attends to every one of the keys and values [B, M, 2C].
+
+    Inference on a CPU runs its fast twin, `FastGlobalAttention`: change both.
+    """
 
     def __init__(self, heads: int) -> None:
         super().__init__()

@@ -13,7 +13,8 @@ from evseg.models.layers.mit import convolve
 class Neck(nn.Module):
     """Projecting, resizing and the fusing 1×1 convolution are all linear, so their order is free.
 
-    Here each scale meets its share of that convolution at its own size, and the results are added.
+    Here each scale meets its share of that convolution at its own size, and the results are added. Inference
+    multiplies each scale's linear maps into one, in `folding._fold_neck`: change both.
     """
 
     def __init__(self, scales: Sequence[Scale], width: int, stride: int) -> None:

@@ -13,8 +13,8 @@ from torch import Tensor
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN
 from evseg.models.base import Inputs, Model
-from evseg.models.inputs import frame_input
-from evseg.models.packing import PackedEvents
+from evseg.models.inputs import frame_input, stacked
+from evseg.models.packing import BATCHED, PackedEvents
 from evseg.training.data.clips import Clip, ClipSampler
 from evseg.training.data.labels import check_first_labels
 from evseg.training.data.recordings import IndexedRecording
@@ -24,11 +24,15 @@ _DRAWS = 20  # for a clip that has a label in it
 
 
 class Batch(NamedTuple):
-    """Raw events, uint8 `frames` [B, T, H, W, 3] if needed, and labelled `points` [B, targets, N, 5]."""
+    """Raw events, uint8 `frames` [B, T, H, W, 3] if needed, and labelled `points` [B, targets, N, 5].
+
+    `grids` [T × B, C, H, W] are there if the representation has no batched twin.
+    """
 
     events: PackedEvents
     frames: Tensor | None
     points: Tensor
+    grids: Tensor | None
 
 
 class BatchSource(ABC):
@@ -49,16 +53,22 @@ class BatchSource(ABC):
         clips = [self.clip(number) for number in numbers]
         by_time = [window for step in zip(*(clip.windows for clip in clips), strict=True) for window in step]
         events = PackedEvents.of(by_time, *self.recipe.crop)
-        if self.recipe.noise_hz:
-            events = PackedEvents(*map(torch.cat, zip(events, self._noise(clips, numbers), strict=True)))
+        if noise := self._noise(clips, numbers) if self.recipe.noise_hz else None:
+            events = PackedEvents(*map(torch.cat, zip(events, noise, strict=True)))
+        grids = None
+        if self._settings.encoding not in BATCHED and "grid" in self._needs:
+            windows = noise.added_to(by_time, *self.recipe.crop) if noise else by_time
+            grids = stacked([self._settings.representation(window, *self.recipe.crop) for window in windows])
         frames = [clip.frames for clip in clips if clip.frames is not None]
-        points = torch.from_numpy(np.stack([clip.points for clip in clips]))
-        return Batch(events, torch.from_numpy(np.stack(frames)) if frames else None, points)
+        points = stacked([clip.points for clip in clips])
+        return Batch(events, stacked(frames) if frames else None, points, grids)
 
     def on_device(self, batch: Batch, device: torch.device) -> tuple[Inputs, Tensor]:
         """The model's input and the points. The grids of the whole batch are made here, in one go."""
         shape = (self.recipe.clip_segments or 1, len(batch.points), *self.recipe.crop[::-1])
         by_time = batch.events.to(device).encode(self._settings, shape)
+        if batch.grids is not None:
+            by_time = by_time._replace(grid=batch.grids.to(device, copy=True).unflatten(0, shape[:2]))
         inputs = by_time.map(lambda part: part.transpose(0, 1))
         if batch.frames is not None:
             inputs = inputs._replace(frame=frame_input(batch.frames, device))

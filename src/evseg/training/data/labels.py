@@ -55,10 +55,4 @@ def unused_ids(recordings: Iterable[Recording], classes: int) -> list[int]:
 
 
 def _all_labels(recordings: Iterable[Recording]) -> Iterator[tuple[np.ndarray, Path, str]]:
-    for recording in recordings:
-        if masks := recording.masks:
-            yield from ((masks[index], recording.path, f"mask {index}") for index in range(len(masks)))
-        for chunk in recording:
-            if chunk.label is None:
-                break
-            yield chunk.label, recording.path, "an event"
+    return ((ids, one.path, holder) for one in recordings for ids, holder in one.labels())

@@ -1,27 +1,28 @@
-"""The training loss: cross-entropy plus Dice, read at labelled points. Nothing here waits for a GPU."""
+"""The training loss, read at labelled points. Nothing here waits for a GPU."""
+
+from inspect import signature
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
+from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.models.base import Inputs, Model
+from evseg.models.plugins import find_class
 from evseg.training.data.targets import INSTANCE, LABEL, SLICE, X, Y
 from evseg.training.losses.instances import instance_loss
 from evseg.training.recipe import Recipe
+
+LOSSES = {"cross-entropy+dice": "evseg.training.losses.semantic:CrossEntropyDice"}
 
 
 class Objective(nn.Module):
     """A model and its loss. Events and mask pixels are scored apart, so neither drowns the other."""
 
-    class_weights: Tensor
-
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self._dice_weight = model, recipe.dice_weight
-        self.register_buffer(
-            "class_weights", torch.tensor(recipe.class_weights or [1.0] * len(model.spec.classes))
-        )
+        self.model, self.criterion = model, _criterion(recipe)
         events, pixels = slice(recipe.event_points), slice(recipe.event_points, None)
         both = recipe.targets == "both"
         self._parts = [(events, 1.0), (pixels, recipe.mask_weight)] if both else [(slice(None), 1.0)]
@@ -32,16 +33,11 @@ class Objective(nn.Module):
             return self._loss(logits.float(), points.flatten(0, 1))
 
     def _loss(self, logits: Tensor, points: Tensor) -> Tensor:
-        classes, label = len(self.class_weights), points[..., LABEL]
+        classes, label = len(self.model.spec.classes), points[..., LABEL].long()
         values = logits_at(logits, points, self.model.stride)
-        truth = (label[:, None] == torch.arange(classes, device=label.device)[:, None]).float()
-        log_p = values[:, :classes].log_softmax(dim=1)
         loss = values.new_zeros(())
         for part, weight in self._parts:
-            scored = log_p[..., part], truth[..., part]
-            loss = loss + weight * (
-                cross_entropy(*scored, self.class_weights) + self._dice_weight * dice(*scored)
-            )
+            loss = loss + weight * self.criterion(values[:, :classes, part], label[:, part])
         if self.model.instances:
             instance = torch.where(label == UNKNOWN, -1, points[..., INSTANCE].long() & 0xFFFF)
             loss = loss + instance_loss(values[:, classes:].mT, points[..., X : Y + 1].float(), instance)
@@ -58,13 +54,18 @@ def logits_at(logits: Tensor, points: Tensor, stride: int) -> Tensor:
     return grid_sample(stacked, places[:, None], align_corners=False)[:, :, 0]
 
 
-def cross_entropy(log_p: Tensor, truth: Tensor, class_weights: Tensor) -> Tensor:
-    """For [B, classes, N], where `truth` is one-hot, and all zero at points that do not count."""
-    total = (class_weights * truth.sum(dim=(0, 2))).sum()
-    return -(class_weights * (truth * log_p).sum(dim=(0, 2))).sum() / total.clamp(min=1e-6)
-
-
-def dice(log_p: Tensor, truth: Tensor) -> Tensor:
-    """ESS's Dice loss: 1 − (2 Σ p y + 1) / (Σ p² + Σ y² + 1) over the batch, averaged over the classes."""
-    p = log_p.exp() * truth.sum(dim=1, keepdim=True)
-    return 1 - ((2 * (p * truth).sum(dim=(0, 2)) + 1) / ((p * p + truth).sum(dim=(0, 2)) + 1)).mean()
+def _criterion(recipe: Recipe) -> nn.Module:
+    """The recipe's loss. Besides its options, it gets those of the shared keys that it asks for."""
+    loss_class = find_class("loss", recipe.loss, LOSSES, "evseg.losses", nn.Module)
+    shared = {
+        "class_weights": recipe.class_weights,
+        "dice_weight": recipe.dice_weight,
+        "ignore_index": UNKNOWN,
+    }
+    asked = {key: value for key, value in shared.items() if key in signature(loss_class).parameters}
+    if recipe.class_weights and "class_weights" not in asked:
+        raise InputError(f"The loss {recipe.loss} takes no class_weights. Set class_weights = [].")
+    try:
+        return loss_class(**asked | recipe.loss_options)
+    except TypeError as error:
+        raise InputError(f"The loss {recipe.loss} cannot be made: {error}. Check loss_options.") from error
