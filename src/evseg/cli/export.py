@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Overwrite
+from evseg.cli.common.options import Arch, Overwrite
 
 
 def export(
@@ -14,6 +14,7 @@ def export(
     size: Annotated[
         str | None, Option(metavar="WxH", help="Your sensor's size. By default the one trained on.")
     ] = None,
+    arch: Arch = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model's streaming step as ONNX, and check it against torch."""
@@ -22,7 +23,7 @@ def export(
     read_spec(model)  # refuses a bad file without waiting for torch
     from evseg.inference.export import export
 
-    done = export(model, out or f"{find_model(model).stem}.onnx", size=size, overwrite=overwrite)
+    done = export(model, out or f"{find_model(model).stem}.onnx", size=size, arch=arch, overwrite=overwrite)
     print(
         f"Over {done.checked_steps} steps, ONNX Runtime and torch differ by {done.largest_error:.1e} at most."
     )

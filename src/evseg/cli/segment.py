@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Device, Overwrite
+from evseg.cli.common.options import Arch, Device, Overwrite
 from evseg.cli.common.reading import with_reading_options
 from evseg.core.errors import InputError
 
@@ -32,6 +32,7 @@ def segment(
     ] = None,
     window_events: Annotated[int | None, Option(min=1, help="Cut windows by this count instead.")] = None,
     device: Device = None,
+    arch: Arch = None,
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
@@ -42,7 +43,7 @@ def segment(
     summary = segment(
         recording,
         out or Path("segmented", recording.resolve().stem if recording else "demo"),
-        model=model, events=events, video=video, window_events=window_events, device=device,
+        model=model, events=events, video=video, window_events=window_events, device=device, arch=arch,
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
         **reading,
     )  # fmt: skip

@@ -39,13 +39,14 @@ def export(
     out: str | Path,
     *,
     size: tuple[int, int] | str | None = None,
+    arch: str | None = None,
     overwrite: bool = False,
 ) -> Exported:
     """`size` is the sensor's width and height, by default those that the model was trained on."""
     out = Path(out)
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out}: export writes ONNX. Name a file that ends in .onnx.")
-    model = model if isinstance(model, Model) else load_model(model)
+    model = model if isinstance(model, Model) else load_model(model, arch=arch)
     width, height = _input_size(model, size)
     with new_file(out, overwrite) as staged, torch.no_grad():
         _write(StreamingStep(folded(model), width, height), staged)

@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def faster_attention(module: nn.Module, device: torch.device) -> nn.Module:
-    """The stand-in for an attention layer, or the module itself. On a GPU, only CFM's needs one."""
+    """The replacement for an attention layer, or the module itself. On a GPU, only CFM's needs one."""
     match module:
         case GlobalAttention() if device.type == "cpu":
             return FastGlobalAttention(module.heads)

@@ -46,8 +46,8 @@ def _attend(
         value = tl.load(values + token[:, None] * VALUE_WIDTH + (VALUE_WIDTH - WIDTH) + column, present, 0.0)
         score = tl.dot(query, tl.trans(key)) * scale
         score += tl.load(own_bias + slot[None, :] * LANES, token[None, :] >= 0, -float("inf"))
-        raised = tl.maximum(highest, tl.max(score, 1))
-        weight, fade = tl.exp(score - raised[:, None]), tl.exp(highest - raised)
-        attended = attended * fade[:, None] + tl.dot(weight.to(value.dtype), value)
-        highest, total = raised, total * fade + tl.sum(weight, 1)
+        new_highest = tl.maximum(highest, tl.max(score, 1))
+        weight, rescale = tl.exp(score - new_highest[:, None]), tl.exp(highest - new_highest)
+        attended = attended * rescale[:, None] + tl.dot(weight.to(value.dtype), value)
+        highest, total = new_highest, total * rescale + tl.sum(weight, 1)
     tl.store(out + rows * WIDTH + column, attended / total[:, None], (rows >= 0) & in_head)

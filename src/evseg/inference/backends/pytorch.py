@@ -18,10 +18,10 @@ from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
 from evseg.inference.backends.cpu.layers import faster_in_bfloat16
 from evseg.inference.backends.folding import folded, replace_modules
 from evseg.inference.backends.runners import ParallelRunner, SerialRunner
-from evseg.models.base import ClipModel, Encoded, Inputs, Model, State
+from evseg.models.base import ClipModel, Encoded, Inputs, Model, State, channels_last
 from evseg.models.checkpoint import load_model
 from evseg.models.cores import THREAD_SETTING, one_core
-from evseg.models.inputs import encode
+from evseg.models.inputs import encode, frame_input
 from evseg.models.layers.gpu import triton_works
 
 Step = Callable[[Inputs, State], tuple[Tensor, State]]
@@ -31,7 +31,7 @@ SMALL_CHANNEL_BYTES = 640 * 480 * 2
 
 def load(model: str | Path | Model, device: str | None, arch: str | None) -> Network:
     chosen = pick_device(device)
-    model = model if isinstance(model, Model) else load_model(model)
+    model = model if isinstance(model, Model) else load_model(model, arch=arch)
     layout = model.needs, model.stride, model.slices, model.segments
     recurrent = not isinstance(model, ClipModel)
     return Network(model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen))
@@ -48,7 +48,7 @@ def open_backend(
         inputs = encode([window], fast.spec.inputs, width, height, device)
         if frame is None:
             return inputs
-        return inputs._replace(frame=torch.tensor(frame, device=device).permute(2, 0, 1)[None] / 255)
+        return inputs._replace(frame=frame_input(torch.tensor(frame)[None], device))
 
     if device.type == "cpu" and isinstance(fast, ClipModel):
         small = width * height * like.element_size() <= SMALL_CHANNEL_BYTES
@@ -100,8 +100,8 @@ def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
             replace_modules(model, faster_in_bfloat16)
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]
-    model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    for norm, exact in zip(norms, statistics, strict=True):  # bfloat16 would shift whole channels
+    channels_last(model.to(device, dtype))
+    for norm, exact in zip(norms, statistics, strict=True):  # bfloat16 would shift whole channels.
         norm.float().load_state_dict(exact)
     return model
 

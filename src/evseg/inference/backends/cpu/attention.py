@@ -1,6 +1,6 @@
 """Attention that reads its keys where they lie, for MiT, SME and CFM alike.
 
-A block of 32 queries fills the lanes. The softmax then needs no sums across lanes, and a key is only ever
+A block of 32 queries fills the lanes. The softmax then needs no sums queries_t lanes, and a key is only ever
 broadcast, so neither halos nor heads are copied out and the scores never leave the cache.
 """
 
@@ -13,9 +13,9 @@ from evseg.inference.backends.cpu.lanes import (
     LANES,
     load,
     maximum,
-    nearest_whole,
     per_word,
     power_of_two,
+    round_to_integer,
     splat,
     store,
     store_pairs,
@@ -44,15 +44,15 @@ def attend(
     width, room = queries.shape[1], key_rows.shape[1] + ROWS
     depth, value_column = width // heads, values.shape[1] - width
     slots, starts = np.zeros(room, np.intp), np.zeros(room, np.intp)
-    scores, sums, shares = scratch(room * LANES), scratch(ROWS * LANES), scratch(LANES)
-    across, weights, packed = (
+    scores, sums, inverse_sums = scratch(room * LANES), scratch(ROWS * LANES), scratch(LANES)
+    queries_t, weights, packed = (
         scratch(depth * LANES).view(queries.dtype),
         scratch(room * LANES).view(queries.dtype),
         scratch(room * depth).view(queries.dtype),
     )
     weight_starts = np.arange(LANES) * per_word(queries)
     for tile in range(tiles):
-        count = _present(key_rows[tile], slots)
+        count = _list_keys(key_rows[tile], slots)
         even = count + count % 2
         for head in range(heads):
             for key in range(count):
@@ -60,11 +60,11 @@ def attend(
             _pack_values(values, key_rows[tile], slots, count, value_column + head * depth, depth, packed)
             for block in range(blocks):
                 rows = query_rows[tile, block]
-                _transpose(queries, rows, head * depth, depth, across)
+                _transpose(queries, rows, head * depth, depth, queries_t)
                 for key in range(0, count, ROWS):
-                    multiply(keys, starts[key:], 1, across, 0, depth, scores[key * LANES :])
+                    multiply(keys, starts[key:], 1, queries_t, 0, depth, scores[key * LANES :])
                 first_bias = (head * blocks + block) * key_rows.shape[1]
-                _softmax(scores, count, depth**-0.5, bias, first_bias, slots, weights, shares)
+                _softmax(scores, count, depth**-0.5, bias, first_bias, slots, weights, inverse_sums)
                 for top in range(0, LANES, ROWS):
                     if rows[top : top + ROWS].max() < 0:
                         continue
@@ -72,12 +72,12 @@ def attend(
                         multiply(weights, weight_starts[top:], LANES, packed, column * even, even, sums)
                         for query in range(top, top + ROWS):
                             if rows[query] >= 0:
-                                attended = load(sums, (query - top) * LANES) * shares[query]
+                                attended = load(sums, (query - top) * LANES) * inverse_sums[query]
                                 store(out, rows[query] * width + head * depth + column, attended)
 
 
 @helper
-def _present(rows: np.ndarray, slots: np.ndarray) -> int:
+def _list_keys(rows: np.ndarray, slots: np.ndarray) -> int:
     """Lists the slots that hold a key, and counts them."""
     count = 0
     for slot in range(len(rows)):
@@ -124,7 +124,7 @@ def _softmax(
     first_bias: int,
     slots: np.ndarray,
     weights: np.ndarray,
-    shares: np.ndarray,
+    inverse_sums: np.ndarray,
 ) -> None:
     """`weights` [keys, 32] in words, and each query's factor that makes them sum to 1, or else to 0."""
     highest = splat(-1e30)
@@ -143,15 +143,16 @@ def _softmax(
         )
         store_pairs(weights, key * LANES, one, other)
         sums = sums + (one + other)
-    store(shares, 0, sums)
+    store(inverse_sums, 0, sums)
     for query in range(LANES):
-        shares[query] = np.float32(1) / shares[query]
+        inverse_sums[query] = np.float32(1) / inverse_sums[query]
 
 
 @helper
 def _exp2(x: Any) -> Any:
     """Right to one part in 10,000."""
     x = maximum(x, -127.0)
-    whole = nearest_whole(x)
-    rest = x - whole
-    return (((rest * 0.05517167 + 0.24261113) * rest + 0.69326099) * rest + 0.99992807) * power_of_two(whole)
+    integer = round_to_integer(x)
+    fraction = x - integer
+    cubic = ((fraction * 0.05517167 + 0.24261113) * fraction + 0.69326099) * fraction + 0.99992807
+    return cubic * power_of_two(integer)

@@ -13,10 +13,10 @@ from evseg.inference.backends.cpu.lanes import (
     maximum,
     minimum,
     per_word,
+    reduce_sum,
     splat,
     store,
     store_pairs,
-    total,
 )
 
 ROWS = 8
@@ -51,7 +51,7 @@ def multiply(
         for row, sums in enumerate((a, b, c, d, e, f, g, h)):
             store(out, row * LANES, sums)
         return
-    for row in range(0, ROWS, 2):  # narrower registers hold only two rows
+    for row in range(0, ROWS, 2):  # Narrower registers hold only two rows.
         a = b = splat(0.0)
         for k in range(inner):
             i, j = k * step, first + k * LANES
@@ -96,14 +96,14 @@ def layer_norm(
     rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float, out: np.ndarray
 ) -> None:
     count, width = rows.shape
-    share = np.float32(1 / width)
+    inverse_width = np.float32(1 / width)
     for start in range(0, count * width, width):
         sums = squares = splat(0.0)
         for column in range(0, width, LANES):
             values = load(rows, start + column)
             sums, squares = sums + values, squares + values * values
-        mean = total(sums) * share
-        variance = max(total(squares) * share - mean * mean, np.float32(0))
+        mean = reduce_sum(sums) * inverse_width
+        variance = max(reduce_sum(squares) * inverse_width - mean * mean, np.float32(0))
         scale = np.float32(1) / np.sqrt(variance + np.float32(epsilon))
         for column in range(0, width, LANES):
             normed = (load(rows, start + column) - mean) * scale

@@ -117,19 +117,19 @@ def minimum(builder: Any, a: Any, b: Any) -> Any:
 
 
 @_operation(_LANES)
-def nearest_whole(builder: Any, values: Any) -> Any:
+def round_to_integer(builder: Any, values: Any) -> Any:
     return _call(builder, "rint.v32f32", _FLOATS, values)
 
 
 @_operation(_LANES)
-def power_of_two(builder: Any, whole: Any) -> Any:
-    """For whole exponents from -127, which gives 0."""
-    exponent = builder.add(builder.fptosi(whole, _INTS), _INTS(127))
+def power_of_two(builder: Any, integer: Any) -> Any:
+    """For integer exponents from -127, which gives 0."""
+    exponent = builder.add(builder.fptosi(integer, _INTS), _INTS(127))
     return builder.bitcast(builder.shl(exponent, _INTS(23)), _FLOATS)
 
 
 @_operation(types.float32)
-def total(builder: Any, values: Any) -> Any:
+def reduce_sum(builder: Any, values: Any) -> Any:
     return _call(builder, "vector.reduce.fadd.v32f32", ir.FloatType(), ir.FloatType()(-0.0), values)
 
 

@@ -1,4 +1,4 @@
-"""Stand-ins for torch's layers on CPUs with AVX-512 bf16, with their weights laid out for the kernels."""
+"""Replacements for torch's layers on CPUs with AVX-512 bf16, with their weights laid out for the kernels."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from evseg.models.layers.layer_norm import LayerNorm
 
 
 def faster_in_bfloat16(module: nn.Module) -> nn.Module:
-    """The stand-in for a folded float32 module, or the module itself if it has none."""
+    """The replacement for a folded float32 module, or the module itself if it has none."""
     layers = list(module) if type(module) is nn.Sequential else [module]
     match [layer for layer in layers if type(layer) is not nn.Identity]:
         case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
