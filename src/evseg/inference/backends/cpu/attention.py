@@ -1,6 +1,6 @@
 """Attention that reads its keys where they lie, for MiT, SME and CFM alike.
 
-A block of 32 queries fills the lanes. The softmax then needs no sums queries_t lanes, and a key is only ever
+A block of 32 queries fills the lanes. The softmax then needs no sums across lanes, and a key is only ever
 broadcast, so neither halos nor heads are copied out and the scores never leave the cache.
 """
 
