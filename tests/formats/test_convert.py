@@ -72,7 +72,7 @@ def test_a_clock_reset_leaves_no_output_and_a_part_can_be_kept(cli, tmp_path):
     ("target", "flags", "message"),
     [
         ("taken.h5", [], "already exists"),
-        ("source.h5", ["--overwrite"], "the source itself"),
+        ("source.h5", ["--overwrite"], "is an input"),
         ("a.mp4", [], "suffix"),
         ("a.h5", ["--start", 9], "no events then"),
         ("a.h5", ["--clock-offset", 1], "need a ROS bag"),

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from folders import names
 from labelled_data import write_ddd17, write_dsec
 from labelled_scenes import TINY, write_scene
 from safetensors.torch import load_file
@@ -64,7 +65,7 @@ def test_a_short_run_predicts_as_it_did_in_training(data, tmp_path):
 
 def test_a_finished_run_has_its_model_recipe_and_logs(trained):
     run = trained.model.parent
-    assert {path.name for path in run.iterdir()} == {"model.safetensors", "recipe.toml", "tensorboard"}
+    assert set(names(run)) == {"model.safetensors", "recipe.toml", "tensorboard"}
     assert load_recipe(run / "recipe.toml").options["slices"] == 2
     log = EventAccumulator(str(run / "tensorboard")).Reload()
     assert (len(log.Scalars("train/loss")), len(log.Images("train/sample"))) == (50, 2)
@@ -146,7 +147,7 @@ def test_a_full_disk_leaves_no_model(data, tmp_path, monkeypatch):
     fail_at(monkeypatch, 0, lambda _: monkeypatch.setattr(Path, "write_bytes", write_half))
     with pytest.raises(OSError, match="No space"):
         train(data, tmp_path, steps=1, **QUICK)
-    assert {path.name for path in tmp_path.iterdir()} == {"resume.safetensors", "recipe.toml", "tensorboard"}
+    assert set(names(tmp_path)) == {"resume.safetensors", "recipe.toml", "tensorboard"}
 
 
 @pytest.mark.parametrize(("targets", "holder"), [("masks", "mask"), ("events", "an event")])

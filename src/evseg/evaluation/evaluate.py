@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,7 +61,9 @@ def evaluate(
         "progress": progress,
     }
 
-    output = new_file(Path(report), overwrite) if report and is_first_rank() else nullcontext()
+    output: AbstractContextManager[Path | None] = nullcontext()
+    if report and is_first_rank():
+        output = new_file(Path(report), overwrite, verb="evaluate", inputs=[data.path, model, predictions])
     with output as page, torchrun_group(device) as device:
         if model is not None:
             result = _score_model(model, arch, recordings, device=device, **options)

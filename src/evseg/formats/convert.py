@@ -48,15 +48,14 @@ def convert(
     target = Path(target)
     if (write := _WRITERS.get(target.suffix.lower())) is None:
         raise InputError(f"{target}: its suffix must name a format to write: {', '.join(_WRITERS)}.")
-    if target.exists() and Path(source).exists() and target.samefile(source):
-        raise InputError(f"{target} is the source itself. Choose another name for the target.")
     opened = open_source(Path(source), Hints.parse(**reading))
     if part is not None:
         events = SequentialStream(partial(_one_part, opened.recording, part))
         opened = replace(opened, recording=replace(opened.recording, events=events))
     recording, chunks = _cut(validate(opened), start, end)
     count = 0
-    with new_file(target, overwrite) as staged, progress_bar("Converting", None, progress) as update:
+    output = new_file(target, overwrite, verb="convert", inputs=[source, recording.path])
+    with output as staged, progress_bar("Converting", None, progress) as update:
 
         def counted() -> Iterator[Events]:
             nonlocal count

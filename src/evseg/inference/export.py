@@ -46,9 +46,10 @@ def export(
     out = Path(out)
     if out.suffix.lower() != ".onnx":
         raise InputError(f"{out}: export writes ONNX. Name a file that ends in .onnx.")
+    output = new_file(out, overwrite, verb="export", inputs=[model])
     model = model if isinstance(model, Model) else load_model(model, arch=arch)
     width, height = _input_size(model, size)
-    with new_file(out, overwrite) as staged, torch.no_grad():
+    with output as staged, torch.no_grad():
         _write(StreamingStep(folded(model), width, height), staged)
         errors = list(_errors(staged, deepcopy(model).cpu().eval(), width, height))
         if not all(error < TOLERANCE for error in errors):

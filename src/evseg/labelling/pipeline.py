@@ -25,6 +25,7 @@ from evseg.labelling.steps import Method
 from evseg.labelling.streaming import label_steps
 
 METHODS = ("3d", "icp")
+PRODUCTS = ("cam[0-9].h5", "cam[0-9][0-9].h5", "report.html")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def label(
         if out.resolve() == rig.recording.path.parent.resolve():
             raise InputError(f"{out} holds the capture's own events. Choose another output folder.")
     with (
-        new_folder(out, ("cam[0-9].h5", "cam[0-9][0-9].h5", "report.html"), overwrite) as folder,
+        new_folder(out, PRODUCTS, overwrite, verb="label", inputs=[capture.path]) as folder,
         progress_bar("Following the camera", len(capture.t), progress) as update,
         ThreadPoolExecutor(WORKERS) as pool,
     ):

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.core.runtime.output import new_file
+from evseg.core.runtime.output import replaced_file
 from evseg.models.base import Model
 from evseg.models.cores import one_core
 from evseg.models.registry import build_model
@@ -18,7 +18,7 @@ from evseg.models.spec import find_model, read_spec
 def save_model(model: Model, path: str | Path, *, half: bool = False) -> None:
     """Writes `path` whole or not at all, replacing any file there. `half` stores float16."""
     weights = {name: _stored(weight, half) for name, weight in model.state_dict().items()}
-    with new_file(Path(path), overwrite=True) as staged:
+    with replaced_file(Path(path)) as staged:
         staged.write_bytes(save(weights, model.spec.to_metadata()))
 
 

@@ -51,7 +51,7 @@ def view(
         raise InputError("Give a window above 0, a start of 0 or more, and an end after the start.")
     names = show.lower().replace(",", " ").split() if isinstance(show, str) else show
     recording = source if isinstance(source, Recording) else open_recording(source, **reading)
-    with new_file(out, overwrite) as staged:
+    with new_file(out, overwrite, verb="view", inputs=[recording.path]) as staged:
         sample = _first_events(recording)
         panels = Panels(recording, sample, names)
         origin = int(sample.t[0])

@@ -16,7 +16,6 @@ from evseg.core.runtime.threads import read_ahead
 from evseg.formats.images.files import read_image
 from evseg.formats.images.footage import Footage, find_footage
 from evseg.formats.source import Hints
-from evseg.formats.splits import SPLITS
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.footage_labels import Classes, Labels
 from evseg.simulation.interpolation import exposures_between, follows
@@ -92,7 +91,6 @@ def simulate_frames(
     if threshold is not None and not 0.02 <= threshold <= 2:
         raise InputError(f"A threshold of {threshold} is no real sensor's. Give one from 0.02 to 2.")
     footage = find_footage(Path(source), Path(masks) if masks else None)
-    _require_apart(footage, Path(out))
     labels = Labels.from_masks([mask for part in footage for mask in part.masks.values()], classes, void)
     duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
     setup = _Setup(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
@@ -105,13 +103,16 @@ def simulate_frames(
     # Splits with long videos go first, so that no core is left to finish one alone.
     shots = dict(sorted(shots.items(), key=lambda split: -max(len(shot.masks) for shot in split[1])))
     write = partial(_record, setup)
-    return write_scenes(out, write, shots, seed=seed, workers=workers, overwrite=overwrite, progress=progress)
-
-
-def _require_apart(footage: list[Footage], out: Path) -> None:
-    inputs = {path.resolve() for part in footage for path in (part.path, min(part.masks.values()))}
-    if any(path.is_relative_to((out / split).resolve()) for path in inputs for split in SPLITS):
-        raise InputError(f"{out} holds the footage itself. Choose another output.")
+    return write_scenes(
+        out,
+        write,
+        shots,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+        progress=progress,
+        inputs=[source, masks],
+    )
 
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Writing many scenes at once: seeded, in parallel, and into a folder that appears only when whole."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from joblib import Parallel, delayed
 
 from evseg.core.errors import InputError
 from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.processes import end_with
 from evseg.core.runtime.progress import progress_bar
 from evseg.formats.splits import SPLITS
 
@@ -54,6 +56,7 @@ def write_scenes(
     overwrite: bool = False,
     progress: bool = False,
     products: Sequence[str] = SPLITS,
+    inputs: Sequence[object] = (),
 ) -> Path:
     """Calls the picklable `write` for `counts[split]` slots, OUT/split/000000 and up, of each split.
 
@@ -62,7 +65,7 @@ def write_scenes(
     items = {split: [None] * count if isinstance(count, int) else count for split, count in counts.items()}
     if not any(items.values()) or any(isinstance(count, int) and count < 0 for count in counts.values()):
         raise InputError("Ask for at least one scene.")
-    with new_folder(Path(out), products, overwrite) as folder:
+    with new_folder(Path(out), products, overwrite, verb="simulate", inputs=inputs) as folder:
         slots = [
             Slot(split, index, seed, folder / split / f"{index:06d}", item)
             for split, listed in items.items()
@@ -71,7 +74,12 @@ def write_scenes(
         for parent in {slot.path.parent for slot in slots}:
             parent.mkdir(exist_ok=True)
         # joblib's workers do not re-run the caller's script, so it needs no __main__ guard.
-        parallel = Parallel(1 if len(slots) == 1 else workers or -1, return_as="generator_unordered")
+        parallel = Parallel(
+            1 if len(slots) == 1 else workers or -1,
+            return_as="generator_unordered",
+            initializer=end_with,
+            initargs=(os.getpid(),),
+        )
         with progress_bar("Simulating", len(slots), progress) as update:
             for _ in parallel(delayed(_write_on_one_thread)(write, slot) for slot in slots):
                 update(advance=1)

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
-from evseg.core.runtime.output import new_file
+from evseg.core.runtime.output import Output, claim_folder
 from evseg.core.settings import plain
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.comparison import Comparison, Entry, score_entry
 from evseg.models.checkpoint import load_model
 from evseg.models.registry import ARCHITECTURES
-from evseg.models.spec import read_spec
+from evseg.models.spec import find_model, read_spec
 from evseg.training.recipe import BUDGETS, Recipe, load_recipe
+from evseg.training.run_folder import open_run
 from evseg.training.train import train
 
 ESD_MODELS = ("fcn", "unet", "deeplabv3plus", "evsegnet", "ess", "sagate", "cmx", "kwyaf")
@@ -55,31 +56,36 @@ def benchmark(
         raise InputError(f"{data} has nothing held out to score. Put recordings in its test/ or unknown/.")
 
     train_on_data = partial(train, data, recipe=recipe, device=device, overwrite=overwrite, progress=progress)
-    comparison = _begin(out, dataset, plan, overwrite)
-    for name in models:
-        earlier, settings = comparison.models.get(name), plain(own[name])
-        if earlier is None or earlier.steps is None:  # A model file is scored again: it may have changed.
-            comparison.models[name] = Entry(settings)
-        elif earlier.settings != settings:
-            raise _other_results(out / name, "these settings")
-    for name in models:
-        if (entry := comparison.models[name]).scores:
-            continue
-        if progress:
-            print(f"{name} ({models.index(name) + 1} of {len(models)})", file=sys.stderr)
-        try:
-            if name in ARCHITECTURES and entry.steps is None:
-                run = train_on_data(out / name, **shared | own[name] | {"arch": name})
-                entry.steps, entry.training_seconds = run.steps, run.seconds
-                _save(out, comparison)
-            model = load_model(out / name / "model.safetensors" if name in ARCHITECTURES else name)
-            score_entry(entry, model, dataset, splits, device, progress)
-        except (InputError, RuntimeError) as error:  # Torch's include running out of memory.
-            entry.failure = str(error)
-            warnings.warn(f"{name} failed: {error}", InputWarning, stacklevel=2)
-        _save(out, comparison)
-    _write(out / _TABLE, comparison.table())
-    _write(out / _REPORT, comparison.page())
+    inputs = [data, recipe, *(find_model(name) for name in models if name not in ARCHITECTURES)]
+    with claim_folder(out, (_TABLE, _REPORT, _RESULTS), verb="benchmark", inputs=inputs) as output:
+        for name in ARCHITECTURES.keys() & models if overwrite else ():
+            with open_run(out / name, overwrite, inputs):  # A run that may not be replaced is refused now.
+                pass
+        comparison = _begin(output, dataset, plan, overwrite)
+        for name in models:
+            earlier, settings = comparison.models.get(name), plain(own[name])
+            if earlier is None or earlier.steps is None:  # A model file is scored again: it may have changed.
+                comparison.models[name] = Entry(settings)
+            elif earlier.settings != settings:
+                raise output.refusal(f"{out / name} holds other results than those of these settings.")
+        for name in models:
+            if (entry := comparison.models[name]).scores:
+                continue
+            if progress:
+                print(f"{name} ({models.index(name) + 1} of {len(models)})", file=sys.stderr)
+            try:
+                if name in ARCHITECTURES and entry.steps is None:
+                    run = train_on_data(out / name, **shared | own[name] | {"arch": name})
+                    entry.steps, entry.training_seconds = run.steps, run.seconds
+                    _save(output, comparison)
+                model = load_model(out / name / "model.safetensors" if name in ARCHITECTURES else name)
+                score_entry(entry, model, dataset, splits, device, progress)
+            except (InputError, RuntimeError) as error:  # Torch's include running out of memory.
+                entry.failure = str(error)
+                warnings.warn(f"{name} failed: {error}", InputWarning, stacklevel=2)
+            _save(output, comparison)
+        _write(output, _TABLE, comparison.table())
+        _write(output, _REPORT, comparison.page())
     return comparison
 
 
@@ -107,34 +113,28 @@ def _check(name: str, recipe: str | Path, overrides: Mapping[str, Any]) -> None:
         read_spec(name)
 
 
-def _begin(out: Path, dataset: Dataset, plan: Recipe, overwrite: bool) -> Comparison:
+def _begin(output: Output, dataset: Dataset, plan: Recipe, overwrite: bool) -> Comparison:
     """What an earlier call with the same data and recipe left in `out`, or else a fresh start."""
     sizes = {split: len(recordings) for split, recordings in dataset.splits.items()}
     fresh = Comparison(dataset.name, str(dataset.path.resolve()), sizes, plain(plan))
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Name a folder to write to.")
-    if overwrite or not any((out / name).exists() for name in (_RESULTS, _TABLE, _REPORT)):
+    results = output.folder / _RESULTS
+    if overwrite or not results.exists():
+        output.check(overwrite)
         return fresh
     try:
-        earlier = Comparison.from_dict(json.loads((out / _RESULTS).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        earlier = Comparison.from_dict(json.loads(results.read_bytes()))
+    except (ValueError, TypeError, KeyError):
         earlier = None
     if earlier is None or replace(earlier, models={}) != fresh:
-        raise _other_results(out, "this data and recipe")
+        raise output.refusal(f"{output.folder} holds other results than those of this data and recipe.")
+    output.resume(results)
     return earlier
 
 
-def _other_results(folder: Path, request: str) -> InputError:
-    return InputError(
-        f"{folder} holds other results than those of {request}. Choose another output, or pass --overwrite "
-        "to replace them."
-    )
+def _save(output: Output, comparison: Comparison) -> None:
+    _write(output, _RESULTS, json.dumps(asdict(comparison), indent=1))
 
 
-def _save(out: Path, comparison: Comparison) -> None:
-    _write(out / _RESULTS, json.dumps(asdict(comparison), indent=1))
-
-
-def _write(path: Path, text: str) -> None:
-    with new_file(path, overwrite=True) as staged:
-        staged.write_text(text, "utf-8")
+def _write(output: Output, name: str, text: str) -> None:
+    with output.update() as staged:
+        (staged / name).write_text(text, "utf-8")

@@ -1,19 +1,25 @@
 """The folder of a run. Only a finished run has a model.safetensors, and an unfinished one can resume."""
 
 import json
-import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch.utils.tensorboard import SummaryWriter
 
-from evseg.core.errors import InputError
-from evseg.core.runtime.output import PARTIAL, new_file
+from evseg.core.runtime.output import Output, claim_folder
+from evseg.evaluation.ranks import is_first_rank
 from evseg.models.base import Model
 from evseg.models.checkpoint import save_model
 from evseg.training.recipe import Recipe
+
+_STATE, _LAST, _BEST, _MODEL = (f"{name}.safetensors" for name in ("resume", "last", "best", "model"))
+_RECIPE, _LOGS = "recipe.toml", "tensorboard"
+_PRODUCTS = _RECIPE, _LOGS, _BEST, _LAST, _STATE, _MODEL
 
 
 @dataclass
@@ -33,48 +39,60 @@ class Progress:
     best_step: int = 0
 
 
+@contextmanager
+def open_run(path: Path, overwrite: bool, inputs: Sequence[object]) -> Iterator["RunFolder"]:
+    """Holds the folder against other runs. Of one run's processes, all but the first only read it."""
+    if not is_first_rank():
+        yield RunFolder(Output(path, _PRODUCTS, "train", (), path), overwrite)
+        return
+    with claim_folder(path, _PRODUCTS, verb="train", inputs=inputs) as output:
+        if not (folder := RunFolder(output, overwrite)).resumable:
+            output.check(overwrite)
+        yield folder
+
+
 class RunFolder:
-    def __init__(self, path: Path, overwrite: bool) -> None:
-        self.path, self._overwrite = path, overwrite
-        self.model, self.recipe, self.logs = (
-            path / "model.safetensors",
-            path / "recipe.toml",
-            path / "tensorboard",
+    """Files are replaced one at a time, so that a kill at any moment leaves a state to resume from."""
+
+    def __init__(self, output: Output, overwrite: bool) -> None:
+        self._output, self.path = output, output.folder
+        self.state, self.last, self.best, self.model = (
+            self.path / name for name in (_STATE, _LAST, _BEST, _MODEL)
         )
-        self.last, self.best, self.state = (
-            path / f"{name}.safetensors" for name in ("last", "best", "resume")
-        )
-        self.products = self.model, self.state, self.last, self.best, self.recipe, self.logs
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file. Name a folder to write to.")
         self.resumable = self.state.exists() and not self.model.exists() and not overwrite
-        if not (self.resumable or overwrite) and (earlier := next(filter(Path.exists, self.products), None)):
-            raise InputError(
-                f"{earlier} already exists. Choose another output, or pass --overwrite to replace it."
-            )
 
-    def begin(self) -> None:
-        """Clears away an earlier run that is to be overwritten, and whatever a kill left half written."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        for product in self.products:
-            for staged in self.path.glob(f"{PARTIAL}*-{product.name}"):
-                staged.unlink()
-            if self._overwrite and product == self.logs:
-                shutil.rmtree(product, ignore_errors=True)
-            elif self._overwrite:
-                product.unlink(missing_ok=True)
+    def begin(
+        self, model: Model, optimiser: torch.optim.Optimizer, progress: Progress, recipe: Recipe
+    ) -> None:
+        """Takes over the run that resumes, or else clears away the one that is to be overwritten."""
+        if self.resumable:
+            self._output.resume(self.state, self.last, self.best)
+        else:
+            self._remove(*_PRODUCTS)
+        self.checkpoint(model, optimiser, progress)
+        if not (self.path / _RECIPE).exists():
+            self._write(_RECIPE, recipe.to_toml().encode())
 
-    def save_recipe(self, recipe: Recipe) -> None:
-        _write(self.recipe, recipe.to_toml().encode())
+    def open_log(self, first_step: int) -> SummaryWriter:
+        logs = self.path / _LOGS
+        earlier = set(logs.glob("*"))
+        log = SummaryWriter(logs, purge_step=first_step)
+        self._output.adopt(set(logs.glob("*")) - earlier, growing=True)
+        return log
+
+    def save(self, model: Model, path: Path) -> None:
+        """`path` is `last`, `best` or `model`."""
+        with self._output.update() as staged:
+            save_model(model, staged / path.name)
 
     def checkpoint(self, model: Model, optimiser: torch.optim.Optimizer, progress: Progress) -> None:
         tensors = {f"model/{name}": weight for name, weight in model.state_dict().items()}
         for name, parameter in model.named_parameters():
             tensors |= {f"{kind}/{name}": value for kind, value in optimiser.state.get(parameter, {}).items()}
         plain = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        _write(self.state, save(plain, {"progress": json.dumps(asdict(progress))}))
+        self._write(_STATE, save(plain, {"progress": json.dumps(asdict(progress))}))
         if progress.step:
-            save_model(model, self.last)
+            self.save(model, self.last)
 
     def resume(self, model: Model, optimiser: torch.optim.Optimizer, job: str) -> Progress:
         try:
@@ -82,13 +100,11 @@ class RunFolder:
                 progress = Progress(**json.loads(file.metadata()["progress"]))
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self.state} is damaged ({error}). Pass --overwrite to start afresh."
-            ) from None
+            raise self._output.refusal(f"{self.state} is damaged ({error}).") from None
         if progress.job != job:
-            raise InputError(
-                f"{self.path} holds an unfinished run with another recipe or other data. Repeat its command "
-                "to resume it, choose another output, or pass --overwrite to replace it."
+            raise self._output.refusal(
+                f"{self.path} holds an unfinished run with another recipe or other data. Repeating its "
+                "command resumes it."
             )
         model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
         parameters = dict(model.named_parameters())
@@ -104,13 +120,15 @@ class RunFolder:
     def finish(self, model: Model, validated: bool) -> None:
         """Keeps the best model on the validation split, or without one the last."""
         if validated:
-            _write(self.model, self.best.read_bytes())
+            self._write(_MODEL, self.best.read_bytes())
         else:
-            save_model(model, self.model)
-        for path in (self.state, self.last, self.best):
-            path.unlink(missing_ok=True)
+            self.save(model, self.model)
+        self._remove(_BEST, _LAST, _STATE)
 
+    def _write(self, name: str, content: bytes) -> None:
+        with self._output.update() as staged:
+            (staged / name).write_bytes(content)
 
-def _write(path: Path, content: bytes) -> None:
-    with new_file(path, overwrite=True) as staged:
-        staged.write_bytes(content)
+    def _remove(self, *names: str) -> None:
+        with self._output.update(removing=names):
+            pass

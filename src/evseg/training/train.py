@@ -21,7 +21,7 @@ from evseg.training.losses.objective import Objective
 from evseg.training.monitor import training_progress
 from evseg.training.preparation import freeze, initial_model, resolve, validation_split
 from evseg.training.recipe import Recipe, load_recipe
-from evseg.training.run_folder import Progress, RunFolder
+from evseg.training.run_folder import Progress, RunFolder, open_run
 from evseg.training.trainer import Trainer, make_optimiser
 
 SourceFactory = Callable[[Model, Recipe], BatchSource]
@@ -64,9 +64,20 @@ def train(
     unfinished run of the same recipe and data, that run resumes. `source(model, recipe)` supplies the
     clips in place of `data`, which then gives the classes, the view and the validation split.
     """
-    plan, folder = load_recipe(recipe, **overrides), RunFolder(Path(out), overwrite)
-    if plan.init and find_model(plan.init).resolve() in map(Path.resolve, folder.products):
-        raise InputError(f"{plan.init} would be replaced by the run that it starts. Choose another output.")
+    plan = load_recipe(recipe, **overrides)
+    weights = plan.init and find_model(plan.init), plan.pretrained
+    with open_run(Path(out), overwrite, [getattr(data, "path", data), recipe, *weights]) as folder:
+        return _train(data, folder, plan, source, device, progress)
+
+
+def _train(
+    data: str | Path | Dataset,
+    folder: RunFolder,
+    plan: Recipe,
+    source: SourceFactory | None,
+    device: str | None,
+    progress: bool,
+) -> TrainingResult:
     dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
     progress = progress and is_first_rank()
@@ -83,9 +94,7 @@ def train(
 
     fabric.barrier()  # Every process has looked at the folder before the first one changes it.
     if is_first_rank():
-        folder.begin()
-        folder.checkpoint(model, optimiser, state)
-        folder.save_recipe(resolved)
+        folder.begin(model, optimiser, state, resolved)
     trainer = Trainer(fabric, objective, optimiser, clips, plan, state, folder, validation)
     # A CPU is kept busy by the network, which takes far longer than loading.
     workers = 0 if plan.workers is None and fabric.device.type == "cpu" else loader_cores(plan)

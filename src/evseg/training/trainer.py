@@ -9,14 +9,12 @@ from time import monotonic
 import torch
 from lightning_fabric import Fabric
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from evseg.core.errors import InputError
 from evseg.core.recording import Recording
 from evseg.evaluation.ranks import is_first_rank
 from evseg.evaluation.score import score
 from evseg.models.base import Inputs, Model
-from evseg.models.checkpoint import save_model
 from evseg.training.batch_norm import measure_batch_statistics
 from evseg.training.data.batches import Batch, BatchSource
 from evseg.training.data.workers import in_workers
@@ -89,9 +87,7 @@ class Trainer:
         run_pass: Pass = self._eager_pass
         if self._on_gpu and recipe.cuda_graphs and self._fabric.world_size == 1:
             run_pass = GraphedPass(run_pass, self._fabric.device)
-        self._log = (
-            SummaryWriter(self._folder.logs, purge_step=progress.step + 1) if is_first_rank() else None
-        )
+        self._log = self._folder.open_log(progress.step + 1) if is_first_rank() else None
         started, saved_at = monotonic() - progress.seconds, progress.seconds
         try:
             while self._done(progress.step) < 1:
@@ -192,7 +188,7 @@ class Trainer:
             if progress.best_score is None or value >= progress.best_score:
                 progress.best_score, progress.best_step = value, progress.step
                 if is_first_rank():
-                    save_model(model, self._folder.best)
+                    self._folder.save(model, self._folder.best)
         freeze(model.train(), self._recipe.freeze)
 
     def _recalibrate_batch_norm(self) -> None:

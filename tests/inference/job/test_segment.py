@@ -11,6 +11,7 @@ import av
 import h5py
 import numpy as np
 import pytest
+from folders import names
 from labelled_data import EventDetector
 from PIL import Image
 from random_events import SIZE, START, in_memory, random_events, save_events
@@ -38,10 +39,6 @@ def model(tmp_path_factory):
 @pytest.fixture
 def recording(tmp_path):
     return save_events(tmp_path / "in" / "a.h5")
-
-
-def names(folder):
-    return sorted(entry.name for entry in folder.iterdir())
 
 
 def test_the_files_hold_what_the_segmenter_yields(cli, tmp_path, model, recording):

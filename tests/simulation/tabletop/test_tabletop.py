@@ -3,6 +3,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+from folders import names
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -69,7 +70,7 @@ def test_a_dataset_is_labelled_and_depends_on_the_seed_alone(tmp_path, cli):
     simulate("tabletop", tmp_path / "a", scenes=3, captures=0, **QUICK)
     options = ("--scenes", 2, "--captures", 0, "--duration", 0.1, "--speed", 0.3, "--workers", 1)
     assert cli("simulate", "tabletop", "-o", tmp_path / "b", *options).status == 0
-    assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["test", "train", "unknown", "val"]
+    assert names(tmp_path / "a") == ["test", "train", "unknown", "val"]
     recording, again = (open_recording(tmp_path / name / "test/000000.h5") for name in "ab")
     np.testing.assert_array_equal(recording.read().t, again.read().t)
     assert set(CONDITIONS) <= set(recording.conditions)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's own earlier output.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same result.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default CUDA, if present.")]

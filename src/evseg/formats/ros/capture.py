@@ -52,7 +52,8 @@ def bag_to_capture(
     sizes |= {topic: (recording.width, recording.height) for topic, recording in recordings.items()}
     rig = _stated_rig(geometry, sizes) if calibration is None else _calibrated_rig(Path(calibration), sizes)
     products = [name for name in PRODUCTS if name != "masks"]
-    with new_folder(out, products, overwrite) as folder, CaptureWriter(folder, list(rig.values())) as writer:
+    output = new_folder(out, products, overwrite, verb="convert", inputs=[bag, calibration])
+    with output as folder, CaptureWriter(folder, list(rig.values())) as writer:
         span = _write_frames(source, topics, writer, sizes[topics.colour], progress)
         for t, pose in geometry.poses(topics.pose) if topics.pose else ():
             writer.add_pose(t, pose)

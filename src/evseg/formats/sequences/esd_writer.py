@@ -32,7 +32,8 @@ def write_esd(
         )
     cameras = dict(zip(esd.SIDES, capture.event_cameras, strict=False))
     recordings = {side: open_recording(Path(labelled) / f"{rig.name}.h5") for side, rig in cameras.items()}
-    with new_folder(Path(out), ("RGB", "events"), overwrite) as folder:
+    inputs = capture.path, labelled
+    with new_folder(Path(out), ("RGB", "events"), overwrite, verb="convert --esd", inputs=inputs) as folder:
         for name in ("events", "RGB/images", "RGB/masks"):
             (folder / name).mkdir(parents=True)
         for side, recording in recordings.items():

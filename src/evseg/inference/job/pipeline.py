@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.recording import Recording
-from evseg.core.runtime.output import new_folder
+from evseg.core.runtime.output import claim_folder, new_folder
 from evseg.core.runtime.progress import progress_bar
 from evseg.formats.open import find_recordings, is_recording_folder, open_recording
 from evseg.inference.job.summary import FILE, FolderSummary, Summary, fingerprint, finished_job
@@ -56,7 +56,8 @@ def segment(
     given = {name: value for name, value in reading.items() if value is not None}
     request = _Request(model, events, video, window_us, window_events, device, arch, overwrite, given)
     if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
-        return request.segment_folder(path, Path(out), progress)
+        with claim_folder(Path(out), (), verb="segment", inputs=()):
+            return request.segment_folder(path, Path(out), progress)
     with request.loading_if_slow():
         recording = _open(source, given)
     return request.segment_one(recording, Path(out), progress)
@@ -74,10 +75,12 @@ class _Request:
     overwrite: bool
     reading: dict[str, Any]
 
-    def segment_one(self, recording: Recording, out: Path, progress: bool) -> Summary:
-        if any(recording.path.resolve().is_relative_to((out / product).resolve()) for product in PRODUCTS):
-            raise InputError(f"Writing to {out} would replace {recording.path}. Choose another output.")
-        with new_folder(out, PRODUCTS, self.overwrite) as folder:
+    def segment_one(
+        self, recording: Recording, out: Path, progress: bool, others: Sequence[Path] = ()
+    ) -> Summary:
+        with new_folder(
+            out, PRODUCTS, self.overwrite, verb="segment", inputs=[recording.path, *others]
+        ) as folder:
             summary = self.job.run(recording, folder, out, self._identity(recording.path), progress)
             summary.save(folder)
         return summary
@@ -87,16 +90,21 @@ class _Request:
         targets, summary = _targets(source, out), FolderSummary(out)
         unfinished = {path: target for path, target in targets.items() if not self._is_done(path, target)}
         summary.skipped.extend(path for path in targets if path not in unfinished)
+        # A link among the recordings may lead to what an earlier run wrote for another of them.
+        linked = [path for path in targets if path.resolve().name in PRODUCTS and _lies_in(path, out)]
         if unfinished:
             _ = self.job
         with progress_bar("Segmenting", len(unfinished), progress) as update:
             for path, target in unfinished.items():
                 try:
-                    summary.done[path] = self.segment_one(_open(path, self.reading), target, False)
-                except (InputError, InputWarning, OSError) as error:
+                    summary.done[path] = self.segment_one(_open(path, self.reading), target, False, linked)
+                except Exception as error:  # Damage can make a library raise anything.
                     if isinstance(error, OSError) and error.errno in _CANNOT_WRITE:
                         raise
-                    summary.failed[path] = str(error) if str(path) in str(error) else f"{path}: {error}"
+                    cause = (
+                        str(error) if isinstance(error, InputError | InputWarning | OSError) else repr(error)
+                    )
+                    summary.failed[path] = cause if str(path) in cause else f"{path}: {cause}"
                 update(advance=1)
         return summary
 
@@ -165,5 +173,8 @@ def _targets(source: Path, out: Path) -> dict[Path, Path]:
 
 
 def _is_result(path: Path, out: Path) -> bool:
-    inside = path.resolve().is_relative_to(out.resolve())
-    return inside and path.name in PRODUCTS and finished_job(path.parent) is not None
+    return path.name in PRODUCTS and _lies_in(path, out) and finished_job(path.parent) is not None
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import os
 import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from evseg.core.errors import InputError
+from evseg.core.runtime.processes import end_with
 
 Result = TypeVar("Result")
 _AHEAD = 2  # results that each worker prepares before they are asked for
@@ -33,7 +36,7 @@ def in_workers(
         prefetch_factor=_AHEAD if workers else None,
         collate_fn=_SharedBuffers() if workers else _unchanged,
         pin_memory=pin,
-        worker_init_fn=_start_worker,
+        worker_init_fn=partial(_start_worker, os.getpid()),
         generator=torch.Generator(),
     )
     for result in loader:
@@ -42,8 +45,9 @@ def in_workers(
         yield result
 
 
-def _start_worker(_worker: int) -> None:
+def _start_worker(owner: int, _worker: int) -> None:
     gc.freeze()  # A forked worker would crash on collecting its parent's garbage, which may hold CUDA memory.
+    end_with(owner)
     # glibc would return each clip's arrays to the system, and their page faults cost a fifth of the next.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
