@@ -53,7 +53,7 @@ def cells(*arrays):
 
 def image(value):
     pixels = np.zeros((260, 346))
-    pixels[20, 17] = value
+    pixels[125, 170] = value
     return pixels
 
 
@@ -83,8 +83,33 @@ def test_a_sequence_in_either_mat_version(tmp_path, save):
     assert (events.t - START_NS // 1000).tolist() == [70_000, 80_000, 130_000]
     np.testing.assert_allclose(events.depth, [0, 0.82, 0.615])
     assert (left.masks.t - START_NS // 1000).tolist() == [60_000, 120_000]
-    assert (left.masks[1][20, 17], right.masks[1][20, 17], left.frames[0][20, 17]) == (3, 5, 100)
+    assert (left.masks[1][125, 170], right.masks[1][125, 170], left.frames[0][125, 170]) == (3, 5, 100)
     assert right.frames is None
+
+
+@pytest.mark.parametrize(
+    ("side", "intrinsics", "lens"),
+    [
+        ("left", (349.608, 349.947, 179.961, 125.955), (-0.34, -0.0042, 0, -0.0004, 0.5435)),
+        ("right", (344.432, 344.632, 161.914, 124.929), (-0.3634, 0.3007, -0.0004, -0.0014, -0.3923)),
+    ],
+)
+def test_published_masks_are_moved_to_where_the_lens_puts_the_events(tmp_path, side, intrinsics, lens):
+    pinhole = np.zeros((260, 346))
+    pinhole[20:31, 20:31] = 7
+    folder = write_sequence(tmp_path / NAME)
+    savemat(folder / "mask_events_frame.mat", {f"mask_{side}": cells(pinhole)})
+    mask = open_recording(folder / f"{side}.mat").masks[0]
+
+    fx, fy, cx, cy = intrinsics
+    ray, matrix = (
+        np.array([[(25 - cx) / fx, (25 - cy) / fy, 1]]),
+        np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
+    )
+    expected = cv2.projectPoints(ray, np.zeros(3), np.zeros(3), matrix, np.array(lens))[0].ravel()
+    assert np.linalg.norm(expected - 25) > 10
+    np.testing.assert_allclose(np.argwhere(mask == 7).mean(0)[::-1], expected, atol=0.4)
+    assert (mask[[0, 0, -1, -1], [0, -1, 0, -1]] == 255).all() and (mask[40:-40, 40:-40] != 255).all()
 
 
 def test_without_stamps_frames_are_timed_by_their_events(tmp_path):

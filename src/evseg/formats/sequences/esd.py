@@ -1,7 +1,7 @@
 """ESD as published. A recording is one event camera: events/left.mat or right.mat, with its neighbours."""
 
 import re
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from isal import isal_zlib
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
+from evseg.core.geometry.cameras import Camera, in_image, project
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.formats.annotations.colours import ESD_1_COLOURS
@@ -30,6 +31,14 @@ HELD_OUT, SEED = 0.2, 0
 
 _PART = re.compile(r"esd[-_ ]?([12])(?!\d)", re.IGNORECASE)
 _DAVIS346 = (346, 260)
+_CAMERAS = {  # From the authors' labelling script.
+    "left": Camera(
+        *_DAVIS346, 349.608, 349.947, 179.961, 125.955, (-0.34002, -0.00417, 4e-5, -4.1e-4, 0.54348)
+    ),
+    "right": Camera(
+        *_DAVIS346, 344.432, 344.632, 161.914, 124.929, (-0.36338, 0.30069, -4.1e-4, -0.00138, -0.39233)
+    ),
+}
 _NANOSECONDS = Conventions(time_unit="ns")
 
 Images = dict[int, np.ndarray]
@@ -94,6 +103,11 @@ def open_sequence(path: Path) -> Recording:
     if not times and {image.shape[:2] for image in frames.values()} == {size}:
         times = _even_times(frames, events)
         inferred.append("It states no frame times, so frames are spread evenly and masks are not used.")
+    # Only the published files lack the sensor's size. Their images were projected as if there were no lens.
+    camera = None if SENSOR_SIZE in variables else _CAMERAS.get(path.stem.lower())
+    if camera and (masks or frames):
+        masks, frames = _distorted(masks, camera, UNKNOWN), _distorted(frames, camera, 0)
+        inferred.append("Its masks and frames ignore the lens, so they are warped onto the raw events.")
     assert events.label is not None
     highest = int(events.label.max(where=events.label != UNKNOWN, initial=OBJECTS))
     return Recording(
@@ -105,6 +119,7 @@ def open_sequence(path: Path) -> Recording:
         class_names(highest),
         masks=_timeline(path.with_name(MASKS_FILE), masks, times, size),
         frames=_timeline(path.with_name(FRAMES_FILE), frames, times, size),
+        camera=camera,
         conditions=parse_conditions(path.absolute().parent.parent.name),
         inferred=tuple(inferred),
     )
@@ -176,6 +191,32 @@ def _images(recording: Path, name: str) -> Images:
         return {}
     cells = stack.ravel() if stack.dtype == object else np.moveaxis(np.atleast_3d(stack), -1, 0)
     return {frame: cell for frame, cell in enumerate(cells) if cell.size}
+
+
+def _distorted(images: Images, camera: Camera, unseen: int) -> Images:
+    """Pinhole images as the lens shows them. The lens sees more at the borders, which become `unseen`."""
+    x, y, inside = _undistorted_pixels(camera)
+
+    def warp(image: np.ndarray) -> np.ndarray:
+        warped = np.nan_to_num(image[y, x]).clip(0, 255).astype(np.uint8)
+        warped[~inside] = unseen
+        return warped
+
+    return {frame: warp(image) if image.shape[:2] == x.shape else image for frame, image in images.items()}
+
+
+@cache
+def _undistorted_pixels(camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each raw pixel's x and y in the pinhole image, and whether it lies in that image."""
+    import cv2
+
+    rays = np.dstack([camera.rays(), np.ones((camera.height, camera.width))])
+    pixels, zero = np.rint(project(camera, rays)).astype(int), np.zeros(3)
+    # In the corners the lens's polynomial folds back, and no ray leads to the pixel.
+    again, _ = cv2.projectPoints(rays.reshape(-1, 3), zero, zero, camera.matrix, np.array(camera.distortion))
+    error = again.reshape(pixels.shape) - np.dstack(np.indices(pixels.shape[:2])[::-1])
+    inside = in_image(camera, pixels) & (np.abs(error) < 0.5).all(axis=2)
+    return pixels[..., 0] * inside, pixels[..., 1] * inside, inside
 
 
 def _timeline(path: Path, images: Images, times: dict[int, int], size: tuple[int, int]) -> Timeline | None:
