@@ -78,3 +78,39 @@ def test_masks_on_another_clock_are_refused(tmp_path):
         writer.add_mask(50_000, [[0, 1]])
     with pytest.raises(InputError, match="t_offset included"):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"train": ["train_set/a"], "test": ["test_set/b"]},
+        {"train": ["a", "day1/b"], "test": ["TestData/c"]},
+        {"train": ["day1/train/a", "day2/train/b"], "val": ["day2/val_2/c"], "test": ["day1/test/d"]},
+        {"train": ["kitchen/a"], "test": ["kitchen_test/b"]},
+        {"train": ["training_data/train/a"], "test": ["training_data/held-out/b"]},
+        {"train": ["train/latest/a", "train/test_track/b"], None: ["captures/train/c", "test_results/d"]},
+        {"train": ["train"], "test": ["test"]},
+    ],
+)
+def test_held_out_recordings_are_never_listed_for_training(tmp_path, layout):
+    for name in sum(layout.values(), []):  # noqa: RUF017
+        write_recording(tmp_path / f"{name}.h5")
+    dataset = open_dataset(tmp_path)
+    found = {split: [one.path for one in recordings] for split, recordings in dataset.splits.items()}
+    assert dataset.divided
+    assert found == {split: [tmp_path / f"{n}.h5" for n in names] for split, names in layout.items() if split}
+
+
+@pytest.mark.parametrize("names", [("test_1", "test_2"), ("test_drive/a", "lab_test/b")])
+def test_recordings_that_are_merely_called_test_are_one_flat_folder(tmp_path, names):
+    for name in names:
+        write_recording(tmp_path / f"{name}.h5")
+    dataset = open_dataset(tmp_path)
+    assert not dataset.divided and len(dataset.splits["train"]) == 2
+
+
+def test_a_recording_outside_the_splits_is_named(tmp_path):
+    for name in ("day1/train/a", "day1/b"):
+        write_recording(tmp_path / f"{name}.h5")
+    with pytest.warns(UserWarning, match=r"left out 1 .*b\.h5"):
+        assert len(open_dataset(tmp_path).splits["train"]) == 1

@@ -1,18 +1,19 @@
 """A user's own data: train/, val/ and test/ folders of recordings, a flat folder, or one recording."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset, LazyRecordings
 from evseg.formats.open import find_recordings
-from evseg.formats.splits import SPLITS, split_named
+from evseg.formats.splits import SPLITS, split_of
 
 ASKED_FOR_NAMES = 32
 """Recordings of each split that are opened at once. The others are checked when they are first used."""
@@ -21,10 +22,7 @@ Opener = Callable[[Path], Recording]
 
 
 def open_folder(path: Path, opener: Opener, class_count: int | None = None) -> Dataset:
-    folders = split_folders(path)
-    files = {split: found for split, folder in folders.items() if (found := find_recordings(folder))}
-    if not folders and (found := find_recordings(path) if path.is_dir() else [path]):
-        files = {"train": found}
+    files, divided = _find_splits(path) if path.is_dir() else ({"train": [path]}, False)
     if not files:
         archive = min([*path.glob("*.zip"), *path.glob("*.tar.gz")], default=None)
         remedy = (
@@ -41,20 +39,41 @@ def open_folder(path: Path, opener: Opener, class_count: int | None = None) -> D
     else:
         count = class_count or 1 + max(_highest_label(one) for split in known for one in splits[split])
         classes = tuple(map(str, range(count)))
-    return Dataset(path, path.resolve().stem, classes, default_colours(len(classes)), splits, bool(folders))
+    return Dataset(path, path.resolve().stem, classes, default_colours(len(classes)), splits, divided)
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """The folder of each split under `root`, however its name is capitalised."""
-    folders = sorted(entry for entry in root.iterdir() if entry.is_dir()) if root.is_dir() else []
-    found = {}
-    for split in SPLITS:
-        matches = [folder for folder in folders if split_named(folder.name) == split]
-        if len(matches) > 1:
-            raise InputError(f"{root} has both {matches[0].name}/ and {matches[1].name}/. Merge them.")
-        if matches:
-            found[split] = matches[0]
-    return found
+def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
+    """The recordings of each split, and whether any name says that there are splits."""
+    tops = {entry: split for entry in sorted(root.glob("[!.]*/")) if (split := split_of([entry.name]))}
+    if (
+        "train" in tops.values()
+    ):  # Other folders, such as a simulator's captures/, are no part of the dataset.
+        paths = [path for top in tops for path in find_recordings(top)]
+    else:
+        paths = find_recordings(root)
+    folders = [path.relative_to(root).parts[:-1] for path in paths]
+    # Many a recording is called test, so its own name counts only if another is called train.
+    if any(split_of([path.stem]) == "train" for path in paths):
+        folders = [
+            parts if split_of(parts) else (*parts, path.stem)
+            for parts, path in zip(folders, paths, strict=True)
+        ]
+    placed = [split_of(parts, loosely=True) for parts in folders]
+    if all(placed) and "train" not in placed and not any(map(split_of, folders)):
+        placed = [None] * len(paths)  # Names such as test_drive, with nothing else to learn from.
+    if "train" not in placed:
+        return _grouped(paths, [split or "train" for split in placed]), any(placed)
+    if left_out := [path for path, split in zip(paths, placed, strict=True) if not split]:
+        message = (
+            f"{root}: left out {len(left_out)} recording(s) in no split's folder, such as {left_out[0]}."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return _grouped(paths, placed), True
+
+
+def _grouped(paths: Sequence[Path], placed: Sequence[str | None]) -> dict[str, list[Path]]:
+    pairs = list(zip(paths, placed, strict=True))
+    return {split: [path for path, its in pairs if its == split] for split in SPLITS if split in placed}
 
 
 def _spread(recordings: Sequence[Recording]) -> Sequence[Recording]:

@@ -13,7 +13,7 @@ import numpy as np
 from evseg.core.errors import InputError, InputWarning
 from evseg.formats.images.files import read_image
 from evseg.formats.images.numbered import image_files, last_number
-from evseg.formats.splits import SPLITS, split_named
+from evseg.formats.splits import split_named, split_of
 
 _IMAGE_WORD = r"images?|imgs?|jpegimages|frames|rgb"
 _MASK_WORD = r"masks?|labels?|annot|annotations?|segmentationclass|gt"
@@ -136,6 +136,6 @@ def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Foot
         if position in paired:
             raise InputError(f"{mask} and {paired[position]} both label {images[position]}. Remove one.")
         paired[position] = mask
-    split = next((name for name in place if name in SPLITS), "train")
+    split = split_of(place, loosely=True) or "train"
     name = "-".join(name for name in place if name != split)
     return Footage(images[0].parent, split, name, tuple(images), paired)
