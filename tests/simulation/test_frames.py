@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 import evseg
+from evseg.formats.annotations.class_names import read_class_names
 from evseg.formats.images.footage import find_footage
 from evseg.rendering.video import video_writer
 from evseg.simulation.footage_labels import Labels
@@ -109,6 +110,7 @@ def test_stills_keep_their_split_and_their_masks_move_with_their_events(tmp_path
         ("val", "val_labels", "_L.png"),
         ("val", "val", "_mask.png"),
         ("val_images", "val_masks", ".png"),
+        ("day1/ValSet/images", "day1/ValSet/masks", ".png"),
     ],
 )
 def test_common_layouts(tmp_path, images, masks, ending):
@@ -158,6 +160,13 @@ def test_colour_masks_with_a_label_map(tmp_path):
         'ID,Name\r\n1,"red box"\r\n0,floor\r\n,\r\n',
         "floor\t0\nred box\t1",
         "0: floor\n1: red box",
+        "name\nfloor\nred box",
+        "Classes of run 3\n\nClass Name\nfloor\nred box",
+        "name,r,g,b\nfloor,0,0,0\nred box,9,9,9",
+        'Our classes;;\nnote;label;class_id;pixels\n"big; flat";red box;1;5\nlow;floor;0;7\nrest;void;255;1',
+        "0,floor,#000000,flat\n1,red box,#ff0000,small",
+        "1 red box 9 9 9\n0 floor 0 0 0",
+        "0 0 0\tfloor\n9 9 9\tred box",
     ],
 )
 def test_class_names_as_people_save_them(tmp_path, text):
@@ -166,11 +175,17 @@ def test_class_names_as_people_save_them(tmp_path, text):
     assert Labels.from_masks(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
 
 
-@pytest.mark.parametrize("text", ["name,r,g,b\nfloor,0,0,0\nbox,9,9,9", "1 floor\n2 box"])
-def test_a_table_is_not_taken_for_class_names(tmp_path, text):
+@pytest.mark.parametrize("text", ["id,name\n0,floor\n2,box", "1 floor\n2 box"])
+def test_class_ids_must_count_from_zero(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)
     with pytest.raises(evseg.InputError, match="one name a line"):
         Labels.from_masks([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
+
+
+@pytest.mark.parametrize("names", [("wall", "label"), ("background", "part 1", "part 2"), ("0", "1")])
+def test_names_that_look_like_headings_or_ids_stay_names(tmp_path, names):
+    (tmp_path / "names.txt").write_text("\n".join(names))
+    assert read_class_names(tmp_path / "names.txt") == names
 
 
 def test_images_without_masks_are_not_dropped_silently(tmp_path):

@@ -1,6 +1,5 @@
 """What the values or colours in a set of mask images mean."""
 
-import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,13 +10,11 @@ import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
+from evseg.formats.annotations.class_names import Classes, read_class_names
 from evseg.formats.annotations.colours import Legend, read_labelmap
 from evseg.formats.annotations.export import ExportFile
 from evseg.formats.annotations.pngs import read_png, require_sharp
 from evseg.formats.images.files import read_ids
-
-Classes = str | Path | Sequence[str]
-_NUMBERED = re.compile(r"(?:(?P<before>\d+)[:\s]+)?(?P<name>.+?)(?(before)|[:\s]+(?P<after>\d+))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +33,7 @@ class Labels:
         with ThreadPoolExecutor() as pool:
             found = pool.map(partial(_distinct_values, legend), masks)
             seen_in = {value: mask for mask, values in zip(masks, found, strict=True) for value in values}
-        names = _names(classes) if classes else legend.classes if legend else ()
+        names = read_class_names(classes) if classes else legend.classes if legend else ()
         ids = np.arange(UNKNOWN + 1, dtype=np.uint8)
         if void is None and set(seen_in) == {0, UNKNOWN} and len(names) in (0, 2):
             ids[UNKNOWN] = 1
@@ -68,34 +65,3 @@ def _distinct_values(legend: Legend | None, mask: Path) -> list[int]:
     if legend is None:
         require_sharp(values, mask)
     return np.flatnonzero(np.bincount(values.ravel())).tolist()
-
-
-def _names(classes: Classes) -> tuple[str, ...]:
-    """From a list, from text with commas between the names, or from a file."""
-    if isinstance(classes, str):
-        is_file = not re.search("[,;\n]", classes) and Path(classes).suffix
-        classes = Path(classes) if is_file else _cells(classes)
-    names = tuple(map(str.strip, _read_names(classes) if isinstance(classes, Path) else classes))
-    if not all(names) or len(set(names)) < len(names) or len(names) > UNKNOWN:
-        raise InputError(f"--classes takes up to {UNKNOWN} different names, one for each id from 0.")
-    return names
-
-
-def _read_names(path: Path) -> list[str]:
-    """A name a line, with or without its id, or all on one line."""
-    if not path.is_file():
-        raise InputError(f"{path} does not exist. Give --classes a text file, or names with commas between.")
-    text = path.read_text("utf-8-sig", errors="replace")
-    rows = [_cells(line) for line in text.splitlines() if re.match(r"(?!\s*#).*\w", line)]
-    numbered = filter(None, (_NUMBERED.fullmatch(" ".join(row)) for row in rows if len(row) <= 2))
-    by_id = {int(match["before"] or match["after"]): match["name"] for match in numbered}
-    has_all_ids = set(by_id) == set(range(len(by_id)))
-    if has_all_ids and len(by_id) >= max(2, len(rows) - 1):  # One row may be a heading.
-        return [by_id[label] for label in sorted(by_id)]
-    if len(rows) > 1 and (any(len(row) > 1 for row in rows) or len(by_id) == len(rows)):
-        raise InputError(f"{path} is not a list of classes. Give it one name a line, for the ids from 0.")
-    return [name for row in rows for name in row]
-
-
-def _cells(text: str) -> list[str]:
-    return [cell.strip(' "') for cell in re.split("[,;\t\n]", text.strip().rstrip(",;"))]

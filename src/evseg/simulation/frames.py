@@ -13,11 +13,12 @@ import numpy as np
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN
 from evseg.core.runtime.threads import read_ahead
+from evseg.formats.annotations.class_names import Classes
 from evseg.formats.images.files import read_image
 from evseg.formats.images.footage import Footage, find_footage
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
-from evseg.simulation.footage_labels import Classes, Labels
+from evseg.simulation.footage_labels import Labels
 from evseg.simulation.interpolation import exposures_between, follows
 from evseg.simulation.scenes import Slot, require_sensor_size, write_scenes
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings

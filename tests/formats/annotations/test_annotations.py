@@ -164,6 +164,7 @@ def cvat_images(*shapes):
     return f"<annotations>{XML_LABELS}{''.join(images)}</annotations>"
 
 
+@pytest.mark.filterwarnings("ignore:.*merge into one")
 def test_cvat_xml_shapes(tmp_path):
     rle = ", ".join(map(str, runs((mask(3)[20:44, 30:60] == 2).ravel())))
     (tmp_path / "annotations.xml").write_text(
@@ -241,3 +242,68 @@ def test_polygons_cover_the_pixel_centres_that_matplotlib_finds_inside(seed, cor
     painted[rows] = inside
     centres = np.indices((20, 30))[::-1].reshape(2, -1).T + 0.5
     assert np.array_equal(painted.ravel(), Outline(outline).contains_points(centres))
+
+
+def cvat_video(folder, tracks, stop=3, kind="task", mode="annotation", step=""):
+    """`tracks` list the frames and the left edge of a box. CVAT ends each with one that is outside."""
+    box = '<box frame="{}" outside="{}" xtl="{}" ytl="8" xbr="{}" ybr="24"/>'.format
+    body = ""
+    for number, (frames, left) in enumerate(tracks):
+        boxes = [box(frame, int(frame not in frames), left, left + 9) for frame in (*frames, frames[-1] + 1)]
+        body += f'<track id="{number}" label="cup">{"".join(boxes)}</track>'
+    meta = f"<mode>{mode}</mode><stop_frame>{stop}</stop_frame><frame_filter>{step}</frame_filter>"
+    (folder / "annotations.xml").write_text(
+        f"<annotations><meta><{kind}>{meta}</{kind}></meta>{body}</annotations>"
+    )
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["task", "job"])
+@pytest.mark.parametrize("stop", [2, 4])
+def test_frame_numbers_of_a_task_of_other_frames_are_refused(tmp_path, kind, stop):
+    with pytest.raises(InputError, match=f"size is {stop + 1} frames, but there are 4.*CVAT for images"):
+        read(cvat_video(tmp_path, [([0, 1], 2)], stop, kind))
+
+
+def test_a_task_with_a_frame_step_keeps_the_numbers_of_all_frames(tmp_path):
+    assert read(cvat_video(tmp_path, [([0, 2], 2)], stop=2, step="step=2")).frames == (0, 2)
+
+
+def test_frame_numbers_are_refused_if_cvat_may_have_sorted_the_names_otherwise(tmp_path):
+    frames = [Path(f"{number}.png") for number in (8, 9, 10, 11)]
+    with pytest.raises(InputError, match="sorted their names as text"):
+        read_annotations(cvat_video(tmp_path, [([1], 2)]), frames, (WIDTH, HEIGHT))
+    video = cvat_video(tmp_path, [([1], 2)], mode="interpolation")
+    assert read_annotations(video, frames, (WIDTH, HEIGHT)).frames == (1,)
+
+
+def test_plain_shapes_in_a_video_export_keep_their_labels_id(tmp_path):
+    with pytest.warns(InputWarning, match=r"\(cup\) .* merge into one object"):
+        annotations = read(cvat_video(tmp_path, [([0], 2), ([1], 2), ([1], 30), ([3], 9)]))
+    assert annotations.classes == ("background", "cup")
+    assert [annotations.masks[frame].sum() for frame in annotations.frames] == [144, 288, 144]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rotated_coco_box_is_turned_and_the_parts_of_one_object_give_no_warning(tmp_path):
+    turned = {"image_id": 0, "segmentation": [], "bbox": [12, 22, 40, 4], "attributes": {"rotation": 90.0}}
+    parts = {"image_id": 1, "segmentation": [[0, 0, 4, 0, 4, 4], [9, 9, 14, 9, 14, 14]]}
+    document = {
+        "categories": [{"id": 1, "name": "pen"}],
+        "images": [{"id": i, "file_name": str(FRAMES[i]), "width": 64, "height": 48} for i in range(2)],
+        "annotations": [shape | {"category_id": 1} for shape in (turned, parts)],
+    }
+    (tmp_path / "instances.json").write_text(json.dumps(document))
+    expected = np.zeros((HEIGHT, WIDTH))
+    expected[4:44, 30:34] = 1
+    assert np.array_equal(read(tmp_path).masks[0], expected)
+
+
+def test_labels_named_by_number_keep_their_numbers(tmp_path):
+    save(tmp_path, lambda ids: COLOURS[ids], [0])
+    (tmp_path / "masks/labelmap.txt").write_text(
+        "1:1,1,1::\n10:10,200,30::\n2:240,20,90::\nbackground:0,0,0::"
+    )
+    annotations = read(tmp_path)
+    assert np.array_equal(annotations.masks[0], np.array([0, 10, 2])[mask(0)])
+    assert annotations.classes == ("background", *map(str, range(1, 11)))

@@ -10,8 +10,13 @@ from evseg.formats.annotations.export import Annotations, FrameNames, list_expor
 from evseg.formats.annotations.pngs import read_pngs
 
 
-def read_annotations(folder: Path, frames: Sequence[Path], size: tuple[int, int]) -> Annotations:
-    """The masks in a capture folder, for its colour `frames` of `size` (width, height)."""
+def read_annotations(
+    folder: Path, frames: Sequence[Path], size: tuple[int, int], objects: bool = True
+) -> Annotations:
+    """The masks in a capture folder, for its colour `frames` of `size` (width, height).
+
+    Ids stand for `objects`, or else for classes, of which a frame may show several instances.
+    """
     export, names = list_export(folder), FrameNames(frames)
     pngs = [file for file in export if file.suffix == ".png"]
     documents = [file for file in export if file.suffix in (".xml", ".json")]
@@ -24,5 +29,7 @@ def read_annotations(folder: Path, frames: Sequence[Path], size: tuple[int, int]
     if len({file.suffix for file in documents}) > 1:
         raise InputError(f"{folder} has masks both as XML and as JSON. Keep one export.")
     if documents:
-        return (read_cvat_xml if documents[0].suffix == ".xml" else read_coco)(documents, names, size)
+        return (read_cvat_xml if documents[0].suffix == ".xml" else read_coco)(
+            documents, names, size, objects
+        )
     return read_pngs(pngs, next((file for file in export if file.suffix == ".txt"), None), names, size)

@@ -12,7 +12,9 @@ from evseg.formats.annotations.shapes import Polygon, RunLengths, Shape, paint
 from evseg.formats.capture.frames import require_size
 
 
-def read_coco(files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int]) -> Annotations:
+def read_coco(
+    files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int], objects: bool
+) -> Annotations:
     labels: list[str] = []
     shapes: list[Shape] = []
     for file in files:
@@ -24,7 +26,7 @@ def read_coco(files: Sequence[ExportFile], names: FrameNames, size: tuple[int, i
         except (ValueError, TypeError, OverflowError, KeyError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{file} is not a whole COCO export: {problem}. Export it again.") from None
-    return paint(shapes, labels, size, files[0])
+    return paint(shapes, labels, size, files[0], objects)
 
 
 def _shapes(
@@ -36,19 +38,20 @@ def _shapes(
         require_size(f"{file}: {image['file_name']}", (image["width"], image["height"]), size)
         frame, label = names.frame_of(image["file_name"], file), categories[annotation["category_id"]]
         track = str(attributes["track_id"]) if "track_id" in attributes else None
-        for region in _regions(annotation):
-            yield Shape(frame, label, region, int(attributes.get("z_order", 0)), track)
+        regions = _regions(annotation, float(attributes.get("rotation", 0)))
+        yield Shape(frame, label, regions, int(attributes.get("z_order", 0)), track)
 
 
-def _regions(annotation: dict[str, Any]) -> Sequence[Polygon | RunLengths]:
+def _regions(annotation: dict[str, Any], rotation: float) -> Sequence[Polygon | RunLengths]:
+    """CVAT states a rotated box as the upright one, with its `rotation` among the attributes."""
     segmentation = annotation.get("segmentation")
     if isinstance(segmentation, dict):
         counts, (height, width) = segmentation["counts"], segmentation["size"]
         runs = np.array(_decompress(counts) if isinstance(counts, str) else counts, np.int32)
         return [RunLengths(runs, 0, 0, width, height, by_column=True)]
     if not segmentation:
-        x, y, width, height = annotation["bbox"]
-        segmentation = [[x, y, x + width, y, x + width, y + height, x, y + height]]
+        corner, size = np.array(annotation["bbox"], float).reshape(2, 2)
+        return [Polygon.box(corner, size, rotation)]
     return [Polygon(np.array(flat, float).reshape(-1, 2)) for flat in segmentation if flat]
 
 

@@ -1,6 +1,6 @@
 """Which id each colour of a mask stands for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from evseg.core.errors import InputError
@@ -35,22 +35,30 @@ class Legend:
 
 
 def read_labelmap(file: ExportFile) -> Legend:
-    """CVAT's `name:R,G,B:parts:actions` lines. Background is id 0, and the others count up in their order."""
-    ids: dict[Colour, int] = {}
-    classes, line_ids = ["background"], []
-    for number, line in enumerate(file.read().decode("utf-8-sig", "replace").splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        name, colour = _labelmap_line(line, f"{file}, line {number}")
-        line_ids.append(0 if name.lower() == "background" else len(classes))
-        if ids.setdefault(colour, line_ids[-1]) != line_ids[-1]:
-            raise InputError(
-                f"{file}, line {number}: two labels have the colour {colour}. Give each its own."
-            )
-        if line_ids[-1]:
-            classes.append(name)
+    """CVAT's `name:R,G,B:parts:actions` lines."""
+    lines = enumerate(file.read().decode("utf-8-sig", "replace").splitlines(), 1)
+    labels = [_labelmap_line(line, f"{file}, line {n}") for n, line in lines if line.strip()[:1] not in "#"]
+    classes = number_labels(name for name, _ in labels)
     require_few(len(classes), file)
-    return Legend({BLACK: 0} | ids, tuple(classes), tuple(line_ids))
+    line_ids = tuple(label_id(name, classes) for name, _ in labels)
+    ids: dict[Colour, int] = {}
+    for (name, colour), line_id in zip(labels, line_ids, strict=True):
+        if ids.setdefault(colour, line_id) != line_id:
+            raise InputError(f"{file}: {name!r} has another label's colour, {colour}. Give each its own.")
+    return Legend({BLACK: 0} | ids, tuple(classes), line_ids)
+
+
+def number_labels(labels: Iterable[str]) -> list[str]:
+    """The name of each id. Background is 0, and the others count up, unless all are named by their ids."""
+    names = [name for name in dict.fromkeys(labels) if name.lower() != "background"]
+    numbers = {int(name): name for name in names if name.isdecimal() and 0 < int(name) < UNKNOWN}
+    if names and len(numbers) == len(names):  # CVAT lists them as text sorts them: 1, 10, 2.
+        names = [numbers.get(number, str(number)) for number in range(1, max(numbers) + 1)]
+    return ["background", *names]
+
+
+def label_id(name: str, classes: Sequence[str]) -> int:
+    return 0 if name.lower() == "background" else classes.index(name)
 
 
 def guess_legend(seen: Mapping[Colour, ExportFile], solid: set[Colour]) -> Legend:

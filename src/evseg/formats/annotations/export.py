@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from PIL import Image
@@ -59,6 +60,7 @@ class FrameNames:
 
     def __init__(self, frames: Sequence[Path]) -> None:
         self.count = len(frames)
+        self.sort_as_text = all(first.name < second.name for first, second in pairwise(frames))
         self._by_stem = {frame.stem: index for index, frame in enumerate(frames)}
         numbers = [last_number(frame.stem) for frame in frames]
         uses = Counter(numbers)

@@ -1,13 +1,15 @@
 """Annotated shapes, and the masks that they paint."""
 
-from collections import defaultdict
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from evseg.formats.annotations.colours import require_few
+from evseg.core.errors import InputWarning
+from evseg.formats.annotations.colours import label_id, number_labels, require_few
 from evseg.formats.annotations.export import Annotations
 from evseg.formats.images.files import LazyImages
 
@@ -21,6 +23,16 @@ class Polygon:
     def __post_init__(self) -> None:
         if not np.isfinite(self.corners).all():
             raise ValueError("a polygon has a corner that is not a number")
+
+    @classmethod
+    def rotated(cls, centre: np.ndarray, outline: np.ndarray, degrees: float) -> "Polygon":
+        """`outline` [N, 2] is relative to `centre`, and turns about it clockwise on the screen."""
+        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+        return cls(centre + outline @ [(cos, sin), (-sin, cos)])
+
+    @classmethod
+    def box(cls, corner: np.ndarray, size: np.ndarray, degrees: float) -> "Polygon":
+        return cls.rotated(corner + size / 2, size / 2 * [(-1, -1), (1, -1), (1, 1), (-1, 1)], degrees)
 
     def covers(self, width: int, height: int) -> tuple[slice, np.ndarray]:
         """Its rows, and in them the pixels whose centres have an odd number of edges to the left."""
@@ -64,7 +76,7 @@ class RunLengths:
 class Shape:
     frame: int
     label: str
-    region: Polygon | RunLengths
+    regions: Sequence[Polygon | RunLengths]
     z_order: int = 0
     track: str | None = None
 
@@ -79,24 +91,37 @@ def _rasterise(size: tuple[int, int], layers: Sequence[tuple[int, Polygon | RunL
 
 
 def paint(
-    shapes: Sequence[Shape], labels: Sequence[str], size: tuple[int, int], source: object
+    shapes: Sequence[Shape], labels: Sequence[str], size: tuple[int, int], source: object, objects: bool
 ) -> Annotations:
-    """Ids follow the order of `labels`. A frame without shapes is one that nobody annotated."""
-    names = dict.fromkeys([*labels, *(shape.label for shape in shapes)])
-    classes = ["background", *(name for name in names if name.lower() != "background")]
-    ids = {name: index for index, name in enumerate(classes)}
-    track_ids = {}
-    for label, tracks in _tracks_seen_together(shapes).items():
-        for number, track in enumerate(tracks[1:], 2):
-            track_ids[label, track] = len(classes)
-            classes.append(f"{label} {number}")
+    """Ids follow `labels`, and for `objects` their tracks too. A frame without shapes is not annotated."""
+    classes = number_labels([*labels, *(shape.label for shape in shapes)])
+    track_ids: dict[tuple[str, str | None], int] = {}
+    if objects:
+        _warn_if_merged(shapes, source)
+        for label, tracks in _tracks_seen_together(shapes).items():
+            for number, track in enumerate(tracks[1:], 2):
+                track_ids[label, track] = len(classes)
+                classes.append(f"{label} {number}")
     require_few(len(classes), source)
-    layers = defaultdict(list)
+    layers: dict[int, list[tuple[int, Polygon | RunLengths]]] = defaultdict(list)
     for shape in sorted(shapes, key=lambda shape: shape.z_order):
-        object_id = track_ids.get((shape.label, shape.track or ""), ids.get(shape.label, 0))
-        layers[shape.frame].append((object_id, shape.region))
+        object_id = track_ids.get((shape.label, shape.track)) or label_id(shape.label, classes)
+        layers[shape.frame] += [(object_id, region) for region in shape.regions]
     masks = LazyImages(dict(layers), partial(_rasterise, size))
     return Annotations(masks, tuple(sorted(layers)), tuple(classes))
+
+
+def _warn_if_merged(shapes: Sequence[Shape], source: object) -> None:
+    in_frame = Counter((shape.label, shape.frame) for shape in shapes)
+    merged = {s.label for s in shapes if s.track is None and in_frame[s.label, s.frame] > 1}
+    if labels := sorted(label for label in merged if label.lower() != "background"):
+        warnings.warn(
+            f"{source}: shapes of the same label ({', '.join(labels)}) share a frame and have no track ids, "
+            "so they merge into one object. To keep them apart, give each its own label, or draw them as tracks "
+            'and export "CVAT for video" or COCO.',
+            InputWarning,
+            stacklevel=2,
+        )
 
 
 def _tracks_seen_together(shapes: Sequence[Shape]) -> dict[str, list[str]]:

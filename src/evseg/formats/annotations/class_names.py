@@ -1,0 +1,97 @@
+"""Lists of class names, as people type them or save them from a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+
+Classes = str | Path | Sequence[str]
+
+_KIND = "(class|label|category|object)"
+_NAME_HEADING = re.compile(rf"({_KIND}[ _-]?)?names?|class(es)?|labels?|categor(y|ies)", re.IGNORECASE)
+_ID_HEADING = re.compile(rf"(({_KIND}|train|pixel)[ _-]?)?(id|index|idx|value|number)|{_KIND}", re.IGNORECASE)
+_NUMBERS_AROUND = re.compile(r"((?:-?\d+[:\s]+)*)(.+?)((?:[:\s]+-?\d+)*)")
+_WHOLE_NUMBER = re.compile(r"-?\d{1,9}")
+
+
+def read_class_names(classes: Classes) -> tuple[str, ...]:
+    """The name of each id, from a list, from text with commas between the names, or from a file."""
+    if isinstance(classes, str):
+        is_file = not re.search("[,;\n]", classes) and Path(classes).suffix
+        classes = Path(classes) if is_file else _cells(classes.strip().replace("\n", ","))
+    names = tuple(map(str.strip, _read_file(classes) if isinstance(classes, Path) else classes))
+    if not names or not all(names) or len(set(names)) < len(names) or len(names) > UNKNOWN:
+        raise InputError(f"--classes takes up to {UNKNOWN} different names, one for each id from 0.")
+    return names
+
+
+def _read_file(path: Path) -> list[str]:
+    """All on one line, or a table with a column of names. It may have ids, other columns and a heading."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Give --classes a text file, or names with commas between.")
+    content = path.read_bytes()
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    rows = [_cells(line) for line in text.splitlines() if re.match(r"(?!\s*#).*\w", line)]
+    if len(rows) < 2:
+        return [name for row in rows for name in row]
+    heading, rows = _split_heading(rows)
+    columns = list(zip(*rows, strict=False))
+    numeric = [at for at, column in enumerate(columns) if all(map(_WHOLE_NUMBER.fullmatch, column))]
+    worded = [at for at, column in enumerate(columns) if all(re.search(r"[^\W\d]", cell) for cell in column)]
+    worded = _headed(worded, heading, _NAME_HEADING) or [at for at in worded if columns[at][0][0] != "#"]
+    names = columns[worded[0] if worded else -1]
+    # Without a heading, numbers are ids if they come first or alone. Three in a row are a colour.
+    ids = _headed(numeric, heading, _ID_HEADING)
+    if not heading and worded and len(numeric) % 3:
+        ids = numeric[:1] if numeric[0] == 0 or len(columns) == 2 else []
+        ids = ids or [at for at in numeric if sorted(map(int, columns[at])) == list(range(len(rows)))]
+    if not ids:
+        return list(names)
+    named = sorted((int(n), name) for n, name in zip(columns[ids[0]], names, strict=True))
+    named = [(number, name) for number, name in named if number not in (-1, UNKNOWN)]
+    if [number for number, _ in named] != list(range(len(named))):
+        raise InputError(f"{path} skips or repeats an id. Give it one name a line, for the ids from 0.")
+    return [name for _, name in named]
+
+
+def _split_heading(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """The heading, if there is one, and the rows below it. Whatever is above it is a title."""
+    if all(len(row) == 1 for row in rows):
+        rows = _split_at_spaces([row[0] for row in rows])
+    width = len(rows[-1])
+    while len(rows[0]) == 1 < width:
+        rows = rows[1:]
+    for position, row in enumerate(rows[: min(2, len(rows) - 1)]):
+        has_no_numbers = not any(map(_WHOLE_NUMBER.fullmatch, row))
+        above_numbers = position == 0 and any(map(_WHOLE_NUMBER.fullmatch, rows[-1])) and width > 1
+        # Only a title of several words can stand above a heading: a single word is a class.
+        may_head = position == 0 or (len(rows[0]) == 1 and " " in rows[0][0])
+        if has_no_numbers and may_head and (above_numbers or any(map(_NAME_HEADING.fullmatch, row))):
+            return row, rows[position + 1 :]
+    return [], rows
+
+
+def _split_at_spaces(lines: list[str]) -> list[list[str]]:
+    """Parts the numbers from the names in "0 tall tree", but not in a list such as "object 1", "object 2"."""
+    parts = (match.groups() for line in lines if (match := _NUMBERS_AROUND.fullmatch(line)))
+    rows = [
+        [*_WHOLE_NUMBER.findall(before), name, *_WHOLE_NUMBER.findall(after)] for before, name, after in parts
+    ]
+    words = [tuple(cell for cell in row if not _WHOLE_NUMBER.fullmatch(cell)) for row in rows]
+    is_table = len({len(row) for row in rows[1:]}) == 1 and len(set(words)) == len(rows)
+    if is_table and len(rows[-1]) > 1 and (len(rows[0]) > 1 or len(rows) > 2):
+        return rows
+    return [[line] for line in lines]
+
+
+def _headed(columns: list[int], heading: list[str], pattern: re.Pattern[str]) -> list[int]:
+    return [at for at in columns if at < len(heading) and pattern.fullmatch(heading[at])]
+
+
+def _cells(line: str) -> list[str]:
+    separator = next((mark for mark in "\t;|" if mark in line.strip()), ",")
+    cells = next(csv.reader([line.strip().rstrip(",;|")], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
