@@ -20,7 +20,7 @@ def convert(
     end: Annotated[float | None, Option(help="Stop this many seconds after the first event.")] = None,
     part: Annotated[int | None, Option(min=1, help="Keep this stretch between jumps of the clock.")] = None,
     topic: Annotated[
-        list[str] | None, Option(help="The event topic. For a capture, once per camera.")
+        list[str] | None, Option(help="The event topic. For a capture, once per camera, or as cam2=TOPIC.")
     ] = None,
     calibration: Annotated[Path | None, Option(help=f"{_BAG} the rig's calibration file.")] = None,
     clock_offset: Annotated[float | None, Option(help=f"{_BAG} seconds to add to the events' times.")] = None,

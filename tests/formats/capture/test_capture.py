@@ -109,7 +109,11 @@ def scale_depth(folder, factor, dtype=np.uint16):
             "77 m apart",
         ),
         (lambda f: edit_camchain(f, "cam1", T_cn_cnm1=small.RIG[1].from_colour.T.tolist()), "last row"),
-        (lambda f: edit_camchain(f, "cam1", camera_model="omni"), "only pinhole"),
+        (
+            lambda f: edit_camchain(f, "cam1", camera_model="omni"),
+            "omni lens of cam1 is not supported.*Calibrate that",
+        ),
+        (lambda f: edit_camchain(f, "cam1", distortion_model="fov"), "fov lens is not supported"),
         (lambda f: edit_camchain(f, "cam2", distortion_coeffs=[0.1] * 5), "takes 4"),
         (lambda f: (f / "camchain.yaml").write_text("cam0: [1,"), "cannot use this calibration"),
         (lambda f: np.savetxt(f / "timestamps.txt", small.TIMES + 10**7, "%d"), "clocks do not overlap"),

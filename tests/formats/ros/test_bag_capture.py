@@ -228,3 +228,90 @@ def test_wrong_choices_stop_with_the_cause(tmp_path, options, cause):
 def test_a_real_bag_of_events_alone_is_no_capture(tmp_path, real_data):
     with pytest.raises(InputError, match="has no colour images"):
         bag_to_capture(real_data / "recordings" / "ros1_evt3.bag", tmp_path / "out")
+
+
+def without(bag, *topics):
+    bag.messages = [(topic, message) for topic, message in bag.messages if topic not in topics]
+    return bag
+
+
+def camchain(folder, cameras, topics=("", "", "")):
+    """`cameras` are positions in the small rig, in the order that Kalibr was given them."""
+    chain, before = {}, None
+    for number, (position, topic) in enumerate(zip(cameras, topics, strict=False)):
+        member = small.RIG[position]
+        entry = chain[f"cam{number}"] = {
+            "intrinsics": list(member.camera.intrinsics),
+            "resolution": [member.camera.width, member.camera.height],
+            "rostopic": topic,
+        }
+        if before:
+            entry["T_cn_cnm1"] = (member.from_colour @ np.linalg.inv(before.from_colour)).tolist()
+        before = member
+    (folder / "kalibr.yaml").write_text(yaml.safe_dump(chain))
+    return folder / "kalibr.yaml"
+
+
+def assert_recorded_by(out, member):
+    capture = open_capture(out, need_masks=False)
+    [found] = capture.event_cameras
+    assert (capture.camera.fx, found.camera.fx) == (60, member.camera.fx)
+    np.testing.assert_allclose(found.from_colour, member.from_colour, atol=1e-9)
+
+
+@pytest.mark.parametrize("neighbour", ["/camera/infra1/camera_info", "/zed/camera_info", "/ir_info"])
+def test_a_neighbours_calibration_of_the_same_size_is_not_taken(tmp_path, neighbour):
+    bag = without(RigBag(1).fill(), "/dvs/camera_info")
+    bag.add_info(neighbour, "dvs", small.RIG[1].camera)
+    with pytest.warns(InputWarning, match="Fill in each .nan"):
+        bag_to_capture(bag.write(tmp_path), tmp_path / "out")
+    entry = yaml.safe_load((tmp_path / "out/camchain.yaml").read_text())["cam1"]
+    assert np.isnan(entry["intrinsics"]).all() and np.isnan(entry["T_cn_cnm1"]).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*event camera first")
+@pytest.mark.parametrize(
+    ("cameras", "topics"),
+    [
+        ((1, 0), ("/dvs/image_raw", "/camera/color/image_raw")),
+        ((1, 0), ("/dvs/image_raw", "/realsense/mono")),
+        ((0, 2, 1), ("/camera/color/image_raw", "/other/image_raw", "/dvs/image_raw")),
+        ((2, 0, 1), ("/mono/image", "camera/color/image_mono", "/dvs/events/image")),
+    ],
+)
+def test_a_calibrations_cameras_are_matched_by_topic(tmp_path, cameras, topics):
+    bag = RigBag(1).fill().write(tmp_path)
+    bag_to_capture(bag, tmp_path / "out", calibration=camchain(tmp_path, cameras, topics))
+    assert_recorded_by(tmp_path / "out", small.RIG[1])
+
+
+def test_one_of_two_nameless_cameras_is_named_as_the_error_says(tmp_path, cli):
+    command = "convert", RigBag(1).fill().write(tmp_path), tmp_path / "out"
+    command += "--calibration", camchain(tmp_path, (0, 1, 2))
+    assert "--topic cam1=/dvs/events" in " ".join(cli(*command).err.split())
+    assert cli(*command, "--topic", "cam2=/dvs/events").status == 0
+    assert_recorded_by(tmp_path / "out", small.RIG[2])
+
+
+@pytest.mark.parametrize("kind", ["rig", "Kalibr", "OpenCV", "ROS"])
+def test_colour_intrinsics_that_a_bag_lacks_come_from_a_file(tmp_path, kind):
+    bag = without(RigBag(1).fill(), "/camera/color/camera_info").write(tmp_path)
+    with pytest.warns(InputWarning, match="Fill in each .nan .* --calibration"):
+        bag_to_capture(bag, tmp_path / "first")
+    with pytest.raises(InputError, match=r"intrinsics are still \.nan"):
+        open_capture(tmp_path / "first", need_masks=False)
+
+    path, matrix = camchain(tmp_path, (0, 1) if kind == "rig" else (0,)), small.RIG[0].camera.matrix
+    if kind == "OpenCV":
+        file = cv2.FileStorage(str(path), cv2.FILE_STORAGE_WRITE)
+        file.write("camera_matrix", matrix)
+        file.write("distortion_coefficients", np.zeros((5, 1)))
+        file.release()
+    elif kind == "ROS":
+        info = {
+            "camera_matrix": {"data": matrix.ravel().tolist()},
+            "distortion_coefficients": {"data": [0] * 5},
+        }
+        path.write_text(yaml.safe_dump(info | {"image_width": 64, "image_height": 48}))
+    bag_to_capture(bag, tmp_path / "out", calibration=path)
+    assert_recorded_by(tmp_path / "out", small.RIG[1])

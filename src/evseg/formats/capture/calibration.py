@@ -1,6 +1,7 @@
 """The cameras of a rig, from Kalibr's camchain or OpenCV's stereo calibration."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import cv2
 import numpy as np
 import yaml
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.geometry.cameras import Camera
 from evseg.formats.capture.frames import require_size
 
@@ -20,10 +21,15 @@ _LENSES = {
 }
 _COEFFICIENT_COUNTS = {"radtan": (4, 5, 8), "equidistant": (4,)}
 _LONGEST_BASELINE = 3.0  # metres; more than this is a translation in other units
+_EVENT_TOPIC = re.compile("event|dvs|davis|dvx|prophesee|metavision|evk|e2vid|reconstr", re.IGNORECASE)
 
 # OpenCV fixes no key names. These are the usual ones, in lower case and without underscores.
-_MATRIX_KEYS = ("m{}", "k{}", "cameramatrix{}")
+_MATRIX_KEYS = ("m{}", "k{}", "cameramatrix{}", "mtx{}")
 _DISTORTION_KEYS = ("d{}", "dist{}", "distcoeffs{}", "distortioncoefficients{}")
+
+
+class UnsupportedLens(ValueError):
+    """A sound calibration, of a kind that evseg cannot use."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,10 @@ class RigCamera:
         """NaN marks values that the user has yet to fill in."""
         return bool(np.isfinite(self.camera.fx) and np.isfinite(self.from_colour).all())
 
+    @property
+    def has_event_topic(self) -> bool:
+        return bool(_EVENT_TOPIC.search(self.topic))
+
 
 def find_calibration(folder: Path) -> list[Path]:
     """The folder's camchain or, failing that, its OpenCV files."""
@@ -57,9 +67,15 @@ def find_calibration(folder: Path) -> list[Path]:
 
 
 def read_calibration(files: Sequence[Path]) -> list[RigCamera]:
-    """The colour camera, then each event camera."""
+    """The colour camera, then each event camera, if there are any."""
+    remedy = "Correct the file"
     try:
         return _read_opencv(files) if _is_opencv(files[0]) else _read_camchain(files[0])
+    except UnsupportedLens as error:
+        problem, remedy = (
+            str(error),
+            "Calibrate that camera again, as pinhole-radtan or pinhole-equi in Kalibr",
+        )
     except KeyError as error:
         problem = f"it has no {error.args[0]}"
     except (ValueError, TypeError, yaml.YAMLError) as error:
@@ -68,9 +84,19 @@ def read_calibration(files: Sequence[Path]) -> list[RigCamera]:
         problem = str(error.strerror)
     except (cv2.error, SystemError):
         problem = "OpenCV cannot parse it"
-    raise InputError(
-        f"{', '.join(map(str, files))}: cannot use this calibration: {problem}. Correct the file."
+    raise InputError(f"{', '.join(map(str, files))}: cannot use this calibration: {problem}. {remedy}.")
+
+
+def with_colour_first(rig: Sequence[RigCamera], colour: int) -> list[RigCamera]:
+    """The rig as seen from its camera at the position `colour`. The others follow in order, from cam1."""
+    members, to_first = (
+        [rig[colour], *rig[:colour], *rig[colour + 1 :]],
+        np.linalg.inv(rig[colour].from_colour),
     )
+    return [
+        replace(member, name=f"cam{index}", from_colour=member.from_colour @ to_first)
+        for index, member in enumerate(members)
+    ]
 
 
 def with_size(member: RigCamera, source: object, width: int, height: int) -> RigCamera:
@@ -100,7 +126,7 @@ def write_camchain(path: Path, rig: Sequence[RigCamera]) -> None:
         }
         if index:
             entry["T_cn_cnm1"] = (member.from_colour @ np.linalg.inv(rig[index - 1].from_colour)).tolist()
-        chain[member.name] = entry
+        chain[member.name] = entry | ({"rostopic": member.topic} if member.topic else {})
     path.write_text(yaml.safe_dump(chain, default_flow_style=None, sort_keys=False, width=200))
 
 
@@ -109,18 +135,37 @@ def _read_camchain(path: Path) -> list[RigCamera]:
     chain = yaml.safe_load(text.expandtabs(2))
     if not isinstance(chain, dict):
         raise KeyError("cam0")
-    rig = [RigCamera("cam0", _kalibr_camera(chain["cam0"]))]
-    for index in range(1, max(2, sum(bool(re.fullmatch(r"cam\d+", str(key))) for key in chain))):
-        entry = chain[f"cam{index}"]
-        from_colour = _rigid(entry["T_cn_cnm1"]) @ rig[-1].from_colour
-        rig.append(RigCamera(f"cam{index}", _kalibr_camera(entry), from_colour, str(entry.get("rostopic"))))
+    if "camera_matrix" in chain:
+        return [RigCamera("cam0", _ros_camera(chain))]
+    rig: list[RigCamera] = []
+    for index in range(max(1, sum(bool(re.fullmatch(r"cam\d+", str(key))) for key in chain))):
+        entry = chain[name := f"cam{index}"]
+        from_colour = _rigid(entry["T_cn_cnm1"]) @ rig[-1].from_colour if rig else np.eye(4)
+        rig.append(
+            RigCamera(name, _kalibr_camera(name, entry), from_colour, str(entry.get("rostopic") or ""))
+        )
+    # Kalibr numbers cameras in the order that it was given their topics.
+    others = [index for index, member in enumerate(rig) if member.topic and not member.has_event_topic]
+    colour = [index for index in others if re.search("colou?r|rgb", rig[index].topic)]
+    if not (rig[0].has_event_topic and len(colour) == 1):
+        return rig
+    rig = with_colour_first(rig, colour[0])
+    order = ", ".join(f"{member.name} is {member.topic}" for member in rig)
+    warnings.warn(f"{path} lists an event camera first. Going by the topics, {order}.", InputWarning, 2)
     return rig
 
 
-def _kalibr_camera(entry: dict[str, Any]) -> Camera:
+def _ros_camera(info: dict[str, Any]) -> Camera:
+    """The file of ROS's camera_calibration, which describes one camera."""
+    fx, _, cx, _, fy, cy, *_ = info["camera_matrix"]["data"]
+    size, lens = (info["image_width"], info["image_height"]), info.get("distortion_model", "plumb_bob")
+    return checked_camera(size, (fx, fy, cx, cy), info["distortion_coefficients"]["data"], lens)
+
+
+def _kalibr_camera(name: str, entry: dict[str, Any]) -> Camera:
     intrinsics = entry["intrinsics"]
     if (model := str(entry.get("camera_model", "pinhole")).lower()) != "pinhole":
-        raise ValueError(f"camera_model is {model}, but only pinhole is supported")
+        raise UnsupportedLens(f"the {model} lens of {name} is not supported, only pinhole cameras are")
     lens = entry.get("distortion_model", "radtan")
     return checked_camera(entry["resolution"], intrinsics, entry.get("distortion_coeffs") or (), lens)
 
@@ -129,10 +174,10 @@ def checked_camera(size: Any, intrinsics: Any, distortion: Any, lens_name: str) 
     """A camera from values as files give them. Raises ValueError with the cause."""
     lens: Any = _LENSES.get(str(lens_name).lower())
     if lens is None:
-        raise ValueError(
-            f"the distortion model is {lens_name}, but only radtan and equidistant are supported"
-        )
+        raise UnsupportedLens(f"the {lens_name} lens is not supported, only radtan and equidistant are")
     size, intrinsics, distortion = (np.array(part, float).ravel() for part in (size, intrinsics, distortion))
+    if np.isnan(intrinsics).any():
+        raise ValueError("a camera's intrinsics are still .nan; calibrate it, with Kalibr for instance")
     if len(size) != 2 or len(intrinsics) != 4 or not np.isfinite([*size, *intrinsics, *distortion]).all():
         raise ValueError("a camera needs a resolution [width, height] and intrinsics [fx, fy, cx, cy]")
     if min(intrinsics[:2]) <= 0:
@@ -172,6 +217,8 @@ def _read_opencv(files: Sequence[Path]) -> list[RigCamera]:
     """Each pair has the colour camera as its camera 1. A pair may be split into intrinsics and extrinsics."""
     stored = [_opencv_values(file) for file in files]
     pairs = [values for values in stored if "r" in values and "t" in values]
+    if not pairs and any(key.format("") in stored[0] for key in _MATRIX_KEYS):
+        return [RigCamera("cam0", _opencv_camera(stored[0], ""))]
     if not pairs:
         raise KeyError("R and T, as cv2.stereoCalibrate gives them")
     common = {key: value for values in stored if "t" not in values for key, value in values.items()}
@@ -196,7 +243,7 @@ def _opencv_values(path: Path) -> dict[str, Any]:
     return values
 
 
-def _opencv_camera(values: dict[str, Any], number: int) -> Camera:
+def _opencv_camera(values: dict[str, Any], number: int | str) -> Camera:
     def first_of(patterns: Sequence[str]) -> Any:
         keys = [pattern.format(number) for pattern in patterns]
         return values[next((key for key in keys if key in values), keys[0].upper())]

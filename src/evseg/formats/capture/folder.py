@@ -83,7 +83,11 @@ def _read_rig(path: Path) -> list[RigCamera]:
         missing.insert(0, "camchain.yaml (or an OpenCV calibration)")
     if missing:
         raise InputError(f"{path} is not a whole capture. Add {', '.join(missing)}.")
-    return read_calibration(calibration)
+    if len(rig := read_calibration(calibration)) == 1:
+        raise InputError(
+            f"{calibration[0]} describes one camera. Add each event camera, with its extrinsics."
+        )
+    return rig
 
 
 def _frame_files(folder: Path, count: int) -> tuple[Path, ...]:

@@ -21,15 +21,14 @@ class CaptureWriter:
 
     def __init__(self, folder: Path, rig: Sequence[RigCamera]) -> None:
         self._folder, self._frames = folder, 0
+        self._cameras = {member.name: member.camera for member in rig}
+        self._recordings: dict[str, RecordingWriter] = {}
         for name in ("rgb", "depth", "masks", "events"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         write_camchain(folder / "camchain.yaml", rig)
         with ExitStack() as files:
             self._times = files.enter_context((folder / "timestamps.txt").open("w"))
             self._poses = files.enter_context((folder / "poses.txt").open("w"))
-            self._recordings = {
-                member.name: files.enter_context(self._recording(member)) for member in rig[1:]
-            }
             self._files = files.pop_all()
 
     def add_frame(
@@ -53,6 +52,8 @@ class CaptureWriter:
 
     def add_events(self, name: str, events: Events) -> None:
         """Keeps only what a camera records, so that no simulated truth reaches the capture."""
+        if name not in self._recordings:
+            self._recordings[name] = self._files.enter_context(self._recording(name))
         self._recordings[name].add_events(Events(events.x, events.y, events.t, events.p))
 
     def __enter__(self) -> Self:
@@ -64,8 +65,8 @@ class CaptureWriter:
         if not has_poses:
             (self._folder / "poses.txt").unlink()
 
-    def _recording(self, member: RigCamera) -> RecordingWriter:
-        path, camera = self._folder / "events" / f"{member.name}.h5", member.camera
+    def _recording(self, name: str) -> RecordingWriter:
+        path, camera = self._folder / "events" / f"{name}.h5", self._cameras[name]
         return RecordingWriter(
             path, camera.width, camera.height, camera=camera if np.isfinite(camera.fx) else None
         )

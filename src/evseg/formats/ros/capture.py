@@ -22,8 +22,9 @@ from evseg.formats.capture.writer import PRODUCTS, CaptureWriter
 from evseg.formats.open import open_recording
 from evseg.formats.ros.bag import Bag, open_bag, sensor_clock_offset
 from evseg.formats.ros.images import decode_colour, decode_depth
+from evseg.formats.ros.matching import match_cameras
 from evseg.formats.ros.rig import BagGeometry, stamp_us
-from evseg.formats.ros.topics import Topics, choose_topics, namespace
+from evseg.formats.ros.topics import Topics, choose_topics
 
 Size = tuple[int, int]
 PAIRING_US = 17_000
@@ -46,24 +47,26 @@ def bag_to_capture(
     """`clock_offset_us` is added to the events' times. Masks already in `out` are never replaced."""
     source, out = open_bag(Path(bag)), Path(out)
     topics = choose_topics(source, colour_topic, depth_topic, pose_topic, event_topics)
-    geometry = BagGeometry(source, topics)
     recordings = {topic: open_recording(source.path, topic=topic) for topic in topics.events}
     sizes = {topics.colour: _colour_size(source, topics.colour)}
     sizes |= {topic: (recording.width, recording.height) for topic, recording in recordings.items()}
-    rig = _stated_rig(geometry, sizes) if calibration is None else _calibrated_rig(Path(calibration), sizes)
+    geometry = BagGeometry(source, topics, sizes)
+    rig, cameras = _find_rig(geometry, topics, sizes, Path(calibration) if calibration else None)
     products = [name for name in PRODUCTS if name != "masks"]
     output = new_folder(out, products, overwrite, verb="convert", inputs=[bag, calibration])
-    with output as folder, CaptureWriter(folder, list(rig.values())) as writer:
+    with output as folder, CaptureWriter(folder, rig) as writer:
         span = _write_frames(source, topics, writer, sizes[topics.colour], progress)
         for t, pose in geometry.poses(topics.pose) if topics.pose else ():
             writer.add_pose(t, pose)
         for topic, recording in recordings.items():
             offset = _clock_offset(recording, topic, span, clock_offset_us)
             for events in recording:
-                writer.add_events(rig[topic].name, replace(events, t=events.t + offset))
+                writer.add_events(cameras[topic].name, replace(events, t=events.t + offset))
     (out / "masks").mkdir(exist_ok=True)
-    if not all(member.is_calibrated for member in rig.values()):
-        _warn(f"{bag} has no full calibration of an event camera. Fill in each .nan in {out}/camchain.yaml.")
+    if not all(member.is_calibrated for member in rig):
+        _warn(
+            f"{bag} has no full calibration. Fill in each .nan in {out}/camchain.yaml, or use --calibration."
+        )
 
 
 def _colour_size(bag: Bag, topic: str) -> Size:
@@ -71,27 +74,23 @@ def _colour_size(bag: Bag, topic: str) -> Size:
     return width, height
 
 
-def _stated_rig(geometry: BagGeometry, sizes: dict[str, Size]) -> dict[str, RigCamera]:
-    """By topic, with the colour camera first, as in `sizes`."""
-    colour, *events = sizes
-    rig = {colour: geometry.colour_camera(sizes[colour])}
-    return rig | {
-        topic: geometry.event_camera(f"cam{n}", topic, sizes[topic]) for n, topic in enumerate(events, 1)
-    }
-
-
-def _calibrated_rig(path: Path, sizes: dict[str, Size]) -> dict[str, RigCamera]:
-    """Event topics pair with cameras by Kalibr's `rostopic`s, if those tell them apart, or else in order."""
-    (colour, *events), rig = sizes, read_calibration([path])
-    if len(rig) != len(sizes):
-        raise InputError(
-            f"{path} has {len(rig) - 1} event camera(s), but the bag has {', '.join(events)}. "
-            "Name each camera's topic with --topic, in the calibration's order."
-        )
-    by_namespace = {namespace(topic): topic for topic in events}
-    named = [by_namespace.get(namespace(member.topic), "") for member in rig[1:]]
-    topics = [colour, *(named if set(named) == set(events) else events)]
-    return {topic: with_size(member, topic, *sizes[topic]) for topic, member in zip(topics, rig, strict=True)}
+def _find_rig(
+    geometry: BagGeometry, topics: Topics, sizes: dict[str, Size], calibration: Path | None
+) -> tuple[list[RigCamera], dict[str, RigCamera]]:
+    """The whole rig, and the camera of each topic. The bag states whatever the calibration does not."""
+    given = read_calibration([calibration]) if calibration else []
+    if calibration and len(given) > 1:
+        rig, cameras = match_cameras(calibration, given, topics, sizes)
+        sized = {member: with_size(member, topic, *sizes[topic]) for topic, member in cameras.items()}
+        return [sized.get(member, member) for member in rig], cameras
+    cameras = {topic: geometry.event_camera(f"cam{n}", topic) for n, topic in enumerate(topics.events, 1)}
+    if given and given[0].has_event_topic:
+        if len(cameras) > 1:
+            raise InputError(f"{calibration} describes one event camera. Choose its topic with --topic.")
+        (topic,) = cameras
+        cameras[topic] = replace(cameras[topic], camera=with_size(given.pop(), topic, *sizes[topic]).camera)
+    colour = with_size(given[0], topics.colour, *sizes[topics.colour]) if given else geometry.colour_camera()
+    return [colour, *cameras.values()], cameras
 
 
 def _write_frames(

@@ -23,6 +23,8 @@ class Topics:
     depth: str
     pose: str | None
     events: tuple[str, ...]
+    cameras: dict[str, str]
+    """The calibration's camera, for each event topic that the user gave as CAMERA=TOPIC."""
 
 
 def choose_topics(
@@ -33,12 +35,14 @@ def choose_topics(
     depths = [topic for topic, message in images.items() if ros_images.holds_depth(message)]
     colours = [topic for topic in images if topic not in depths]
     poses, cameras = list(first_messages(bag, *POSE_TYPES)), event_topics(bag)
-    named_cameras = [_choose(bag, "events", "--topic", cameras, topic) for topic in events]
+    pairs = (choice.rpartition("=") for choice in events)
+    named = {_choose(bag, "events", "--topic", cameras, topic): name.lower() for name, _, topic in pairs}
     return Topics(
         _choose(bag, "colour images", "--colour-topic", colours, colour, "colou?r|rgb", "raw$"),
         _choose(bag, "depth images", "--depth-topic", depths, depth, "aligned|registered|to_rgb", "raw$"),
         _choose(bag, "poses", "--pose-topic", poses, pose) if poses or pose else None,
-        tuple(named_cameras or cameras or [_choose(bag, "events", "--topic", cameras, None)]),
+        tuple(named or cameras or [_choose(bag, "events", "--topic", cameras, None)]),
+        {topic: name for topic, name in named.items() if name},
     )
 
 
