@@ -1,9 +1,11 @@
 import csv
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 from event_files import assert_same, evt3_file, random_events
+from scipy.io import savemat
 
 from evseg import Events, open_recording
 from evseg.formats.stored import RecordingWriter
@@ -84,3 +86,21 @@ def test_refusals(cli, source, tmp_path, target, flags, message):
     result = cli("convert", source, tmp_path / target, *flags)
     assert (result.status, (tmp_path / "taken.h5").read_text()) == (2, "mine")
     assert message in result.err
+
+
+@pytest.mark.parametrize("kind", ["npz", "h5", "mat", "DSEC"])
+def test_masks_and_depth_that_are_not_read_are_named(cli, recwarn, tmp_path, kind):
+    columns = {name: getattr(LABELLED, name) for name in ("x", "y", "t", "p", "label")}
+    arrays = {"gt_masks": np.ones((2, 26, 34)), "depth_map": np.ones((26, 34)), "width": 346, "height": 260}
+    source = tmp_path / f"source.{kind}"
+    if kind == "npz":
+        np.savez(source, **columns, **arrays)
+    elif kind == "mat":
+        savemat(source, columns | arrays)
+    else:
+        with h5py.File(source, "w") as file:
+            file.update({f"events/{name}": values for name, values in columns.items()} | arrays)
+            file.update({"t_offset": 0} if kind == "DSEC" else {})
+    assert cli("convert", source, tmp_path / "out.h5").status == 0
+    (said,) = (str(one.message) for one in recwarn if "does not read" in str(one.message))
+    assert set(said.partition(" lacks ")[2].partition(" of ")[0].split(", ")) == {"gt_masks", "depth_map"}

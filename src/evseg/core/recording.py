@@ -65,6 +65,8 @@ class Recording:
     conditions: dict[str, Any] = field(default_factory=dict)
     inferred: tuple[str, ...] = ()
     """What the file did not state and the reader worked out, in words."""
+    unread: tuple[str, ...] = ()
+    """The masks, depth and images that the file holds besides, by the file's own names for them."""
 
     def __iter__(self) -> Iterator[Events]:
         return self.events.chunks()

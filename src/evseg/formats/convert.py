@@ -69,6 +69,13 @@ def convert(
         warnings.warn(
             f"{target} cannot hold {', '.join(lost)}. A .h5 file holds everything.", InputWarning, 1
         )
+    if recording.unread:
+        warnings.warn(
+            f"{target} lacks {', '.join(recording.unread)} of {source}, which evseg does not read. "
+            "Keep the source.",
+            InputWarning,
+            1,
+        )
     return count
 
 

@@ -20,6 +20,10 @@ from evseg.formats.tables.columns import ColumnTable, Conventions
 
 FORMAT_VERSION = 1
 RECTIFY_MAP = "rectify_map.h5"
+ARRAYS = (
+    *(f"events/{name}" for name in COLUMN_TYPES),
+    *("masks/t", "masks/label", "masks/instance", "frames/t", "frames/image", "camera/rectify_map"),
+)
 _CHUNK_EVENTS = 1 << 15  # Small enough that a short slice inflates little that it does not need.
 _CHUNK_TIMES = 1 << 12
 

@@ -315,3 +315,8 @@ def test_colour_intrinsics_that_a_bag_lacks_come_from_a_file(tmp_path, kind):
         path.write_text(yaml.safe_dump(info | {"image_width": 64, "image_height": 48}))
     bag_to_capture(bag, tmp_path / "out", calibration=path)
     assert_recorded_by(tmp_path / "out", small.RIG[1])
+
+
+def test_converting_the_events_alone_names_the_images_left_behind(tmp_path, cli):
+    with pytest.warns(InputWarning, match="lacks /camera/aligned/image_raw, /camera/color/image_raw"):
+        assert cli("convert", RigBag(1).fill().write(tmp_path), tmp_path / "events.h5").status == 0

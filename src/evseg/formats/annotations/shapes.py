@@ -117,8 +117,8 @@ def _warn_if_merged(shapes: Sequence[Shape], source: object) -> None:
     if labels := sorted(label for label in merged if label.lower() != "background"):
         warnings.warn(
             f"{source}: shapes of the same label ({', '.join(labels)}) share a frame and have no track ids, "
-            "so they merge into one object. To keep them apart, give each its own label, or draw them as tracks "
-            'and export "CVAT for video" or COCO.',
+            "so they merge into one object. To keep them apart, give each its own label, or draw them "
+            'as tracks and export "CVAT for video" or COCO.',
             InputWarning,
             stacklevel=2,
         )

@@ -11,8 +11,8 @@ from evseg.core.errors import InputError
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
 from evseg.formats.sensors import size_around
 from evseg.formats.source import Hints, Source
-from evseg.formats.stored import RECTIFY_MAP, is_stored, read_stored
-from evseg.formats.tables.arrays import Array, read_arrays
+from evseg.formats.stored import ARRAYS, RECTIFY_MAP, is_stored, read_stored
+from evseg.formats.tables.arrays import Array, read_arrays, unread_arrays
 from evseg.formats.tables.guessing import column_name
 
 _PROPHESEE_FILTER = 36559
@@ -34,6 +34,8 @@ def read(path: Path, hints: Hints) -> Source:
 
 def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
     recording = read_stored(path, file)
+    if "format_version" not in file.attrs:  # Others add arrays of their own to DSEC's layout.
+        recording = replace(recording, unread=unread_arrays(list_arrays(file)[0], ARRAYS))
     sized = recording.width or hints.size or path.with_name(RECTIFY_MAP).exists()
     if not sized and "t_offset" in file and "ms_to_idx" in file:
         start = recording.events.table().rows(0, 1 << 18)

@@ -100,7 +100,8 @@ def read(path: Path, hints: Hints) -> Source:
         raise InputError(f"{path} has no messages on {topic}. Record it again with the camera running.")
     name = f"ROS {1 if bag.is_ros1 else 2} bag, {first.encoding} on {topic}"
     events = SequentialStream(partial(_decode, bag, topic))
-    return Source(Recording(path, first.width, first.height, events, name))
+    images = tuple(other for other, kind in sorted(bag.topics.items()) if kind.endswith("Image"))
+    return Source(Recording(path, first.width, first.height, events, name, unread=images))
 
 
 def _decode(bag: Bag, topic: str) -> Iterator[Events]:

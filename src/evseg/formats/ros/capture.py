@@ -1,5 +1,6 @@
 """From a ROS bag to a capture folder that is ready to annotate."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -63,6 +64,8 @@ def bag_to_capture(
             for events in recording:
                 writer.add_events(cameras[topic].name, replace(events, t=events.t + offset))
     (out / "masks").mkdir(exist_ok=True)
+    if masks := [topic for topic in sorted(source.topics) if re.search("mask|segm|label", topic)]:
+        _warn(f"{out} lacks {', '.join(masks)} of {bag}. To use them as masks, save them as PNGs in masks/.")
     if not all(member.is_calibrated for member in rig):
         _warn(
             f"{bag} has no full calibration. Fill in each .nan in {out}/camchain.yaml, or use --calibration."

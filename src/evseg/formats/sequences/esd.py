@@ -108,6 +108,8 @@ def open_sequence(path: Path) -> Recording:
     if camera and (masks or frames):
         masks, frames = _distorted(masks, camera, UNKNOWN), _distorted(frames, camera, 0)
         inferred.append("Its masks and frames ignore the lens, so they are warped onto the raw events.")
+    unread = [name for name in variable_names(path) if name in ("intel_color", "intel_depth")]
+    unread += [MASKS_FILE] if not masks and path.with_name(MASKS_FILE).exists() else []
     assert events.label is not None
     highest = int(events.label.max(where=events.label != UNKNOWN, initial=OBJECTS))
     return Recording(
@@ -122,6 +124,7 @@ def open_sequence(path: Path) -> Recording:
         camera=camera,
         conditions=parse_conditions(path.absolute().parent.parent.name),
         inferred=tuple(inferred),
+        unread=tuple(unread),
     )
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from evseg.formats.tables.guessing import (
 
 Part = str | tuple[int, int] | None
 """A column of an array: a field's name, an axis and a position along it, or None for all of a flat one."""
+_ANNOTATION = re.compile("mask|depth|disparity|label|seg|semantic|instance|image|frame", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ def read_arrays(
             f"{path} holds no events: it has {listed}. Save them as columns named x, y, t and p, "
             "or as one array with four columns."
         )
-    headings, columns = zip(*tables[hints.choose(path, tables)].items(), strict=True)
+    table = hints.choose(path, tables)
+    headings, columns = zip(*tables[table].items(), strict=True)
     if names_events(headings):
         hints = replace(hints, columns=None)  # Named arrays have no order for it to describe.
     metadata = {name.lower(): value for name, value in metadata.items()}
@@ -73,7 +76,19 @@ def read_arrays(
     width, height = _stated_size(metadata, events)
     classes = tuple(map(str, np.ravel(metadata.get("classes", ()))))
     recording = Recording(path, width, height, events, kind, classes, inferred=tuple(schema.inferred))
+    used = {f"{table}/{headings[schema.positions[name]]}".lstrip("/") for name in found}
+    recording = replace(recording, unread=unread_arrays(arrays, {table, *used}))
     return Source(recording, tuple(schema.ambiguities))
+
+
+def unread_arrays(arrays: Mapping[str, Array], used: Container[str]) -> tuple[str, ...]:
+    """The others that look like labels, depth or images. A numbered series counts once."""
+    names = (
+        re.sub(r"\d+$", "*", name)
+        for name, array in arrays.items()
+        if name not in used and (len(array.shape) > 2 or (prod(array.shape) > 1 and _ANNOTATION.search(name)))
+    )
+    return tuple(dict.fromkeys(names))
 
 
 def _vectors(arrays: Mapping[str, Array]) -> dict[str, dict[str, tuple[Array, Part]]]:
