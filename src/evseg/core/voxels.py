@@ -1,10 +1,11 @@
 """Voxel grids: signed event counts, spread bilinearly over time bins."""
 
 import numpy as np
-from numba import float32, njit, uint64
+from numba import float32, uint64
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 
 
 def voxelize(

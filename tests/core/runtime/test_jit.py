@@ -23,7 +23,37 @@ from toy.limits import TABLE
 def kernel(x):
     return scale(x) + limits.BIAS + TABLE[0]
 """,
+    "tuples": """
+from collections import namedtuple
+from evseg.core.runtime.jit import njit
+
+Pair = namedtuple("Pair", "a b")
+ARGUMENT = Pair(1, 2)
+
+@njit(cache=True)
+def kernel(pair):
+    return pair.a + pair.b
+""",
 }
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "toy").mkdir()
+    for name, source in FILES.items():
+        (tmp_path / "toy" / f"{name}.py").write_text(source)
+    return tmp_path / "toy"
+
+
+def import_and_run(module="outer"):
+    """The kernel's result, and whether it had to be compiled."""
+    module = importlib.import_module(f"toy.{module}")
+    answer = module.kernel(getattr(module, "ARGUMENT", 1)), not module.kernel.stats.cache_hits
+    for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
+        del sys.modules[name]
+    return answer
 
 
 @pytest.mark.parametrize(
@@ -37,20 +67,14 @@ def kernel(x):
     ],
 )
 def test_a_kernel_is_compiled_again_only_if_something_that_it_uses_has_changed(
-    tmp_path, monkeypatch, file, old, new, result, compiled
+    toy, file, old, new, result, compiled
 ):
-    def import_and_run():
-        kernel = importlib.import_module("toy.outer").kernel
-        answer = kernel(1), not kernel.stats.cache_hits
-        for name in ("toy", *(f"toy.{name}" for name in FILES)):
-            del sys.modules[name]
-        return answer
-
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    (tmp_path / "toy").mkdir()
-    for name, source in FILES.items():
-        (tmp_path / "toy" / f"{name}.py").write_text(source)
     assert import_and_run() == (112, True)
-    (tmp_path / "toy" / f"{file}.py").write_text(FILES[file].replace(old, new))
+    (toy / f"{file}.py").write_text(FILES[file].replace(old, new))
     assert import_and_run() == (result, compiled)
+
+
+def test_a_cache_that_names_a_renamed_class_is_dropped(toy):
+    assert import_and_run("tuples") == (3, True)
+    (toy / "tuples.py").write_text(FILES["tuples"].replace("Pair", "Couple"))
+    assert import_and_run("tuples") == (3, True)

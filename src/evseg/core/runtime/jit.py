@@ -27,6 +27,12 @@ def njit(*, cache: bool = False, **options: Any) -> Any:
 
 
 class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (AttributeError, ImportError):  # The pickled index names a class that has since moved.
+            return self.flush()
+
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         package = self._py_func.__module__.partition(".")[0]
         digest = hashlib.sha256(b"\0".join(_compiled_in(self._py_func, package, set())))

@@ -7,10 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from evseg.core.events import COLUMN_TYPES, Events
+from evseg.core.runtime.jit import njit
 
 Columns = tuple[np.ndarray, ...]
 

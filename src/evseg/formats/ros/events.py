@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numba import int64, njit
+from numba import int64
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
 from evseg.formats.cameras.evt import Columns, Decoder, Evt3Decoder
 from evseg.formats.source import RollingClock
 
