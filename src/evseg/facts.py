@@ -7,17 +7,18 @@ from typing import Any
 from evseg.formats.open import is_recording_folder, open_source
 from evseg.formats.source import Hints
 from evseg.formats.validation.survey import survey
-from evseg.models.spec import BUNDLED, find_model, read_spec
+from evseg.models.checksum import verify
+from evseg.models.spec import BUNDLED, count_parameters, find_model, read_spec
 
 Facts = dict[str, Any]
 
 
 def info(path: str | Path, **reading: Any) -> Facts:
     """What `evseg info --json` prints; `kind` says what the path is. `reading` is as for `open_recording`."""
-    path = Path(path)
-    bundled = not path.is_file() and (BUNDLED / f"{path}.safetensors").is_file()
+    name, path = path, Path(path)
+    bundled = not path.exists() and str(name) in (file.stem for file in BUNDLED.glob("*.safetensors"))
     if bundled or path.suffix == ".safetensors" or (path / "model.safetensors").is_file():
-        return _model_facts(find_model(str(path)))
+        return _model_facts(find_model(path))
     if path.is_dir() and not is_recording_folder(path):
         from evseg.formats.capture.folder import is_capture
 
@@ -26,7 +27,15 @@ def info(path: str | Path, **reading: Any) -> Facts:
 
 
 def _model_facts(file: Path) -> Facts:
-    return {"kind": "model", "file": str(file), "bytes": file.stat().st_size, **asdict(read_spec(file))}
+    spec = read_spec(file)
+    verify(file)
+    facts = {
+        "kind": "model",
+        "file": str(file),
+        "bytes": file.stat().st_size,
+        "parameters": count_parameters(file),
+    }
+    return facts | asdict(spec)
 
 
 def _dataset_facts(folder: Path, reading: dict[str, Any]) -> Facts:

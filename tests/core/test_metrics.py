@@ -1,3 +1,4 @@
+import tracemalloc
 from itertools import permutations
 
 import numpy as np
@@ -56,3 +57,14 @@ def test_matching_is_the_best_of_all_pairings(both):
 def test_two_objects_cannot_share_a_prediction_or_take_the_background():
     overlaps = Overlaps.of(np.array([1, 1, 1, 2, 3]), np.array([9, 9, 9, 9, 0]))
     assert overlaps.match() == [Match(1, 9, 0.75), Match(2, 0, 0), Match(3, 0, 0)]
+
+
+def test_matching_many_ids_takes_little_memory():
+    ids = np.arange(1, 20_001).repeat(4)
+    overlaps = Overlaps.of(ids, np.roll(20_001 - ids, 1))
+    Overlaps.of(ids[:9], ids[:9]).match()  # SciPy is imported outside the measurement.
+    tracemalloc.start()
+    matches, peak = overlaps.match(), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert matches == [Match(one, 20_001 - one, 0.6) for one in range(1, 20_001)]
+    assert peak < 30e6  # A dense table would take 3.2 GB.

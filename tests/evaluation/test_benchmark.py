@@ -44,6 +44,7 @@ def test_a_repeated_call_adds_models_but_keeps_the_budget(data, tmp_path, cli):
         comparison = benchmark(data, tmp_path / "out", [file], steps=1)
 
     assert list(comparison.models) == files
+    assert "trained for" not in comparison.table()
     assert "other results" in cli("benchmark", data, files[0], "--steps", 2, "-o", tmp_path / "out").err
 
 

@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -164,7 +165,7 @@ def test_bad_requests_name_their_cause(data, model_file, tmp_path, cli):
         ((data,), "either --model"),
         ((data, *model, "--split", "tset"), "Did you mean 'test'"),
         ((data, *model, "--over", "pixel"), "Did you mean 'pixels'"),
-        ((data, *model, "-o", stray), "already exists"),
+        ((data, *model, "-o", stray), "no kind of report"),
         ((stray, *model), "has the label 7"),
         ((bare, *model), "has no labels"),
         ((bare, *model, "--over", "pixels"), "has no masks"),
@@ -274,3 +275,16 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path, over):
     assert f"{100 * result.miou:.2f}" in page
     scores = [score for score, _ in result.extremes]
     assert scores == sorted(scores)
+
+
+def test_a_report_has_the_format_of_its_suffix(tmp_path):
+    for seed, name in enumerate(["=1+1", "b"]):
+        write_recording(tmp_path / f"data/{name}.h5", seed)
+    result = evaluate(tmp_path / "data", EventDetector(), report=tmp_path / "scores.CSV")
+    rows = list(csv.DictReader((tmp_path / "scores.CSV").read_text("utf-8").splitlines()))
+    assert [row["recording"] for row in rows] == ["(all)", "'=1+1", "b"]
+    assert (float(rows[0]["miou"]), float(rows[0]["iou_moving"])) == (result.miou, result.iou["moving"])
+    evaluate(tmp_path / "data", EventDetector(), report=tmp_path / "scores.json")
+    assert json.loads((tmp_path / "scores.json").read_text()) == result.to_dict()
+    with pytest.raises(InputError, match=r"End it in \.html, \.csv or \.json"):
+        evaluate(tmp_path / "data", EventDetector(), report=tmp_path / "scores.xlsx")

@@ -1,14 +1,19 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
+from labelled_scenes import write_scene
 from safetensors.torch import save_file
 from small_models import random_clip, small_model
 
-from evseg import InputError, load_model
+from evseg import InputError, info, load_model
+from evseg.core.errors import InputWarning
 from evseg.models.checkpoint import save_model
+from evseg.models.spec import read_spec
+from evseg.training.recipe import load_recipe
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +40,34 @@ def test_reading_a_spec_needs_no_torch(model, tmp_path):
     save_model(model, tmp_path / "model.safetensors")
     code = "import sys, evseg.models.spec as s; print(s.read_spec('.').arch, 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path).split() == [b"kwyaf", b"False"]
+
+
+def test_no_flipped_bit_changes_a_model_in_silence(tmp_path):
+    save_model(tiny := small_model("kwyaf-lite", widths=[4, 4, 4, 4, 32]), file := tmp_path / "a.safetensors")
+    content = file.read_bytes()
+    in_settings, in_weights = content.index(b"50000") + 4, len(content) - 2000
+    for position in (in_settings, in_weights, *range(5, len(content), len(content) // 20)):
+        file.write_bytes(content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :])
+        for read in (load_model, info):
+            with pytest.raises(InputError, match=r"a\.safetensors"):
+                read(file)
+    save_file(tiny.state_dict(), file, tiny.spec.to_metadata())
+    assert load_model(file).spec == tiny.spec
+    assert info(file)["parameters"] == sum(weight.numel() for weight in tiny.parameters())
+
+
+def test_a_path_is_the_users_folder_and_a_bare_name_the_bundled_model(model, tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    save_model(model, "motion/model.safetensors")
+    write_scene(tmp_path / "tabletop/a.h5")
+    for mine in ("./motion", "motion/", Path("motion")):
+        assert read_spec(mine).arch == read_spec(load_recipe(init=mine).init).arch == "kwyaf"
+    with pytest.warns(InputWarning, match=r"write \./motion"):
+        assert read_spec("motion").arch == "kwyaf-lite"
+    with pytest.raises(InputError, match="no such model"):
+        read_spec(Path("tabletop"))
+    facts = [json.loads(cli("info", name, "--json").out) for name in ("./motion", "./tabletop")]
+    assert (facts[0]["arch"], facts[1]["kind"]) == ("kwyaf", "dataset")
 
 
 def test_files_that_are_not_models(model, tmp_path):

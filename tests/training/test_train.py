@@ -1,4 +1,5 @@
 import errno
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -83,6 +84,46 @@ def test_a_source_supplies_the_clips(data, tmp_path):
 
     model = train(data, tmp_path, source=Inverted, steps=15, learning_rate=2e-2, **QUICK).model
     assert evaluate(data, model).accuracy < 0.3
+
+
+def test_evaluate_knows_the_training_data_under_any_name(data, trained, tmp_path):
+    shutil.copy(data / "train/b.h5", tmp_path / "renamed.h5")
+    shutil.copy(data / "test/e.h5", tmp_path / "fresh.h5")
+    with pytest.warns(InputWarning, match="own training data includes 1 of"):
+        assert evaluate(tmp_path, trained.model).to_dict()["trained_on"] == 1
+    assert evaluate(data, trained.model).to_dict()["trained_on"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*without naming them")
+@pytest.mark.parametrize("labels", ["instances of events", "instance masks", "a class for each object"])
+def test_objects_without_a_common_class_train_and_fine_tune_instance_models(labels, tmp_path, monkeypatch):
+    classes = ("table", "can", "cup") if "class" in labels else ()
+    scene = write_scene(
+        tmp_path / "a.h5", masks="masks" in labels, labels="masks" not in labels, classes=classes, box_id=2
+    )
+    with h5py.File(scene, "r+") as file:
+        for group in ("events", "masks"):
+            if not classes and f"{group}/label" in file:
+                file.move(f"{group}/label", f"{group}/instance")
+    targets, on_device = [], BatchSource.on_device
+    monkeypatch.setattr(BatchSource, "on_device", lambda *a: targets.append(a[1].points) or on_device(*a))
+    first = train(scene, tmp_path / "first", recipe="tabletop", steps=1, **QUICK).model
+    model = load_model(train(scene, tmp_path / "tuned", init=first, steps=1, **QUICK).model)
+    assert model.instances and model.spec.classes == ("background", "object")
+    _, y, _, label, instance = targets[-1][targets[-1][..., LABEL] != 255].T
+    assert torch.equal(instance, 2 * label) and set(y[label == 1].tolist()) == set(range(4, 16))
+
+
+def test_tasks_that_slurm_reserved_are_not_processes_of_the_run(data, tmp_path, monkeypatch):
+    for name, value in {"NTASKS": "4", "JOB_NAME": "train", "PROCID": "0", "LOCALID": "0"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert train(data, tmp_path, steps=1, **QUICK).model.exists()
+
+
+def test_reading_options_reach_the_reader(tmp_path):
+    np.savez(tmp_path / "a.npz", x=[0, 1, 2], y=[0, 1, 2], t=[0, 1, 2], p=[0, 1, 0], label=[0, 1, 0])
+    model = train(tmp_path / "a.npz", tmp_path / "run", size="64x48", time_unit="ms", steps=1, **QUICK).model
+    assert load_model(model).spec.notes["sensor"] == [64, 48]
 
 
 def test_the_test_split_chooses_nothing(tmp_path):
@@ -192,7 +233,7 @@ def test_a_batch_too_small_for_its_statistics_is_named(data, tmp_path):
 
 def test_fine_tuning_to_new_classes_leaves_frozen_parts_alone(trained, tmp_path):
     scene = write_scene(tmp_path / "new.h5", classes=("field", "ball", "box"), box_id=2)
-    with pytest.warns(InputWarning, match="head"):
+    with pytest.warns(InputWarning, match="the class ball"):
         result = train(scene, tmp_path / "run", init=trained.model, freeze=["encoder"], steps=2, device="cpu")
     before, after = load_model(trained.model), load_model(result.model)
     assert after.spec.classes == ("field", "ball", "box") and after.options == before.options
@@ -284,7 +325,7 @@ def test_the_papers_recipes_train_on_a_download_smaller_than_a_batch(recipe, vie
 
 def test_a_run_never_replaces_the_model_that_it_starts_from(data, trained):
     for init in (trained.model, trained.model.parent):
-        with pytest.raises(InputError, match="would be replaced"):
+        with pytest.raises(InputError, match="is an input of this run"):
             train(data, trained.model.parent, init=init, overwrite=True)
     assert trained.model.exists()
 

@@ -29,7 +29,9 @@ def evaluate(
     class_count: Annotated[
         int | None, Option("--classes", min=1, max=255, help="For predictions on DSEC: 11 or 19.")
     ] = None,
-    report: Annotated[Path | None, Option("--report", "-o", help="An HTML report to write.")] = None,
+    report: Annotated[
+        Path | None, Option("--report", "-o", help="A report to write: .html, .csv or .json.")
+    ] = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
     device: Device = None,

@@ -1,7 +1,6 @@
 """`evseg info`"""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
@@ -12,7 +11,7 @@ from evseg.cli.common.reading import with_reading_options
 
 @with_reading_options
 def info(
-    path: Annotated[Path, Argument(help="A recording, a dataset, a capture, or a model's name or file.")],
+    path: Annotated[str, Argument(help="A recording, a dataset, a capture, or a model's name or file.")],
     as_json: Json = False,
     **reading: Any,
 ) -> None:

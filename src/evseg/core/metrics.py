@@ -86,20 +86,27 @@ class Overlaps:
 
     def match(self) -> list[Match]:
         """One match for each true object, chosen one to one for the highest sum of IoU."""
-        from scipy.optimize import linear_sum_assignment
+        from scipy.sparse import coo_array, eye_array, hstack
+        from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-        true_ids, rows = np.unique(self.pairs >> 16, return_inverse=True)
-        predicted_ids, columns = np.unique(self.pairs & 0xFFFF, return_inverse=True)
-        table = np.zeros((len(true_ids), len(predicted_ids)), np.int64)
-        table[rows, columns] = self.counts
-        iou = _iou(table)[true_ids > 0][:, predicted_ids > 0]
-        true_ids, predicted_ids = true_ids[true_ids > 0], predicted_ids[predicted_ids > 0]
+        true, predicted = self.pairs >> 16, self.pairs & 0xFFFF
+        areas = np.bincount(true, self.counts)[true] + np.bincount(predicted, self.counts)[predicted]
+        both = (true > 0) & (predicted > 0)
+        pairs, iou = self.pairs[both], (self.counts / (areas - self.counts))[both]
+        objects = np.unique(true[true > 0])
+        if not len(pairs):
+            return [Match(int(one), 0, 0.0) for one in objects]
 
-        matches = [Match(int(true_id), 0, 0.0) for true_id in true_ids]
-        for row, column in zip(*linear_sum_assignment(iou, maximize=True), strict=True):
-            if iou[row, column] > 0:
-                matches[row] = Match(int(true_ids[row]), int(predicted_ids[column]), float(iou[row, column]))
-        return matches
+        # The solver pairs every row, so each object also gets a column of its own, for staying unpaired.
+        # Weights are whole numbers, as rounding can make it loop, and above 0, which would be no edge.
+        partners, columns = np.unique(predicted[both], return_inverse=True)
+        edges = 1 + np.ceil(iou * 2**32), (np.searchsorted(objects, true[both]), columns)
+        graph = hstack([coo_array(edges, (len(objects), len(partners))), eye_array(len(objects))], "csr")
+        chosen = min_weight_full_bipartite_matching(graph, maximize=True)[1]
+        partner = np.append(partners, np.zeros_like(objects))[chosen]
+        scores = dict(zip(pairs.tolist(), iou.tolist(), strict=True))
+        matched = zip(objects.tolist(), partner.tolist(), strict=True)
+        return [Match(one, other, scores.get(one << 16 | other, 0.0)) for one, other in matched]
 
     def foreground(self) -> Confusion:
         """Class 1 is any object, class 0 the background."""

@@ -77,10 +77,11 @@ class Comparison:
     def describe(self) -> str:
         unit = next(unit for unit in ("steps", "epochs", "minutes") if self.recipe[unit] is not None)
         sizes = ", ".join(f"{count:,} {split}" for split, count in self.recordings.items())
-        return (
-            f"Each model trained for {self.recipe[unit]:,g} {unit}, with {self.recipe['batch_size']} clips a "
-            f"step. Recordings: {sizes}. Scores are percentages."
-        )
+        budget = f"trained for {self.recipe[unit]:,g} {unit}, with {self.recipe['batch_size']} clips a step."
+        trained = [entry.steps is not None for entry in self.models.values() if entry.scores]
+        origin = f"Each model{'' if all(trained) else ' without a *'} {budget}"
+        origin = origin if any(trained) else "No model was trained here."
+        return f"{origin} Recordings: {sizes}. Scores are percentages."
 
     @property
     def failures(self) -> dict[str, str]:

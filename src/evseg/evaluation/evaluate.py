@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,12 +17,14 @@ from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.predictions import score_predictions
 from evseg.evaluation.ranks import is_first_rank, torchrun_group
-from evseg.evaluation.report import SHOWN, evaluation_page
+from evseg.evaluation.report import SHOWN, evaluation_csv, evaluation_page
 from evseg.evaluation.scores import Evaluation
 from evseg.models.spec import ModelSpec, read_spec
 
 if TYPE_CHECKING:
     from evseg.models.base import Model
+
+_REPORT_SUFFIXES = (".html", ".htm", ".csv", ".json")
 
 
 def evaluate(
@@ -43,21 +46,30 @@ def evaluate(
     """Score a `model`, or a folder of `predictions`, on a `split` of `data`: by default test, else val.
 
     `over` is "pixels" or "events". `matched` adds the IoU of objects matched one to one, which instance
-    models and datasets with unknown objects always get. `report` names an HTML file to write.
+    models and datasets with unknown objects always get. `report` names an .html, .csv or .json file.
     `arch` goes to `load_model`, and `class_count` and `reading` to `open_dataset`.
     """
     if (model is None) == (predictions is None):
         raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")
+    if (suffix := Path(report).suffix.lower() if report else None) not in (None, *_REPORT_SUFFIXES):
+        raise InputError(f"{report} names no kind of report. End it in .html, .csv or .json.")
     spec = None if model is None else read_spec(model) if isinstance(model, str | Path) else model.spec
     if not isinstance(data, Dataset):
         data = open_dataset(data, class_count=class_count or (len(spec.classes) if spec else None), **reading)
-    split = choose_split(data, split, _trained_on(spec, data))
+    trained_on = _splits_trained_on(spec, data)
+    split = choose_split(data, split, trained_on)
+    if spec and split in trained_on and "recordings" not in spec.notes:  # Only the data's name is on record.
+        warnings.warn(
+            f"The model was trained on data named {data.name}: this may be its own training data.",
+            InputWarning,
+            2,
+        )
     recordings, matched = data.splits[split], matched or "unknown" in data.splits
     options: dict[str, Any] = {
         "over": over,
         "matched": matched,
         "unknown": split == "unknown",
-        "keep": SHOWN if report else 0,
+        "keep": SHOWN if suffix in (".html", ".htm") else 0,
         "progress": progress,
     }
 
@@ -72,8 +84,14 @@ def evaluate(
         result = replace(result, split=split if data.divided else None)
         if page is not None:
             name = (model or predictions) if isinstance(model, str | Path | None) else model.spec.arch
-            page.write_text(evaluation_page(result, f"{name} on {data.name}", data.colours), "utf-8")
+            page.write_text(_report(result, suffix, f"{name} on {data.name}", data), "utf-8", newline="")
     return result
+
+
+def _report(result: Evaluation, suffix: str | None, title: str, data: Dataset) -> str:
+    if suffix == ".json":
+        return json.dumps(result.to_dict(), indent=2)
+    return evaluation_csv(result) if suffix == ".csv" else evaluation_page(result, title, data.colours)
 
 
 def choose_split(data: Dataset, requested: str | None, trained_on: Sequence[str]) -> str:
@@ -86,16 +104,16 @@ def choose_split(data: Dataset, requested: str | None, trained_on: Sequence[str]
     present = [split for split in ("test", "val", "unknown", "train") if split in data.splits]
     if not present:
         raise InputError(f"{data.path} has no recordings to score. Add them in test/.")
-    split = min(present, key=lambda split: split in trained_on)
-    if data.divided and split in trained_on:
+    split = min(present, key=lambda split: split in ("train", *trained_on))
+    if data.divided and split in ("train", *trained_on):
         warnings.warn(f"{data.path} has nothing held out, so its {split} split is scored.", InputWarning, 2)
     return split
 
 
-def _trained_on(spec: ModelSpec | None, data: Dataset) -> Sequence[str]:
-    """The splits that say nothing about how well a model generalises."""
+def _splits_trained_on(spec: ModelSpec | None, data: Dataset) -> Sequence[str]:
+    """None, unless the model's notes name this dataset."""
     recipe = spec.notes.get("recipe") if spec and spec.notes.get("dataset") == data.name else None
-    return ("train", *(recipe.get("train_on", ()) if isinstance(recipe, dict) else ()))
+    return recipe.get("train_on", ()) if isinstance(recipe, dict) else ()
 
 
 def _score_model(

@@ -9,7 +9,14 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording, Timeline
-from evseg.evaluation.protocol import Protocol, choose_classes, choose_over, first_events, recording_names
+from evseg.evaluation.protocol import (
+    OBJECT_CLASSES,
+    Protocol,
+    choose_classes,
+    choose_over,
+    first_events,
+    recording_names,
+)
 from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Labels, Sample, event_labels, mask_labels, mask_timeline, objects_only
 from evseg.evaluation.scores import Evaluation
@@ -21,7 +28,6 @@ from evseg.formats.open import open_recording
 
 SHOWN_US = 50_000
 """Predictions from files have no window of their own. This one divides events into samples."""
-_OBJECTS_ONLY = ("background", "object")
 
 
 def score_predictions(
@@ -43,7 +49,7 @@ def score_predictions(
         instances |= bool(stored.instance_masks) or first_events(stored).instance is not None
         classes, of_events = stored.classes or classes, not (stored.masks or stored.instance_masks)
     chosen = choose_over(over, recordings, prefer_events=of_events)
-    classes, class_agnostic = choose_classes(classes or _OBJECTS_ONLY, instances, recordings, unknown)
+    classes, class_agnostic = choose_classes(classes or OBJECT_CLASSES, instances, recordings, unknown)
 
     def read(i: int) -> Iterator[Sample]:
         if chosen == "events":

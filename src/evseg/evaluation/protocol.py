@@ -3,8 +3,11 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from os.path import commonpath
 from pathlib import Path
+
+import numpy as np
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.events import Events
@@ -12,6 +15,8 @@ from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.evaluation.samples import Over
 
+_FINGERPRINT_EVENTS = 1000
+OBJECT_CLASSES = ("background", "object")
 MATCHING = (
     "For matched IoU, predicted ids are paired one to one with true objects, once for a whole recording. "
     "It is the mean over true objects, without background; an unpaired one scores 0."
@@ -27,6 +32,8 @@ class Protocol:
     source: str
     matched: bool = False
     class_agnostic: bool = False
+    trained_on: int = 0
+    """How many of the recordings the model has learnt from."""
 
     def describe(self) -> list[str]:
         sample = "a mask" if self.over == "pixels" else "a window"
@@ -40,7 +47,15 @@ class Protocol:
             rules.append("This model names no objects, so all of them count as one class.")
         if self.matched:
             rules.append(MATCHING)
+        if self.trained_on:
+            rules.append(self.training_data_note())
         return rules
+
+    def training_data_note(self) -> str:
+        return (
+            f"The model's own training data includes {self.trained_on:,} of the scored recordings, so these "
+            "scores say little about other data."
+        )
 
 
 def choose_classes(
@@ -66,9 +81,9 @@ def choose_over(requested: str | None, recordings: Sequence[Recording], prefer_e
     bare = next((one for one in recordings if one.masks is None and one.instance_masks is None), None)
     if bare is None and not prefer_events:
         return "pixels"
-    if (unlabelled := next((one for one in recordings if not _has_event_labels(one)), None)) is None:
+    if (unlabelled := next((one for one in recordings if not has_event_labels(one)), None)) is None:
         return "events"
-    if bare is not None and _has_event_labels(bare) and (unlabelled.masks or unlabelled.instance_masks):
+    if bare is not None and has_event_labels(bare) and (unlabelled.masks or unlabelled.instance_masks):
         raise InputError(
             f"{bare.path} has only labelled events and {unlabelled.path} only masks, and events and pixels "
             "make no common score. Score the two kinds from separate folders."
@@ -76,13 +91,26 @@ def choose_over(requested: str | None, recordings: Sequence[Recording], prefer_e
     return "pixels" if bare is None else "events"
 
 
-def first_events(recording: Recording) -> Events:
-    """As few as show which columns the recording has."""
-    events = recording.events
-    return events.rows(0, 0) if isinstance(events, EventTable) else next(iter(recording), Events.empty())
+def first_events(recording: Recording, count: int = 0) -> Events:
+    """By default none, which still shows which columns the recording has."""
+    if isinstance(events := recording.events, EventTable):
+        return events.rows(0, min(count, len(events)))
+    first = Events.empty()
+    for chunk in recording:
+        if len(first := Events.concatenate([first, chunk])) >= count:
+            break
+    return first[:count]
 
 
-def _has_event_labels(recording: Recording) -> bool:
+def fingerprint(recording: Recording) -> str:
+    """Tells a recording by its first events, under any name, in any format and on any clock."""
+    events = first_events(recording, _FINGERPRINT_EVENTS)
+    return sha256(
+        np.stack([events.x, events.y, events.p, events.t - events.t[:1]]).astype("<i8")
+    ).hexdigest()[:12]
+
+
+def has_event_labels(recording: Recording) -> bool:
     first = first_events(recording)
     return first.label is not None or first.instance is not None
 
@@ -90,8 +118,8 @@ def _has_event_labels(recording: Recording) -> bool:
 def _common_classes(own: tuple[str, ...], recording: Recording) -> tuple[str, ...]:
     """Provided that an id means the same on both sides."""
     theirs = recording.classes
-    if _unnamed(own) or _unnamed(theirs):
-        return _by_id(theirs, own) if _unnamed(own) else _by_id(own, theirs)
+    if is_unnamed(own) or is_unnamed(theirs):
+        return _by_id(theirs, own) if is_unnamed(own) else _by_id(own, theirs)
     ours_folded, theirs_folded = ([name.casefold() for name in names] for names in (own, theirs))
     same = [a == b for a, b in zip(ours_folded, theirs_folded, strict=False)]
     if all(same):
@@ -118,7 +146,7 @@ def recording_names(recordings: Sequence[Recording]) -> list[str]:
     return list(map(Path.as_posix, stems if len(set(stems)) == len(stems) else names))
 
 
-def _unnamed(classes: Sequence[str]) -> bool:
+def is_unnamed(classes: Sequence[str]) -> bool:
     return all(name == str(i) for i, name in enumerate(classes))
 
 

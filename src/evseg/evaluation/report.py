@@ -1,4 +1,4 @@
-"""The HTML report of one evaluation."""
+"""The report of one evaluation, as a page or a spreadsheet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,11 @@ from evseg.core.events import UNKNOWN
 from evseg.core.metrics import Match
 from evseg.core.palette import Colour, default_colours
 from evseg.evaluation.samples import Sample
-from evseg.evaluation.scores import Evaluation
+from evseg.evaluation.scores import Evaluation, Scores
 from evseg.rendering.pictures import INSTANCE_COLOURS, draw_events, instance_shades, overlay
 from evseg.rendering.plots import plot_conditions
 from evseg.rendering.report import render_page
+from evseg.rendering.tables import csv_table
 
 SHOWN = 4
 """Of the best samples, and of the worst."""
@@ -49,6 +50,17 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
         unlisted=len(ranked[LISTED_RECORDINGS:]),
         examples={"Worst": examples[: len(examples) // 2], "Best": examples[len(examples) // 2 :][::-1]},
     )
+
+
+def evaluation_csv(result: Evaluation) -> str:
+    """A row for the whole, then one for each recording. An absent class has an empty cell."""
+    named = [("(all)", result), *((one.name, one.scores) for one in result.recordings if one.scores.samples)]
+    rows = []
+    for name, scores in named:
+        numbers = {k: v for k, v in Scores.to_dict(scores).items() if not isinstance(v, dict | list)}
+        iou = {f"iou_{one}": scores.iou.get(one) for one in result.classes}
+        rows.append({"recording": name, **numbers, **iou, "over": result.protocol.over})
+    return csv_table(rows)
 
 
 def _by_condition(result: Evaluation) -> dict[str, dict[str, dict[str, float | None]]]:

@@ -1,14 +1,16 @@
 """Scoring a model. Under torch.distributed every rank must call this, and each gets the whole result."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 import torch
 
+from evseg.core.errors import InputWarning
 from evseg.core.recording import Recording
 from evseg.evaluation.clips import predict_clips
-from evseg.evaluation.protocol import Protocol, choose_classes, choose_over
+from evseg.evaluation.protocol import Protocol, choose_classes, choose_over, fingerprint
 from evseg.evaluation.ranks import counted, share_of
 from evseg.evaluation.samples import Sample, mask_timeline
 from evseg.evaluation.scores import Evaluation
@@ -39,7 +41,10 @@ def score(
     """Score `model` on at most `limit` samples, and `keep` that many of the best and the worst."""
     device = pick_device(device)
     chosen = choose_over(over, recordings, prefer_events=model.instances or model.slices > 1)
-    classes, class_agnostic = choose_classes(model.spec.classes, model.instances, recordings, unknown)
+    objects_only = model.instances or model.spec.notes.get("class_agnostic", False)
+    classes, class_agnostic = choose_classes(model.spec.classes, objects_only, recordings, unknown)
+    learnt = set(model.spec.notes.get("recordings", ()))
+    trained_on = sum(fingerprint(one) in learnt for one in recordings) if learnt else 0
 
     window = _describe_window(model.spec.inputs)
     if chosen == "events" or model.instances:
@@ -50,7 +55,9 @@ def score(
         masks = [(i, index) for i, one in enumerate(recordings) for index in range(len(mask_timeline(one)))]
         masks = list(share_of(_spread(masks, limit)))
         samples = counted(predict_clips(model, recordings, masks, device), len(masks), progress)
-    protocol = Protocol(classes, chosen, source, matched or model.instances, class_agnostic)
+    protocol = Protocol(classes, chosen, source, matched or model.instances, class_agnostic, trained_on)
+    if trained_on:
+        warnings.warn(protocol.training_data_note(), InputWarning, stacklevel=2)
     return tally(samples, recordings, protocol, keep)
 
 

@@ -137,6 +137,7 @@ class Evaluation(Scores):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
             "split": self.split,
+            "trained_on": self.protocol.trained_on,
             "over": self.protocol.over,
             "protocol": self.protocol.describe(),
             "classes": list(self.classes),

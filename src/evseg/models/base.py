@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from evseg.core.errors import InputError
 from evseg.models.spec import InputSettings, ModelSpec
 
 State = tuple[Tensor, ...]
@@ -64,6 +65,8 @@ class Model(nn.Module):
 
     def encoders(self) -> tuple[nn.Module, ...]:
         """What pretrained weights fill."""
+        if not hasattr(self, "encoder"):
+            raise InputError(f"{self.spec.arch} has no `encoder`. Give it one, or leave the weights out.")
         return (self.encoder,)
 
     def classifier_rows(self) -> dict[str, Tensor]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from evseg.core.errors import InputError
 from evseg.core.runtime.output import replaced_file
+from evseg.models import checksum
 from evseg.models.base import Model
 from evseg.models.cores import one_core
 from evseg.models.registry import build_model
@@ -19,7 +20,11 @@ def save_model(model: Model, path: str | Path, *, half: bool = False) -> None:
     """Writes `path` whole or not at all, replacing any file there. `half` stores float16."""
     weights = {name: _stored(weight, half) for name, weight in model.state_dict().items()}
     with replaced_file(Path(path)) as staged:
-        staged.write_bytes(save(weights, model.spec.to_metadata()))
+        staged.write_bytes(serialised(weights, model.spec.to_metadata()))
+
+
+def serialised(tensors: dict[str, Tensor], metadata: dict[str, str]) -> bytes:
+    return save(tensors, metadata | {checksum.KEY: checksum.checksum(save(tensors), metadata)})
 
 
 def load_model(name_or_path: str | Path, *, arch: str | type | None = None) -> Model:
@@ -29,6 +34,7 @@ def load_model(name_or_path: str | Path, *, arch: str | type | None = None) -> M
     """
     path = find_model(name_or_path)
     spec = read_spec(path)
+    checksum.verify(path)
     try:
         with one_core(), torch.random.fork_rng(devices=[]):  # building must not move the caller's seed
             model = build_model(spec.named_by_user(arch))

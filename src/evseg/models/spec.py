@@ -2,14 +2,16 @@
 
 import json
 import shlex
+import warnings
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
 from evseg.core.settings import from_mapping
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = "1"
 MAX_BINS = 1000
 _REQUIRED = ("arch", "classes", "colours", "inputs", "options", "notes")
+_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 BUNDLED = Path(__file__).with_name("bundled")
 
 
@@ -109,13 +112,17 @@ class ModelSpec:
 def find_model(name_or_path: str | Path) -> Path:
     """The file of a bundled model, of a training run's folder, or the file itself."""
     bundled = {file.stem: file for file in sorted(BUNDLED.glob("*.safetensors"))}
-    if name_or_path in bundled:
-        return bundled[str(name_or_path)]
     path = Path(name_or_path).expanduser()
     file = path / "model.safetensors" if path.is_dir() else path
+    if name_or_path in bundled:  # Only a bare name: ./motion and Path("motion") are the user's.
+        if file.is_file():
+            warnings.warn(
+                f"{path} is the bundled model. For your own {file}, write ./{path}.", InputWarning, 2
+            )
+        return bundled[str(name_or_path)]
     if file.is_file():
         return file
-    if (name := str(name_or_path).lower()) in bundled:
+    if not path.exists() and (name := str(name_or_path).lower()) in bundled:
         return bundled[name]
     raise InputError(
         f"{file}: no such model. Name a .safetensors file written by `evseg train`, "
@@ -139,6 +146,13 @@ def read_spec(name_or_path: str | Path) -> ModelSpec:
         return from_mapping(ModelSpec, values, "model setting")
     except (AttributeError, KeyError, ValueError, InputError) as error:
         raise InputError(f"{path}: its settings are damaged ({error}). Copy or train it again.") from error
+
+
+def count_parameters(path: Path) -> int:
+    """From the shapes in the file, less batch norm's statistics, so no network is built."""
+    with safe_open(path, "numpy") as file:
+        names = [name for name in file.keys() if not name.endswith(_BUFFERS)]  # noqa: SIM118
+        return sum(prod(file.get_slice(name).get_shape()) for name in names)
 
 
 def _read_metadata(path: Path) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
 from lightning_fabric.strategies import DDPStrategy
 from torch import Tensor
 
@@ -45,6 +46,8 @@ def start_fabric(device_name: str | None, recipe: Recipe) -> Fabric:
             )
         strategy = DDPStrategy(find_unused_parameters=True)
         placement = {"devices": local, "num_nodes": world // local, "strategy": strategy}
+    else:  # Fabric would look for SLURM or MPI, and take their tasks for processes of this job.
+        placement["plugins"] = LightningEnvironment()
     fabric = Fabric(accelerator=device.type, precision="bf16-mixed" if bfloat16 else "32-true", **placement)
     fabric.launch()
     return fabric

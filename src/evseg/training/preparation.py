@@ -10,15 +10,17 @@ from torch import nn
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.events import UNKNOWN
+from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset
-from evseg.evaluation.protocol import first_events
+from evseg.evaluation.protocol import OBJECT_CLASSES, has_event_labels, is_unnamed
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
 from evseg.models.registry import architecture, build_model
 from evseg.models.spec import InputSettings, ModelSpec
-from evseg.training.data.labels import unused_ids
+from evseg.training.data.labels import has_only_instances, unused_ids
 from evseg.training.data.recordings import IndexedRecording
+from evseg.training.fine_tuning import transfer_weights
 from evseg.training.recipe import Recipe
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
@@ -29,21 +31,31 @@ _INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
 
 def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     """A model for the dataset's classes and geometry, with random, pretrained or `init`'s weights."""
-    _check_dataset(dataset, recipe)
+    _check_splits(dataset, recipe)
     earlier = load_model(recipe.init, arch=f"{recipe.arch},{recipe.encoding}") if recipe.init else None
     arch = recipe.arch or (earlier.spec.arch if earlier else DEFAULT_ARCHITECTURE)
     inputs, options = architecture(arch).default_inputs, {}
-    if earlier and earlier.spec.arch == arch:
+    example = dataset.splits["train"][0]
+    if earlier and earlier.spec.arch.split(":")[-1] == arch.split(":")[-1]:
         inputs, options = earlier.spec.inputs, earlier.spec.options
-    inputs = _input_settings(inputs, recipe, dataset.splits["train"][0])
+    if has_only_instances(example) and hasattr(architecture(arch).Options, "instances"):
+        options = options | {"instances": True}
+    classes, colours = dataset.classes, dataset.colours
+    if (class_agnostic := _is_class_agnostic(recipe, dataset, earlier)) and classes != OBJECT_CLASSES:
+        classes, colours = OBJECT_CLASSES, default_colours(2)
+    _check_classes(classes, dataset, recipe)
     torch.manual_seed(recipe.seed)
-    model = build_model(ModelSpec(arch, dataset.classes, dataset.colours, inputs, options | recipe.options))
-    if dataset.classes == tuple(map(str, range(len(dataset.classes)))):
+    inputs, options = _input_settings(inputs, recipe, example), options | recipe.options
+    notes = {
+        "class_agnostic": class_agnostic,
+        "recordings": earlier.spec.notes.get("recordings", []) if earlier else [],
+    }
+    model = build_model(ModelSpec(arch, classes, colours, inputs, options, notes))
+    if is_unnamed(classes):
         recordings = chain.from_iterable(dataset.splits.get(name, ()) for name in recipe.train_on)
-        if gaps := unused_ids(recordings, len(dataset.classes)):
-            _suppress_classes(model, gaps)
+        _suppress_classes(model, unused_ids(recordings, len(classes)))
     if earlier:
-        _transfer_weights(model, earlier, str(recipe.init))
+        transfer_weights(model, earlier, str(recipe.init))
     elif recipe.pretrained:
         from evseg.models.layers.encoders import load_pretrained
 
@@ -64,7 +76,7 @@ def freeze(model: Model, names: Sequence[str]) -> None:
 
 def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -> Recipe:
     """The recipe with what the model and the data decide filled in."""
-    masks = any(source.recording.masks for source in sources)
+    masks = any(source.masks for source in sources)
     events = any(source.labels_events for source in sources)
     # One slice cannot fit both: its events spread over the window, and its mask shows the last instant.
     targets = recipe.targets or (
@@ -88,6 +100,7 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
         optimiser=optimiser,
         learning_rate=recipe.learning_rate or (3e-3 if from_scratch_with_muon else 1e-3),
         arch=model.spec.arch,
+        class_agnostic=model.spec.notes["class_agnostic"],
         options=model.spec.options,
         targets=targets,
         clip_segments=segments,
@@ -105,27 +118,45 @@ def validation_split(recipe: Recipe, dataset: Dataset) -> Sequence[Recording]:
         return ()
     recordings = dataset.splits.get(recipe.validate_on, ())
     for recording in recordings:
-        if not (recording.masks or recording.instance_masks) and first_events(recording).label is None:
+        if not (recording.masks or recording.instance_masks) and not has_event_labels(recording):
             raise InputError(f"{recording.path} has no labels. Label it, or set validations = 0.")
     return recordings
 
 
-def _check_dataset(dataset: Dataset, recipe: Recipe) -> None:
+def _is_class_agnostic(recipe: Recipe, dataset: Dataset, earlier: Model | None) -> bool:
+    """Whether all objects form one class: by default, if the data or the earlier model names none."""
+    if recipe.class_agnostic is not None:
+        return recipe.class_agnostic
+    inherited = earlier is not None and earlier.instances and earlier.spec.classes == OBJECT_CLASSES
+    if inherited and len(dataset.classes) > 2:
+        warnings.warn(
+            f"{recipe.init} tells objects apart without naming them, and is fine-tuned to do the same. To "
+            f"learn the classes of {dataset.path} too, set class_agnostic = false.",
+            InputWarning,
+            stacklevel=2,
+        )
+    return inherited or has_only_instances(dataset.splits["train"][0])
+
+
+def _check_splits(dataset: Dataset, recipe: Recipe) -> None:
     if not dataset.splits.get("train"):
         raise InputError(f"{dataset.path} has no training split. Put recordings in its train/ folder.")
     if not dataset.splits.keys() & recipe.train_on:
         raise InputError(f"{dataset.path} has none of the splits in train_on. Leave train_on out.")
-    if not dataset.classes:
+
+
+def _check_classes(classes: Sequence[str], dataset: Dataset, recipe: Recipe) -> None:
+    if not classes:
         raise InputError(f"{dataset.path} has no labels. Make them with `evseg label` or `evseg simulate`.")
-    if len(dataset.classes) == 1:
+    if len(classes) == 1:
         raise InputError(
             f"{dataset.path} has only one class, and training needs two. Number them from 0: "
             f"the label {UNKNOWN} means unknown."
         )
-    if recipe.class_weights and len(recipe.class_weights) != len(dataset.classes):
+    if recipe.class_weights and len(recipe.class_weights) != len(classes):
         raise InputError(
-            f"class_weights has {len(recipe.class_weights)} values, but {dataset.path} has "
-            f"{len(dataset.classes)} classes. Give one for each class."
+            f"class_weights has {len(recipe.class_weights)} values, but the model for {dataset.path} has "
+            f"{len(classes)} classes. Give one for each class."
         )
 
 
@@ -133,7 +164,7 @@ def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> 
     chosen = {key: value for key in _INPUT_KEYS if (value := getattr(recipe, key)) is not None}
     if recipe.window_us is not None:
         chosen["window_events"] = recipe.window_events
-    rows = len(example.masks[0]) if example.masks else example.height
+    rows = len(masks[0]) if (masks := example.masks or example.instance_masks) else example.height
     return replace(
         base, **chosen, rectify=example.rectified, crop_height=rows if rows < example.height else None
     )
@@ -143,21 +174,3 @@ def _suppress_classes(model: Model, ids: list[int]) -> None:
     """Classes that only fill a gap between label ids start out improbable, or unlearning them takes long."""
     if (bias := model.classifier_rows().get(f"{model.classifier_name}.bias")) is not None:
         bias[:, ids] = _UNUSED_CLASS_BIAS
-
-
-def _transfer_weights(model: Model, earlier: Model, origin: str) -> None:
-    """Takes every weight that fits. With another number of classes, the classifier starts afresh."""
-    own = model.state_dict()
-    fitting = {
-        name: weight
-        for name, weight in earlier.state_dict().items()
-        if name in own and own[name].shape == weight.shape
-    }
-    if not fitting:
-        raise InputError(
-            f"No weight of {origin} ({earlier.spec.arch}) fits {model.spec.arch}. Leave arch out."
-        )
-    model.load_state_dict(own | fitting)
-    if fresh := list(dict.fromkeys(name.rpartition(".")[0] for name in own if name not in fitting)):
-        listed = ", ".join(fresh[:3]) + (f" and {len(fresh) - 3} more" if len(fresh) > 3 else "")
-        warnings.warn(f"{origin} has no fitting weights for {listed}; they start at random.", InputWarning, 2)

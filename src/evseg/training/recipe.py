@@ -40,6 +40,7 @@ class Recipe:
 
     # Data
     class_count: Annotated[int, Meta(ge=2, le=255)] | None = None
+    class_agnostic: bool | None = None
     train_on: tuple[Literal["train", "val", "test"], ...] = ("train",)
     window_us: Count | None = None
     window_events: Count | None = None
@@ -166,6 +167,8 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         table, _, entry = key.partition(".")
         if table in _TABLES and (entry or isinstance(value, Mapping)):
             merged[table] = {**merged.get(table, {}), **({entry: value} if entry else value)}
+        elif isinstance(value, Path):
+            merged[key] = str(value.expanduser().absolute())  # As text, ./motion would become a bundled name.
         else:
             merged[key] = class_name(value)
     return merged

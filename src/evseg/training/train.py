@@ -11,7 +11,9 @@ from lightning_fabric import Fabric
 from evseg.core.errors import InputError
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
+from evseg.evaluation.protocol import fingerprint
 from evseg.evaluation.ranks import is_first_rank
+from evseg.formats.source import Hints
 from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
@@ -60,25 +62,29 @@ def train(
 ) -> TrainingResult:
     """Train on a dataset, a folder of recordings or one recording, and write `out`/model.safetensors.
 
-    `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys. If `out` holds an
+    `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys, or reading
+    options of `open_recording`. If `out` holds an
     unfinished run of the same recipe and data, that run resumes. `source(model, recipe)` supplies the
     clips in place of `data`, which then gives the classes, the view and the validation split.
     """
+    reading = {key: overrides.pop(key) for key in Hints.__dataclass_fields__ if key in overrides}
     plan = load_recipe(recipe, **overrides)
+    dataset = (
+        data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count, **reading)
+    )
     weights = plan.init and find_model(plan.init), plan.pretrained
-    with open_run(Path(out), overwrite, [getattr(data, "path", data), recipe, *weights]) as folder:
-        return _train(data, folder, plan, source, device, progress)
+    with open_run(Path(out), overwrite, [dataset.path, recipe, *weights]) as folder:
+        return _train(dataset, folder, plan, source, device, progress)
 
 
 def _train(
-    data: str | Path | Dataset,
+    dataset: Dataset,
     folder: RunFolder,
     plan: Recipe,
     source: SourceFactory | None,
     device: str | None,
     progress: bool,
 ) -> TrainingResult:
-    dataset = data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count)
     fabric = start_fabric(device, plan)
     progress = progress and is_first_rank()
     model, plan, clips = _prepare(plan, dataset, source, progress)
@@ -128,7 +134,9 @@ def _prepare(
         raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
     recipe, view = resolve(recipe, model, indexed), indexed[0].view
     notes = {"dataset": dataset.name, "sensor": [view.width, view.height], "recipe": _shareable(recipe)}
-    model.spec = replace(model.spec, notes=notes)
+    learnt = [] if source else [fingerprint(replace(one.recording, events=one.table)) for one in indexed]
+    notes["recordings"] = sorted({*model.spec.notes["recordings"], *learnt})
+    model.spec = replace(model.spec, notes=model.spec.notes | notes)
     return model, recipe, source(model, recipe) if source else RecordedClips(indexed, model, recipe)
 
 

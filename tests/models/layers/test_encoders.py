@@ -1,3 +1,4 @@
+import shutil
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -59,7 +60,18 @@ def test_a_hub_model_without_safetensors_is_read_from_the_hubs_conversion(mit_fo
         load_pretrained(small_model("segformer"), "maker/other")
 
 
+def test_cached_weights_need_no_connection(mit_folder, tmp_path, monkeypatch):
+    shutil.copytree(mit_folder[0], tmp_path / "models--maker--mit-b0/snapshots/0a1b")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
+    cached, direct = small_model("segformer"), small_model("segformer")
+    load_pretrained(cached, "maker/mit-b0")
+    load_pretrained(direct, str(mit_folder[0]))
+    torch.testing.assert_close(cached.state_dict(), direct.state_dict())
+
+
 def test_a_timm_encoder_loads_by_name_and_from_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     reference, asked = timm.create_model("resnet10t"), []
     save_file(reference.state_dict(), tmp_path / "model.safetensors")
     monkeypatch.setattr(

@@ -44,7 +44,12 @@ def _model(facts: Facts) -> Rows:
     yield "model", f"{facts['file']} ({facts['bytes'] / 1e6:.1f} MB)"
     yield "architecture", facts["arch"]
     yield "classes", ", ".join(facts["classes"])
-    yield from ((name, _settings(facts[name])) for name in ("inputs", "options", "notes"))
+    yield "parameters", f"{facts['parameters']:,}"
+    yield from ((name, _settings(facts[name])) for name in ("inputs", "options"))
+    yield (
+        "notes",
+        _settings(facts["notes"] | {"recordings": len(facts["notes"].get("recordings", ())) or None}),
+    )
 
 
 def _dataset(facts: Facts) -> Rows:

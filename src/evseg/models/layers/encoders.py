@@ -128,8 +128,13 @@ def _weights_file(name: str) -> Path:
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import errors, get_repo_discussions, hf_hub_download
+    """Weights that are cached need no connection."""
+    from huggingface_hub import constants, errors, get_repo_discussions, hf_hub_download
 
+    # The Hub's client finds only the main branch in its cache, and a converted file is on another.
+    cached = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
+    if files := [file for file in cached.glob(f"*/{WEIGHTS_FILE}") if file.is_file()]:
+        return max(files, key=lambda file: file.stat().st_mtime)
     try:
         try:
             return Path(hf_hub_download(repository, WEIGHTS_FILE))

@@ -16,7 +16,7 @@ from evseg.models.base import Inputs, Model
 from evseg.models.inputs import frame_input, stacked
 from evseg.models.packing import BATCHED, PackedEvents
 from evseg.training.data.clips import Clip, ClipSampler
-from evseg.training.data.labels import check_first_labels
+from evseg.training.data.labels import check_first_labels, has_only_instances
 from evseg.training.data.recordings import IndexedRecording
 from evseg.training.recipe import Recipe
 
@@ -98,9 +98,13 @@ class RecordedClips(BatchSource):
         if unused:
             message = f"{len(unused)} of {len(paths)} recordings are left out: {unused[0]} has no {wanted}."
             warnings.warn(message, InputWarning, stacklevel=2)
+        if not recipe.class_agnostic and (
+            bare := next(filter(has_only_instances, (one.recording for one in recordings)), None)
+        ):
+            raise InputError(f"{bare.path} has instance ids but no classes. Set class_agnostic = true.")
         self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
         self.per_epoch, self.total_events = sum(shares), sum(len(one.table) for one in recordings)
-        check_first_labels((one.recording for one in recordings), len(model.spec.classes))
+        check_first_labels((one.recording for one in recordings), self.sampler.classes)
         if not any(self.clip(number).labelled for number in range(_DRAWS)):
             raise InputError(
                 f"{paths[0]}: {_DRAWS**2} clips of the training data had no label but {UNKNOWN}, which "

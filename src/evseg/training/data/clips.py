@@ -6,6 +6,7 @@ import numpy as np
 
 from evseg.core.events import UNKNOWN
 from evseg.core.windows import Window
+from evseg.evaluation.samples import event_labels
 from evseg.models.base import Model
 from evseg.models.inputs import read_clip
 from evseg.training.data import targets
@@ -33,7 +34,9 @@ class ClipSampler:
     def __init__(self, model: Model, recipe: Recipe) -> None:
         assert recipe.clip_segments is not None
         self._recipe, self._settings, self._with_frames = recipe, model.spec.inputs, "frame" in model.needs
-        self._slices, self._classes = model.slices, len(model.spec.classes)
+        self._slices, self._agnostic = model.slices, bool(recipe.class_agnostic)
+        self.classes = UNKNOWN if self._agnostic else len(model.spec.classes)
+        """How many class ids the data may use."""
         self._segments, self._targets = recipe.clip_segments, recipe.clip_segments - model.segments + 1
         self._event_points = 0 if recipe.targets == "masks" else recipe.event_points
         self._mask_points = 0 if recipe.targets == "events" else recipe.mask_points
@@ -41,7 +44,7 @@ class ClipSampler:
     def count(self, source: IndexedRecording) -> int:
         """An epoch has a clip for each mask, or, when events are targets, for each window."""
         if not (self._event_points and source.labels_events):
-            return len(source.recording.masks or ()) if self._mask_points else 0
+            return len(source.masks or ()) if self._mask_points else 0
         if count := self._settings.window_events:
             return -(-len(source.table) // count)
         return -(-(source.end - source.start) // self._settings.window_us)
@@ -63,6 +66,9 @@ class ClipSampler:
         points = targets.no_points(self._targets, self._event_points + self._mask_points)
         for back in range(1, self._targets + 1):
             self._fill(points[-back], source, windows[-back], raw.ends[-back], augmentation, rng)
+        if self._agnostic:
+            known = points[..., targets.LABEL] != UNKNOWN
+            points[known, targets.LABEL] = points[known, targets.INSTANCE] != 0
 
         frames = np.stack([augmentation.image(frame) for frame in raw.frames]) if raw.frames else None
         noise_events = augmentation.noise_hz * self._segments * duration / 1e6 * np.prod(self._recipe.crop)
@@ -70,7 +76,7 @@ class ClipSampler:
 
     def _end_time(self, source: IndexedRecording, index: int, duration: int, rng: np.random.Generator) -> int:
         """Any time if events are targets. A clip at a mask ends so that the mask closes one of its slices."""
-        masks = source.recording.masks if self._mask_points else None
+        masks = source.masks if self._mask_points else None
         if self._event_points and source.labels_events:
             lead = min((self._targets - 1) * duration + duration // 2, source.end - source.start)
             end = int(rng.integers(source.start + lead, source.end + 1))
@@ -91,11 +97,12 @@ class ClipSampler:
         rng: np.random.Generator,
     ) -> None:
         recording, split = source.recording, self._event_points
-        if split and window.events.label is not None:
-            check_labels(window.events.label, self._classes, recording.path, "an event")
-            targets.fill_from_events(points[:split], window, self._slices, rng)
-        masks = recording.masks if self._mask_points else None
+        if split and source.labels_events and len(window.events):
+            truth = event_labels(recording, window.events)
+            check_labels(truth.label, self.classes, recording.path, "an event")
+            targets.fill_from_events(points[:split], window, truth, self._slices, rng)
+        masks = source.masks if self._mask_points else None
         if masks and (found := targets.masks_within(masks.t, window.start, end, self._slices)):
             index, time_slice = found[rng.integers(len(found))]
-            label, instance = read_masks(recording, index, self._classes)
+            label, instance = read_masks(recording, index, self.classes)
             targets.fill_from_mask(points[split:], label, instance, time_slice, augmentation, rng)

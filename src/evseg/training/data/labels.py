@@ -8,6 +8,8 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
 from evseg.core.recording import Recording
+from evseg.evaluation.protocol import first_events
+from evseg.evaluation.samples import mask_labels
 
 _CHECKED_AT_START = 20_000_000
 _LEAST_READ = 50_000  # Reading fewer labels takes no less time.
@@ -15,14 +17,19 @@ _LEAST_READ = 50_000  # Reading fewer labels takes no less time.
 
 def read_masks(recording: Recording, index: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Class ids and instance ids. Where there are no instance ids, each class is one object."""
-    assert recording.masks is not None
-    label = recording.masks[index]
+    truth = mask_labels(recording, index)
+    label, instance = truth.label, truth.objects
     recording.check_mask(label)
     check_labels(label, classes, recording.path, f"mask {index}")
-    instance = label if recording.instance_masks is None else recording.instance_masks[index]
     if instance.shape != label.shape:
         raise InputError(f"{recording.path}: its class and instance masks differ in size. Write them alike.")
     return label.astype(np.uint8, copy=False), instance.astype(np.uint16, copy=False)
+
+
+def has_only_instances(recording: Recording) -> bool:
+    first = first_events(recording)
+    has_instances = bool(recording.instance_masks) or first.instance is not None
+    return has_instances and not recording.masks and first.label is None
 
 
 def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:

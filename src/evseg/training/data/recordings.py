@@ -15,6 +15,7 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.runs import run_lengths
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import EventTable, MemoryTable
+from evseg.evaluation.protocol import has_event_labels
 from evseg.formats.hdf5.arrays import Hdf5Array
 from evseg.models.base import Model
 from evseg.models.spec import InputSettings
@@ -40,9 +41,15 @@ class IndexedRecording:
     def of(cls, recording: Recording, settings: InputSettings) -> IndexedRecording:
         """`recording` must have events."""
         table = recording.events.table()
-        first, last = table.rows(0, 1), table.rows(len(table) - 1, len(table))
-        view = View.of(recording, settings)
-        return cls(recording, table, view, int(first.t[0]), int(last.t[0]) + 1, first.label is not None)
+        (first, last), view = table.span(), View.of(recording, settings)
+        return cls(
+            recording, table, view, first, last + 1, has_event_labels(replace(recording, events=table))
+        )
+
+    @property
+    def masks(self) -> Timeline | None:
+        """Of classes, or else of instances."""
+        return self.recording.masks or self.recording.instance_masks
 
     def read(self, start: int, end: int) -> MemoryTable:
         """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
@@ -66,7 +73,8 @@ def index_recordings(
 ) -> list[IndexedRecording]:
     """Those of `recordings` that have events."""
     blocks = [slice(i, i + _RECORDINGS_AT_ONCE) for i in range(0, len(recordings), _RECORDINGS_AT_ONCE)]
-    open_block = partial(_open_block, recordings, model.spec.inputs, in_memory, model.instances)
+    instances = model.instances or model.spec.notes.get("class_agnostic", False)
+    open_block = partial(_open_block, recordings, model.spec.inputs, in_memory, instances)
     indexed: list[IndexedRecording] = []
     with progress_bar("Opening recordings", len(blocks), progress) as update:
         for block in in_workers(open_block, blocks, workers if len(blocks) > workers else 0):

@@ -9,6 +9,7 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
+from evseg.evaluation.samples import Labels
 from evseg.training.data.augmentation import Augmentation
 
 X, Y, SLICE, LABEL, INSTANCE = range(5)
@@ -20,13 +21,15 @@ def no_points(*shape: int) -> np.ndarray:
     return points
 
 
-def fill_from_events(points: np.ndarray, window: Window, slices: int, rng: np.random.Generator) -> None:
+def fill_from_events(
+    points: np.ndarray, window: Window, truth: Labels, slices: int, rng: np.random.Generator
+) -> None:
     """Events of an augmented window, each in the slice of its own time."""
-    events = window.events[_pick(len(window.events), len(points), rng)]
-    assert events.label is not None
+    events = window.events[picks := _pick(len(window.events), len(points), rng)]
     time_slice = Window(events, window.start, window.end).slice_of_events(slices)
-    instance = events.label if events.instance is None else events.instance
-    for column, values in enumerate((events.x, events.y, time_slice, events.label, instance)):
+    for column, values in enumerate(
+        (events.x, events.y, time_slice, truth.label[picks], truth.objects[picks])
+    ):
         points[: len(events), column] = values
 
 
