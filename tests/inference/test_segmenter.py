@@ -1,4 +1,5 @@
 import itertools
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from labelled_data import EventDetector
+from light import film
 from random_events import SIZE, START, in_memory, random_events
 from small_models import small_model
 
@@ -72,7 +74,7 @@ def test_skipping_a_silence_gives_what_stepping_through_it_gives(lite):
         logits, state = backend.submit(window, None, state)
         assert np.array_equal(result.masks, best_classes(logits.result(), lite.stride, HEIGHT, WIDTH))
     assert len({one.masks.tobytes() for one in results}) > 8
-    assert sum(a.masks is b.masks for a, b in itertools.pairwise(results)) >= 4
+    assert sum(a.view_masks is b.view_masks for a, b in itertools.pairwise(results)) >= 4
 
 
 @settings(max_examples=8)
@@ -130,18 +132,40 @@ def test_count_windows():
     assert len(list(by_time)) == 3
 
 
-def test_a_rectifying_cropping_model_keeps_every_event():
+def test_a_rectifying_model_sees_the_whole_sensor_and_answers_in_its_pixels():
     events, model = random_events(), EventDetector(rectify=True, crop_height=30)
     shifted = np.dstack(np.indices((HEIGHT, WIDTH), np.float32)[::-1]) + np.float32([2.5, 0.5])
     results = list(Segmenter(model).run(in_memory(events, rectify_map=shifted)))
     labelled = Events.concatenate([one.events for one in results])
-    assert results[0].mask.shape == (30, WIDTH) and not results[0].mask[:, :2].any()
+    assert results[0].mask.shape == (HEIGHT, WIDTH) and (results[0].mask[:, -2:] == 255).all()
+    assert (results[0].mask[results[0].events.y, results[0].events.x] > 0).all()
     assert np.array_equal(labelled.x, events.x) and np.array_equal(labelled.t, events.t)
-    assert np.array_equal(labelled.label, np.where((events.x < WIDTH - 2) & (events.y < 30), 1, 255))
-    with pytest.raises(InputError, match=r"rectify_map\.h5"):
-        next(Segmenter(model).run(in_memory(events)))
-    with pytest.raises(InputError, match="rectify_map"):
-        Segmenter(model, size=SIZE)
+    assert np.array_equal(labelled.label, np.where(events.x < WIDTH - 2, 1, 255))
+    assert all((one.events.label == 1).all() for one in Segmenter(model).run(in_memory(events)))
+
+
+def test_a_large_sensor_gets_the_masks_of_a_small_one_in_its_own_pixels(lite):
+    events, model = random_events(), deepcopy(lite)
+    model.spec = replace(model.spec, inputs=replace(model.spec.inputs, sensor=SIZE))
+    enlarged = replace(events, x=3 * events.x + events.t % 3, y=3 * events.y + 1)
+    large = replace(in_memory(enlarged), width=3 * WIDTH, height=3 * HEIGHT)
+    segmenter = Segmenter(model, device="cpu")
+    for small, big in zip(list(segmenter.run(in_memory(events))), segmenter.run(large), strict=True):
+        assert np.array_equal(big.masks, small.masks.repeat(3, 1).repeat(3, 2))
+        assert np.array_equal(big.events.label, small.events.label)
+
+
+@pytest.mark.parametrize("speed", [20, 600])
+def test_a_paced_stream_gives_the_same_masks_however_it_is_cut(lite, speed):
+    model = deepcopy(lite)
+    model.spec = replace(model.spec, inputs=replace(model.spec.inputs, follow_motion=True, denoise=True))
+    events = film(WIDTH, HEIGHT, min(0.4, 20 / speed), disc_speed=speed, noise_hz=1)
+    whole = list(Segmenter(model, device="cpu").run(in_memory(events)))
+    live = Segmenter(model, size=SIZE, device="cpu")
+    pieces = [one for first in range(0, len(events), 37) for one in live.push(events[first : first + 37])]
+    assert [one.masks.tobytes() for one in [*pieces, *live.flush()]] == [one.masks.tobytes() for one in whole]
+    assert {one.end - one.start for one in whole} == {50_000}
+    assert (len(whole[-1].masks) > lite.slices) if speed > 100 else (len(whole[-1].masks) < lite.slices)
 
 
 class Brightness(EventDetector):

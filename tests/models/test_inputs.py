@@ -67,7 +67,7 @@ def test_geometry_rectifies_then_crops(seed):
     window = some_windows(seed, 200)[0]
     x, y = np.floor(rectify_map[window.events.y, window.events.x]).T
     inside = (x >= 0) & (x < WIDTH) & (y >= 0) & (y < 5)
-    seen = View(WIDTH, 5, rectify_map).apply(window).events
+    seen = View(WIDTH, HEIGHT, rectify_map, 5).apply(window).events
     for column, expected in zip(
         (seen.x, seen.y, seen.t, seen.label), (x, y, window.events.t, window.events.label), strict=True
     ):
@@ -83,9 +83,3 @@ def test_a_frame_is_never_from_the_future_and_grey_becomes_rgb():
         View(WIDTH, 8).frame(recording, 20)
     with pytest.raises(InputError, match="one clock"):
         View(WIDTH, 5).frame(recording, 10**9)
-
-
-def test_a_missing_rectify_map_is_never_skipped():
-    recording = Recording(Path("a.h5"), WIDTH, HEIGHT, MemoryTable(Events.empty()))
-    with pytest.raises(InputError, match="rectify_map"):
-        View.of(recording, InputSettings(rectify=True))

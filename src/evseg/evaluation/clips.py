@@ -51,13 +51,8 @@ def in_view_of_truth(
 ) -> np.ndarray:
     """A mask in the model's view, moved onto the true mask's pixels. Those beyond that view get `unseen`."""
     recording.check_mask(truth.label)
-    rows, columns = truth.label.shape
-    padded = np.full((recording.height + 1, recording.width + 1), unseen, mask.dtype)
-    padded[: view.height, : view.width] = mask
-    if view.lookup is None or recording.rectified:
-        return padded[:rows, :columns]
-    x, y = np.minimum(view.lookup[:rows], (recording.width, recording.height)).transpose(2, 0, 1)
-    return padded[y, x]
+    moved = view.to_rectified(mask, unseen) if recording.rectified else view.to_sensor(mask, unseen)
+    return moved[: len(truth.label)]
 
 
 def _read_clips(

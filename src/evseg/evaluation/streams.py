@@ -24,9 +24,11 @@ def stream_masks(segmenter: Segmenter, recording: Recording, position: int) -> I
     for result in segmenter.run(recording):
         for index in range(*np.searchsorted(times, (result.start, result.end), side="right")):
             time, truth = int(times[index]), mask_labels(recording, index)
-            part = (time - 1 - result.start) * len(result.masks) // (result.end - result.start)
-            label = in_view_of_truth(result.masks[part], result.geometry, recording, truth, UNKNOWN)
+            part = (time - 1 - result.start) * len(result.view_masks) // (result.end - result.start)
+            label = in_view_of_truth(result.view_masks[part], result.view, recording, truth, UNKNOWN)
             instance = None
-            if result.instance_masks is not None:
-                instance = in_view_of_truth(result.instance_masks[part], result.geometry, recording, truth, 0)
+            if result.view_instance_masks is not None:
+                instance = in_view_of_truth(
+                    result.view_instance_masks[part], result.view, recording, truth, 0
+                )
             yield Sample(position, time, truth, Labels(label, instance), result.window.events)

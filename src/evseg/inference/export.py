@@ -81,7 +81,7 @@ class StreamingStep(nn.Module):
 
 
 def _input_size(model: Model, size: tuple[int, int] | str | None) -> tuple[int, int]:
-    width, height = Hints.parse(size).size or model.spec.notes.get("sensor", (640, 480))
+    width, height = Hints.parse(size).size or model.spec.inputs.sensor or (640, 480)
     if min(width, height) < 1 or width * height > MAX_PIXELS:
         raise InputError(f"Cannot export for {width}×{height}. Give a size from 1x1 to 2048x2048.")
     return width, min(height, model.spec.inputs.crop_height or height)

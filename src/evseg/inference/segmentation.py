@@ -33,16 +33,16 @@ class TrackedObject:
 class Segmentation:
     """The masks of one window, and through them a label for each of its events.
 
-    `masks` (class ids) and `instance_masks` (lasting object ids, 0 for none; instance models only) are
-    [slices, H, W] in the model's view, one for each equal part of the window. `frame` is the camera frame
-    that the model saw, if it takes one.
+    `view_masks` (class ids) and `view_instance_masks` (lasting object ids, 0 for none; instance models only)
+    are [slices, h, w] in the model's view, one for each equal part of the window. `frame` is the camera frame
+    that the model saw there, if it takes one. Everything else is in the sensor's own pixels.
     """
 
     window: Window
-    geometry: View
+    view: View
     colours: tuple[Colour, ...]
-    masks: np.ndarray
-    instance_masks: np.ndarray | None = None
+    view_masks: np.ndarray
+    view_instance_masks: np.ndarray | None = None
     frame: np.ndarray | None = None
 
     @property
@@ -53,14 +53,22 @@ class Segmentation:
     def end(self) -> int:
         return self.window.end
 
-    @property
+    @cached_property
     def mask(self) -> np.ndarray:
-        """Class ids [H, W] at the end of the window."""
-        return self.masks[-1]
+        """Class ids [H, W] at the end of the window. Pixels outside the model's view are 255, unknown."""
+        return self._on_sensor(self.view_masks[-1:], UNKNOWN)[0]
 
-    @property
+    @cached_property
+    def masks(self) -> np.ndarray:
+        return self._on_sensor(self.view_masks, UNKNOWN)
+
+    @cached_property
     def instance_mask(self) -> np.ndarray | None:
-        return None if self.instance_masks is None else self.instance_masks[-1]
+        return None if (ids := self.view_instance_masks) is None else self._on_sensor(ids[-1:], 0)[0]
+
+    @cached_property
+    def instance_masks(self) -> np.ndarray | None:
+        return None if (ids := self.view_instance_masks) is None else self._on_sensor(ids, 0)
 
     @cached_property
     def events(self) -> Events:
@@ -68,8 +76,8 @@ class Segmentation:
 
         Events outside the view of a model that rectifies or crops are labelled 255, unknown.
         """
-        instance = None if self.instance_masks is None else self._at_events(self.instance_masks, 0)
-        return replace(self.window.events, label=self._at_events(self.masks, UNKNOWN), instance=instance)
+        instance = None if (ids := self.view_instance_masks) is None else self._at_events(ids, 0)
+        return replace(self.window.events, label=self._at_events(self.view_masks, UNKNOWN), instance=instance)
 
     @cached_property
     def objects(self) -> list[TrackedObject]:
@@ -84,17 +92,23 @@ class Segmentation:
         if self.instance_mask is not None and events.instance is not None:
             events = replace(events, label=pictures.instance_shades(events.instance))
             mask, colours = pictures.instance_shades(self.instance_mask), pictures.INSTANCE_COLOURS
-        if (scene := self.frame) is None:
-            seen = self.geometry.apply(replace(self.window, events=events)).events
-            scene = pictures.draw_shaded(seen, self.geometry.width, self.geometry.height, colours)
+        if self.frame is None:
+            scene = pictures.draw_shaded(events, self.view.sensor_width, self.view.sensor_height, colours)
+        else:
+            scene = np.dstack(list(self._on_sensor(self.frame.transpose(2, 0, 1), 0)))
         picture = pictures.overlay(scene, mask, colours)
         for found in self.objects:
             write_on(picture, str(found.instance), round(found.x) - 4, round(found.y))
         return picture
 
+    def _on_sensor(self, planes: np.ndarray, unseen: int) -> np.ndarray:
+        moved = np.stack([self.view.to_sensor(plane, unseen) for plane in planes])
+        moved.flags.writeable = False  # Changing them would not change the events' labels.
+        return moved
+
     def _at_events(self, masks: np.ndarray, outside: int) -> np.ndarray:
         events, slices = self.window.events, len(masks)
-        x, y, inside = self.geometry.locate(events)
+        x, y, inside = self.view.locate(events)
         edges = self.start - np.arange(1, slices + 1) * (self.start - self.end) // slices
         values = np.full(len(events), outside, masks.dtype)
         _look_up(masks, x, y, inside, np.searchsorted(events.t, edges), values)

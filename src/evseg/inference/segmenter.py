@@ -100,12 +100,15 @@ class Segmenter:
                 f"{recording.path}: a {view.width}×{view.height} sensor has more pixels than the limit, "
                 "2048×2048. If its size was inferred from a stray event, `evseg info` says so."
             )
-        return Stream(self.network, self._backend(view.width, view.height), view, stopwatch)
+        return Stream(self.network, self._backend(view.width, view.height), self.settings, view, stopwatch)
 
 
 def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:
+    """A window that the user chose is what the network reads, whatever the pace of the scene."""
     if window_us is not None and window_events is not None:
         raise InputError("Give a window's duration or its number of events, not both.")
+    if window_events is not None:
+        return replace(settings, window_events=round(window_events), follow_motion=False)
     if window_us is not None:
-        return replace(settings, window_us=round(window_us), window_events=None)
-    return settings if window_events is None else replace(settings, window_events=round(window_events))
+        return replace(settings, window_us=round(window_us), window_events=None, follow_motion=False)
+    return settings

@@ -1,10 +1,12 @@
 """One stream of windows through a model."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +15,21 @@ from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
 from evseg.inference.backends.base import Backend, Network
+from evseg.inference.filters import without_artefacts
+from evseg.inference.pace import MOST_WINDOWS, Pacer, Segment
 from evseg.inference.postprocessing import POSTPROCESSING
 from evseg.inference.segmentation import Segmentation
+from evseg.models.spec import InputSettings
+
+
+class _Submitted(NamedTuple):
+    """A window whose segments the back end is working on. The last of them `spans` windows, up to `end`."""
+
+    window: Window
+    frame: np.ndarray | None
+    logits: list[Future[np.ndarray]]
+    span: int
+    end: int
 
 
 class Stream:
@@ -22,15 +37,22 @@ class Stream:
 
     _latest: Segmentation
 
-    def __init__(self, network: Network, backend: Backend, view: View, stopwatch: Stopwatch) -> None:
-        self._network, self._backend, self._view, self._stopwatch = network, backend, view, stopwatch
+    def __init__(
+        self, network: Network, backend: Backend, settings: InputSettings, view: View, stopwatch: Stopwatch
+    ) -> None:
+        self._network, self._backend, self._settings = network, backend, settings
+        self._view, self._stopwatch = view, stopwatch
         self._reads_frames = "frame" in network.needs
         self._can_settle = not (network.recurrent or self._reads_frames)
         self.reset()
 
     def reset(self) -> None:
-        self._state, self._empty_windows = self._backend.start, 0
+        paced = self._settings.follow_motion
+        self._pacer = Pacer(self._view.width, self._view.height) if paced else None
+        # The network's state at the end of each of the latest windows, where a long segment may begin.
+        self._states = deque([self._backend.start], maxlen=MOST_WINDOWS if paced else 1)
         self._postprocess = POSTPROCESSING[self._network.spec.output](self._network, self._view)
+        self._empty_windows = 0
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         for settled, run in groupby(windows, self._is_settled):
@@ -48,19 +70,34 @@ class Stream:
 
     def _predict(self, windows: Iterable[Window], recording: Recording) -> Iterator[Segmentation]:
         """The back end takes a few windows before it answers the first, so they wait here meanwhile."""
-        waiting: deque[tuple[Window, np.ndarray | None, Future[np.ndarray]]] = deque()
+        waiting: deque[_Submitted] = deque()
         for window in windows:
-            with self._stopwatch.stage("voxelise"):
-                frame = self._view.frame(recording, window.end) if self._reads_frames else None
-                logits, self._state = self._backend.submit(self._view.apply(window), frame, self._state)
-            waiting.append((window, frame, logits))
-            while len(waiting) > self._backend.in_flight or (waiting and waiting[0][-1].done()):
-                yield self._result(*waiting.popleft())
+            waiting.append(self._submit(window, recording))
+            while len(waiting) > self._backend.in_flight or (waiting and waiting[0].logits[-1].done()):
+                yield self._result(waiting.popleft())
         while waiting:
-            yield self._result(*waiting.popleft())
+            yield self._result(waiting.popleft())
 
-    def _result(self, window: Window, frame: np.ndarray | None, future: Future[np.ndarray]) -> Segmentation:
+    def _submit(self, window: Window, recording: Recording) -> _Submitted:
+        view = self._view
+        with self._stopwatch.stage("prepare"):
+            frame = view.frame(recording, window.end) if self._reads_frames else None
+            seen = view.move(window)
+            if self._settings.denoise:
+                seen = without_artefacts(seen, view.width, view.height)
+            segments = self._pacer.segments(seen) if self._pacer else [Segment(seen)]
+        with self._stopwatch.stage("voxelise"):
+            state, futures = self._states[-segments[0].span], []
+            for segment in segments:
+                logits, state = self._backend.submit(view.thin(segment.window), frame, state)
+                futures.append(logits)
+        self._states.append(state)
+        return _Submitted(window, frame, futures, segment.span, segment.window.end)
+
+    def _result(self, submitted: _Submitted) -> Segmentation:
         with self._stopwatch.stage("network"):
-            logits = future.result()
+            # Of a long segment's slices, only the last ones fall in this window.
+            slices = math.ceil(self._network.slices / submitted.span)
+            logits = np.concatenate([future.result()[-slices:] for future in submitted.logits])
         with self._stopwatch.stage("post-process"):
-            return self._postprocess(window, logits, frame)
+            return self._postprocess(submitted.window, logits, submitted.end, submitted.frame)

@@ -37,15 +37,25 @@ class InputSettings:
     encoding: str = "voxels"
     """The name of an event representation, or its `module:Class`."""
     bins: int = 3
+    follow_motion: bool = False
+    """Let the length of segments follow the scene's pace. Results still come once a window."""
+    denoise: bool = False
+    """Drop the events of hot pixels and flickering lamps."""
+    sensor: tuple[int, int] | None = None
+    """The width and height that were learnt. Much larger sensors are binned."""
     rectify: bool = False
-    """Move events through the recording's rectify map first."""
+    """Undistort events first, where the camera is known."""
     crop_height: int | None = None
-    """Keep only this many top rows."""
+    """The top rows that the training data's masks covered. Recordings with such masks are cut to them."""
 
     def __post_init__(self) -> None:
         for name in ("window_us", "window_events", "bins", "crop_height"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise InputError(f"The input setting {name} must be at least 1, not {value}.")
+        if self.sensor and min(self.sensor) < 1:
+            raise InputError(f"The input setting sensor must be at least 1×1, not {self.sensor}.")
+        if self.follow_motion and self.window_events:
+            raise InputError("Windows of a count already follow the motion. Set follow_motion = false.")
         if self.bins > MAX_BINS:
             raise InputError(f"The input setting bins must be at most {MAX_BINS}, not {self.bins}.")
 
@@ -140,7 +150,8 @@ def read_spec(name_or_path: str | Path) -> ModelSpec:
         )
     try:
         values = {name: json.loads(metadata[name]) for name in _REQUIRED}
-        # Files without an `output` tell it by their options.
+        # The first release's files tell their output by their options, and their sensor in their notes.
+        values["inputs"].setdefault("sensor", values["notes"].get("sensor"))
         implied = '"instances"' if values["options"].get("instances") else '"classes"'
         values["output"] = json.loads(metadata.get("output", implied))
         return from_mapping(ModelSpec, values, "model setting")

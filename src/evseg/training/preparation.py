@@ -26,7 +26,7 @@ from evseg.training.recipe import Recipe
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
 _UNUSED_CLASS_BIAS = -10.0
-_INPUT_KEYS = ("window_us", "window_events", "encoding", "bins")
+_INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise")
 
 
 def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
@@ -165,9 +165,9 @@ def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> 
     if recipe.window_us is not None:
         chosen["window_events"] = recipe.window_events
     rows = len(masks[0]) if (masks := example.masks or example.instance_masks) else example.height
-    return replace(
-        base, **chosen, rectify=example.rectified, crop_height=rows if rows < example.height else None
-    )
+    # Training sees its data as it is: at full size, and at the pace of its own window unless told otherwise.
+    base = replace(base, sensor=None, follow_motion=False, rectify=example.rectified)
+    return replace(base, **chosen, crop_height=rows if rows < example.height else None)
 
 
 def _suppress_classes(model: Model, ids: list[int]) -> None:

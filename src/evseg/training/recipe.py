@@ -46,6 +46,9 @@ class Recipe:
     window_events: Count | None = None
     encoding: str | None = None
     bins: Annotated[int, Meta(ge=1, le=256)] | None = None
+    follow_motion: bool | None = None
+    denoise: bool | None = None
+    sensor: tuple[int, int] | None = None
 
     # Optimisation
     steps: Count | None = None

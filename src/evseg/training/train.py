@@ -1,6 +1,7 @@
 """`train`: from a dataset and a recipe to a model file."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -132,11 +133,13 @@ def _prepare(
             indexed += index_recordings(recordings, model, recipe.in_memory, loader_cores(recipe), progress)
     if not indexed:
         raise InputError(f"{dataset.path} has no events to train on. Name recordings that have some.")
-    recipe, view = resolve(recipe, model, indexed), indexed[0].view
-    notes = {"dataset": dataset.name, "sensor": [view.width, view.height], "recipe": _shareable(recipe)}
+    recipe = resolve(recipe, model, indexed)
+    sensor = recipe.sensor or max(((one.view.width, one.view.height) for one in indexed), key=math.prod)
+    notes = {"dataset": dataset.name, "recipe": _shareable(recipe)}
     learnt = [] if source else [fingerprint(replace(one.recording, events=one.table)) for one in indexed]
     notes["recordings"] = sorted({*model.spec.notes["recordings"], *learnt})
-    model.spec = replace(model.spec, notes=model.spec.notes | notes)
+    inputs = replace(model.spec.inputs, sensor=sensor)
+    model.spec = replace(model.spec, inputs=inputs, notes=model.spec.notes | notes)
     return model, recipe, source(model, recipe) if source else RecordedClips(indexed, model, recipe)
 
 

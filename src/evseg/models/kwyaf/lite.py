@@ -15,6 +15,7 @@ from torch.nn.functional import interpolate, scaled_dot_product_attention
 from evseg.core.errors import InputError
 from evseg.models.base import ClipModel, Encoded, Inputs
 from evseg.models.instances import CHANNELS
+from evseg.models.kwyaf.noise_gate import edge_evidence, gated
 from evseg.models.kwyaf.sme import SequentialMotionEncoding
 from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import InputSettings, ModelSpec
@@ -69,7 +70,9 @@ class KwyafLite(ClipModel):
         at2 = self.encoder[0]((raw / (1 + raw.abs() / 4)).contiguous(memory_format=torch.channels_last))
         at4 = self.encoder[1](at2)
         segment = self.sme.prepare(self.encoder[2](at4).permute(0, 2, 3, 1), inputs.counts)
-        return (*segment, at4) if self.up2 is None else (*segment, at4, at2)
+        skips = (at4,) if self.up2 is None else (at4, at2)
+        evidence = (edge_evidence(inputs.grid, inputs.counts),) if self.instances else ()
+        return *segment, *skips, *evidence
 
     def decode(self, history: Sequence[Encoded]) -> Tensor:
         refined = self.sme([encoded[:4] for encoded in history])
@@ -80,7 +83,10 @@ class KwyafLite(ClipModel):
         features = self.up4(at8, latest[4] + self.recall(previous[4]))
         if self.up2 is not None:
             features = self.up2(features, latest[5])
-        return self.head(features).unflatten(1, (self.slices, -1))
+        logits = self.head(features).unflatten(1, (self.slices, -1))
+        if self.instances and not self.training:  # Objects found in pure noise would be made up.
+            return gated(logits, [encoded[-1] for encoded in history])
+        return logits
 
 
 class Residual(nn.Module):

@@ -1,0 +1,101 @@
+"""Dropping events that no motion caused: those of hot pixels and of flickering lamps.
+
+Each window is judged by itself, so the first one is as clean as any. Background noise stays, because
+dropping it would take faint edges too.
+"""
+
+import numpy as np
+
+from evseg.core.geometry.view import keep_events
+from evseg.core.runtime.jit import njit
+from evseg.core.windows import Window
+
+_HOT_EVENTS = 6  # A hot pixel has this many more than twice those of its eight neighbours together.
+_CELL = 8  # pixels a side of the cells whose spectra are taken
+_SAMPLES = 50  # of a window in time, which reach 500 Hz in 50 ms
+_FEWEST_CYCLES = 4  # in a window; a passing thing gives one or two
+_LEAST_PAIRED = 0.5  # the share of a lamp's events that an opposite one at the same pixel cancels
+_LINE_SHARE = 0.4  # of a cell's events that keep to one frequency and phase
+_LINE_POWER = 6.0  # as a multiple of what events at random times give
+_PROMINENCE = 3.0  # of a lamp's spectral line over its sides; an edge's spectrum is flat
+
+
+def without_artefacts(window: Window, width: int, height: int) -> Window:
+    events, rows, columns = window.events, -(-height // _CELL), -(-width // _CELL)
+    counts = np.zeros((2, rows * _CELL, columns * _CELL), np.int32)
+    signals = np.zeros((rows, columns, _SAMPLES), np.float32)
+    _tally(counts, signals, events.x, events.y, events.t, events.p, window.start, window.end)
+    dropped = _hot_pixels(np.pad(counts[0] + counts[1], 1))
+    for row, column in _flickering_cells(signals, *_sum_by_cell(counts)):
+        dropped[row * _CELL : (row + 1) * _CELL, column * _CELL : (column + 1) * _CELL] = True
+    return keep_events(window, _spared(dropped, events.x, events.y)) if dropped.any() else window
+
+
+def _flickering_cells(signals: np.ndarray, totals: np.ndarray, paired: np.ndarray) -> np.ndarray:
+    """[N, 2]: the row and column of each cell whose brightness swings to and fro at one frequency.
+
+    An edge that moves under a flickering lamp has that frequency too, but leaves its pixels changed.
+    """
+    swinging = (totals > _LINE_POWER) & (paired >= _LEAST_PAIRED * totals)
+    events = totals[swinging, None]
+    amplitude = np.pad(np.abs(np.fft.rfft(signals[swinging])), ((0, 0), (0, 2)), "reflect")
+    line = amplitude[:, _FEWEST_CYCLES:-2]
+    sides = (amplitude[:, _FEWEST_CYCLES - 2 : -4] + amplitude[:, _FEWEST_CYCLES + 2 :]) / 2
+    # The two edges of a passing thing give a comb of lines, but its first tooth is below any lamp's.
+    sides = np.maximum(sides, amplitude[:, 1 : _FEWEST_CYCLES - 1].mean(1, keepdims=True))
+    strong = (line > _LINE_SHARE * events) & (line**2 > _LINE_POWER * events)
+    return np.argwhere(swinging)[(strong & (line > _PROMINENCE * sides)).any(1)]
+
+
+@njit(cache=True, nogil=True)
+def _tally(
+    counts: np.ndarray,
+    signals: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    t: np.ndarray,
+    p: np.ndarray,
+    start: int,
+    end: int,
+) -> None:
+    """Counts each pixel's OFF and ON events, and sums each cell's polarities at each sample in time."""
+    samples_per_us = _SAMPLES / (end - start)
+    for i in range(len(t)):
+        counts[p[i], y[i], x[i]] += 1
+        sample = np.uint64((t[i] - start) * samples_per_us)
+        signals[y[i] // _CELL, x[i] // _CELL, sample] += 2 * np.int32(p[i]) - 1
+
+
+@njit(cache=True, nogil=True)
+def _sum_by_cell(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's events, and how many of them pair up as an OFF and an ON at one pixel."""
+    _, height, width = counts.shape
+    totals, paired = np.zeros((2, height // _CELL, width // _CELL), np.int32)
+    for row in range(height):
+        for column in range(width):
+            off, on = counts[0, row, column], counts[1, row, column]
+            totals[row // _CELL, column // _CELL] += off + on
+            paired[row // _CELL, column // _CELL] += 2 * min(off, on)
+    return totals, paired
+
+
+@njit(cache=True, nogil=True)
+def _hot_pixels(counts: np.ndarray) -> np.ndarray:
+    """`counts` has a border of one pixel, so that every pixel has eight neighbours."""
+    hot = np.zeros((counts.shape[0] - 2, counts.shape[1] - 2), np.bool_)
+    for row in range(hot.shape[0]):
+        above, level, below = counts[row], counts[row + 1], counts[row + 2]
+        for i in range(hot.shape[1]):
+            around = level[i] + level[i + 2]
+            for j in range(3):
+                around += above[i + j] + below[i + j]
+            hot[row, i] = level[i + 1] >= 2 * around + _HOT_EVENTS
+    return hot
+
+
+@njit(cache=True, nogil=True)
+def _spared(dropped: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    spared = np.empty(len(x), np.bool_)
+    for i in range(len(x)):
+        spared[i] = not dropped[y[i], x[i]]
+    return spared

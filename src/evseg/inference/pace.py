@@ -1,0 +1,122 @@
+"""Choosing the length of a network's segments, so that edges move a few pixels in each at any speed.
+
+The measure comes from a time surface of onsets, the moments at which each pixel's polarity last changed.
+When an edge reaches a pixel, the neighbours with the latest onsets are those that the same edge has just
+crossed, and the age of the ninth is its crossing time: what it takes to move a pixel and a half. Only onsets
+count, so the measure does not depend on how many events a sensor gives for an edge.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from evseg.core.events import Events
+from evseg.core.runtime.jit import njit
+from evseg.core.windows import Window
+
+MOST_WINDOWS = 8
+"""A slow scene's segment spans up to this many windows."""
+MOST_SEGMENTS = 10
+"""A fast scene's window is cut into up to this many segments."""
+
+_CROSSINGS = 2.5  # the length of a segment, in crossing times
+_QUANTILE = 0.25  # of crossing times: blur harms the network more than slowness does
+_RADIUS, _NEIGHBOURS = 2, 9
+_EVENTS_SAMPLED = 4000  # in each window
+_ENOUGH_EDGES = 24
+_FEWEST_EDGES = 5
+_LEAST_SHARE_ON_EDGES = 0.01  # five times the share of noise whose nine neighbours agree by chance
+_NEVER = -(1 << 60)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What the network reads in one pass. `span` is how many windows back its history ends."""
+
+    window: Window
+    span: int = 1
+
+
+class Pacer:
+    """Turns each window of a stream into the segments that end in it."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self._onsets = np.full((height, width), _NEVER, np.int64)
+        self._windows: deque[Window] = deque(maxlen=MOST_WINDOWS)
+        self._crossings: deque[np.ndarray] = deque(maxlen=MOST_WINDOWS)
+
+    def segments(self, window: Window) -> list[Segment]:
+        """Several equal parts of a fast window, or one segment that reaches back over earlier windows."""
+        events, duration = window.events, window.end - window.start
+        if self._windows and self._windows[-1].end != window.start:  # The stream passed over some windows.
+            self._windows.clear()
+            self._crossings.clear()
+        skip = len(events) // _EVENTS_SAMPLED + 1
+        self._crossings.append(_crossing_times(self._onsets, events.x, events.y, events.t, events.p, skip))
+        self._windows.append(window)
+        windows = self._segment_us(duration) / duration if len(events) else 1
+        if windows < 1:
+            return _split(window, min(round(1 / windows), MOST_SEGMENTS, duration))
+        latest = list(self._windows)[-round(windows) :]
+        joined = Events.concatenate([earlier.events for earlier in latest])
+        return [Segment(Window(joined, latest[0].start, window.end), len(latest))]
+
+    def _segment_us(self, default: int) -> float:
+        """From the latest window, or from as many as it takes to see enough edges."""
+        times = np.empty(0, np.int64)
+        for earlier in reversed(self._crossings):
+            times = np.concatenate([times, earlier])
+            if np.count_nonzero(times) >= _ENOUGH_EDGES:
+                break
+        on_edges = np.sort(times[times > 0])
+        if len(on_edges) < max(_FEWEST_EDGES, _LEAST_SHARE_ON_EDGES * len(times)):
+            return default
+        return _CROSSINGS * float(on_edges[int(_QUANTILE * len(on_edges))])
+
+
+def _split(window: Window, parts: int) -> list[Segment]:
+    """Where a recording ends within the window, the parts after it are left out: they would show nothing."""
+    edges = [window.start + (window.end - window.start) * part // parts for part in range(parts + 1)]
+    times = list(pairwise(edges))
+    filled = [(start, end) for start, end in times if (start + end) // 2 <= window.events.t[-1]]
+    return [Segment(Window(window.events.between(*part), *part)) for part in filled or times[:1]]
+
+
+@njit(cache=True, nogil=True)
+def _crossing_times(
+    onsets: np.ndarray, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray, skip: int
+) -> np.ndarray:
+    """In µs, at every `skip`-th onset; 0 where that is not on an edge. `onsets` holds 2 × time + polarity."""
+    height, width = onsets.shape
+    times, count, wait = np.empty(len(t) // skip + 1, np.int64), 0, 0
+    latest = np.empty(_NEIGHBOURS, np.int64)
+    for i in range(len(t)):
+        row, column = y[i], x[i]
+        last = onsets[row, column]
+        is_onset = (last == _NEVER) | ((last & 1) != p[i])
+        wait -= is_onset
+        if wait < 0:
+            wait = skip - 1
+            if _RADIUS <= row < height - _RADIUS and _RADIUS <= column < width - _RADIUS:
+                _find_latest(onsets, np.int64(row), np.int64(column), latest)
+                on_edge = latest[-1] != _NEVER
+                for onset in latest:
+                    on_edge &= (onset & 1) == p[i]
+                times[count] = t[i] - (latest[-1] >> 1) + 1 if on_edge else 0
+                count += 1
+        onsets[row, column] = 2 * t[i] + p[i] if is_onset else last
+    return times[:count]
+
+
+@njit(cache=True, nogil=True)
+def _find_latest(onsets: np.ndarray, row: int, column: int, latest: np.ndarray) -> None:
+    """Fills `latest` with the latest onsets around a pixel, newest first, by insertion."""
+    latest[:] = _NEVER
+    for v in range(row - _RADIUS, row + _RADIUS + 1):
+        for u in range(column - _RADIUS, column + _RADIUS + 1):
+            if v != row or u != column:
+                onset = onsets[v, u]
+                for k in range(len(latest)):
+                    latest[k], onset = max(latest[k], onset), min(latest[k], onset)
