@@ -18,7 +18,7 @@ from evseg.core.recording import Timeline
 from evseg.core.windows import Window
 from evseg.inference.backends.load import load_network
 from evseg.inference.masks import best_classes
-from evseg.inference.segmentation import Segmentation, TrackedObject
+from evseg.inference.segmentation import Segmentation
 from evseg.models.inputs import encode
 
 WIDTH, HEIGHT = SIZE
@@ -209,16 +209,6 @@ def test_each_event_reads_the_slice_of_its_own_time(slices, duration):
     result = Segmentation(window, View(1, 1), (), masks, 300 + masks.astype(np.uint16))
     assert result.events.label.tolist() == [time * slices // duration for time in range(duration)]
     assert np.array_equal(result.events.instance - 300, result.events.label)
-
-
-def test_objects_have_a_centroid_an_area_and_a_box():
-    ids = np.zeros((1, 10, 12), np.uint16)
-    ids[0, 2:5, 3:9], ids[0, 9, 11] = 700, 4
-    result = Segmentation(Window(Events.empty(), 0, 1), View(12, 10), (), (ids > 0).view(np.uint8), ids)
-    assert result.objects == [
-        TrackedObject(4, 11, 9, 1, 11, 9, 1, 1),
-        TrackedObject(700, 5.5, 3, 18, 3, 2, 6, 3),
-    ]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

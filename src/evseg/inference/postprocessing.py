@@ -32,13 +32,14 @@ class TrackedInstances(ClassMasks):
 
     def __init__(self, network: Network, view: View) -> None:
         super().__init__(network, view)
-        self._tracker = Tracker(view.width, view.height, network.stride)
+        self._tracker = Tracker(view.width, view.height, network.stride, network.slices)
 
     def __call__(
         self, window: Window, logits: np.ndarray, end: int, frame: np.ndarray | None
     ) -> Segmentation:
-        ids = _held(self._tracker.update(logits), window, end)
-        return replace(super().__call__(window, logits, end, frame), view_instance_masks=ids)
+        ids, objects = self._tracker.update(logits, window.start, end)
+        classes = super().__call__(window, logits, end, frame)
+        return replace(classes, view_instance_masks=_held(ids, window, end), view_objects=tuple(objects))
 
 
 POSTPROCESSING = {"classes": ClassMasks, "instances": TrackedInstances}

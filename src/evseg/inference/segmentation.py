@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
@@ -11,22 +10,9 @@ from evseg.core.geometry.view import View
 from evseg.core.palette import Colour
 from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
+from evseg.inference.tracking.drawing import draw_boxes
+from evseg.inference.tracking.objects import TrackedObject
 from evseg.rendering import pictures
-from evseg.rendering.captions import write_on
-
-
-@dataclass(frozen=True)
-class TrackedObject:
-    """One instance at the end of a window, in pixels: its centroid, area and bounding box."""
-
-    instance: int
-    x: float
-    y: float
-    area: int
-    left: int
-    top: int
-    width: int
-    height: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +30,7 @@ class Segmentation:
     view_masks: np.ndarray
     view_instance_masks: np.ndarray | None = None
     frame: np.ndarray | None = None
+    view_objects: tuple[TrackedObject, ...] = ()
 
     @property
     def start(self) -> int:
@@ -82,12 +69,15 @@ class Segmentation:
     @cached_property
     def objects(self) -> list[TrackedObject]:
         """The instances in view at the end of the window, by id."""
-        if (ids := self.instance_mask) is None:
-            return []
-        return [_measure(int(instance), ids == instance) for instance in np.unique(ids[ids > 0])]
+        if self.view.lookup is None and self.view.binning == 1:
+            return list(self.view_objects)
+        moved = (
+            found.on_sensor(self.view, self.instance_mask == found.instance) for found in self.view_objects
+        )
+        return [found for found in moved if found.area]
 
     def picture(self) -> np.ndarray:
-        """RGB [H, W, 3]: the mask over the labelled events, or over the frame. Instances show their ids."""
+        """RGB [H, W, 3]: the mask over the labelled events, or over the frame. Objects get a box and id."""
         events, mask, colours = self.events, self.mask, self.colours
         if self.instance_mask is not None and events.instance is not None:
             events = replace(events, label=pictures.instance_shades(events.instance))
@@ -97,8 +87,7 @@ class Segmentation:
         else:
             scene = np.dstack(list(self._on_sensor(self.frame.transpose(2, 0, 1), 0)))
         picture = pictures.overlay(scene, mask, colours)
-        for found in self.objects:
-            write_on(picture, str(found.instance), round(found.x) - 4, round(found.y))
+        draw_boxes(picture, self.objects)
         return picture
 
     def _on_sensor(self, planes: np.ndarray, unseen: int) -> np.ndarray:
@@ -131,10 +120,3 @@ def _look_up(
             if inside[i]:
                 values[i] = masks[part, int(y[i]), int(x[i])]
         first = stop
-
-
-def _measure(instance: int, region: np.ndarray) -> TrackedObject:
-    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
-    y, x = np.nonzero(region[top : top + height, left : left + width])
-    centre = round(left + float(x.mean()), 2), round(top + float(y.mean()), 2)
-    return TrackedObject(instance, *centre, len(x), left, top, width, height)

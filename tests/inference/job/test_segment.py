@@ -20,8 +20,9 @@ from small_models import small_model
 import evseg
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
-from evseg.inference import segmenter, stream
+from evseg.inference import postprocessing, segmenter
 from evseg.inference.job import outputs, pipeline
+from evseg.inference.tracking.objects import TrackedObject
 from evseg.models.checkpoint import save_model
 from evseg.models.registry import ARCHITECTURES, architecture, build_model
 from evseg.models.spec import ModelSpec
@@ -66,14 +67,12 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
         def __init__(self, *_):
             pass
 
-        reset = __init__
-
-        def update(self, logits):
+        def update(self, logits, start, end):
             ids = np.zeros((len(logits), *SIZE[::-1]), np.uint16)
             ids[:, 4:8, 10:20] = 300
-            return ids
+            return ids, [TrackedObject.measure(300, ids[-1] > 0, (20, -3.5), 0.75)]
 
-    monkeypatch.setattr(stream, "Tracker", Square)
+    monkeypatch.setattr(postprocessing, "Tracker", Square)
     save_model(small_model("kwyaf-lite", 2, instances=True), tmp_path / "model.safetensors")
     evseg.segment(recording, tmp_path / "out", model=tmp_path, events=True)
     events = evseg.open_recording(tmp_path / "out/events.h5").read()
@@ -81,18 +80,8 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
     assert np.array(Image.open(tmp_path / "out/instances/000006.png"))[5, 15] == 300
     rows = list(csv.DictReader((tmp_path / "out/objects.csv").read_text().splitlines()))
     assert len(rows) == 7
-    assert list(rows[1].values()) == [
-        "1",
-        str(START + 100_000),
-        "300",
-        "14.5",
-        "5.5",
-        "40",
-        "10",
-        "4",
-        "10",
-        "4",
-    ]
+    assert ",".join(rows[1]) == "window,t,instance,x,y,area,left,top,width,height,vx,vy,confidence"
+    assert ",".join(rows[1].values()) == f"1,{START + 100_000},300,14.5,5.5,40,10,4,10,4,20.0,-3.5,0.75"
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -160,8 +149,8 @@ def test_a_full_disk_or_ctrl_c_leaves_nothing(
 
 
 def test_a_folder_carries_on_past_a_bad_file_and_skips_what_is_done(cli, model, recording, monkeypatch):
-    loads, load = [], segmenter.load_model
-    monkeypatch.setattr(segmenter, "load_model", lambda name: loads.append(name) or load(name))
+    loads, load = [], segmenter.load_network
+    monkeypatch.setattr(segmenter, "load_network", lambda name: loads.append(name) or load(name))
     folder = recording.parent
     save_events(folder / "day 2/a.h5", size=(64, 48))
     (folder / "broken.h5").write_bytes(recording.read_bytes()[:2000])
@@ -186,7 +175,7 @@ def test_recordings_that_differ_only_in_suffix_get_their_own_folders(tmp_path, m
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(segmenter, "load_model", lambda _: EventDetector())
+    monkeypatch.setattr(segmenter, "load_network", lambda _: EventDetector())
     chunk = random_events(20_000, 50_000)
 
     def peak(windows):

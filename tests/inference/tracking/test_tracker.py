@@ -1,4 +1,4 @@
-"""The tracker, on the logits that a flawless network would give for made-up masks."""
+"""Static objects before a moving camera, on the logits that a flawless network would give for them."""
 
 import numpy as np
 import pytest
@@ -33,9 +33,10 @@ def logits_of(ids):
     return np.repeat(logits[None], SLICES, axis=0)
 
 
-def follow(views):
-    tracker = Tracker(WIDTH, HEIGHT, STRIDE)
-    return [tracker.update(logits_of(ids))[SLICES // 2] for ids in views]
+def follow(views, tracker=None, first=0):
+    tracker = tracker or Tracker(WIDTH, HEIGHT, STRIDE, SLICES)
+    windows = ((logits_of(ids), n * 50_000, (n + 1) * 50_000) for n, ids in enumerate(views, first))
+    return [tracker.update(*window)[0][SLICES // 2] for window in windows]
 
 
 def names(mask, ids):
@@ -68,10 +69,10 @@ def test_objects_long_gone_make_room_for_new_ones():
     for number, jitter in enumerate(np.random.default_rng(0).integers(12, size=150)):
         left, top = WIDTH + 36 * (number // 3) + jitter, 40 * (number % 3) + jitter
         belt[top : top + 20, left : left + 20] = 5 + number
-    tracker, given_names = Tracker(WIDTH, HEIGHT, STRIDE), set()
-    for left in range(0, 1800, 6):
+    tracker, given_names = Tracker(WIDTH, HEIGHT, STRIDE, SLICES), set()
+    for left in range(0, 1800, 12):
         ids = belt[:, left : left + WIDTH]
-        mask = tracker.update(logits_of(ids))[SLICES // 2]
+        (mask,) = follow([ids], tracker, left // 12)
         given_names |= names(mask[:, 20:-30], ids[:, 20:-30]).items()
     given_names = {(number, name) for number, name in given_names if name}
     assert len(given_names) == len(dict(given_names)) > 140
@@ -79,11 +80,10 @@ def test_objects_long_gone_make_room_for_new_ones():
 
 
 def test_ids_start_again_after_65535_and_skip_those_in_use():
-    tracker = Tracker(WIDTH, HEIGHT, STRIDE)
-    for _ in range(3):
-        tracker.update(logits_of(view() * (view() == 1)))
+    tracker = Tracker(WIDTH, HEIGHT, STRIDE, SLICES)
+    follow([view() * (view() == 1)] * 3, tracker)
     tracker._last_id = 65_534
-    mask = tracker.update(logits_of(view()))[SLICES // 2]
+    mask = follow([view()] * 2, tracker, first=3)[-1]
     assert sorted(names(mask, view()).values()) == [1, 2, 3, 65_535]
 
 
@@ -96,7 +96,7 @@ def test_one_bad_window_neither_joins_nor_splits():
 
 
 def test_objects_that_stay_apart_get_their_own_ids():
-    masks = follow([*[np.where(view() == 2, 1, view())] * 5, *[view()] * 6])
+    masks = follow([*[np.where(view() == 2, 1, view())] * 5, *[view()] * 8])
     assert len(set(names(masks[-1], view()).values())) == 4
 
 
@@ -105,11 +105,10 @@ def test_objects_that_stay_apart_get_their_own_ids():
 def test_the_outline_is_that_of_the_upsampled_logits_at_any_size(stride, seed, width, height):
     logits = np.zeros((2, 2 + CHANNELS, -(-height // stride), -(-width // stride)), np.float32)
     logits[:, 1] = np.random.default_rng(seed).normal(1, 1, logits[:, 1].shape)
-    logits[:, 2 + LOG_SHARPNESS] = -3
+    logits[:, 2 + LOG_SHARPNESS], logits[:, 2 + SEED] = -3, 4
     upsampled = interpolate(torch.from_numpy(logits[:, 1:2]), scale_factor=stride, mode="bilinear")
-    tracker = Tracker(width, height, stride)
-    for _ in range(2):
-        masks = tracker.update(logits)
-        assert masks.any() or width * height < 400
-        if masks.any():
-            np.testing.assert_array_equal(masks > 0, upsampled[:, 0, :height, :width] > 0)
+    tracker = Tracker(width, height, stride, 2)
+    masks = [tracker.update(logits, start, start + 50_000)[0][0] for start in (0, 50_000, 100_000)]
+    assert masks[-1].any() or width * height < 400
+    for mask in filter(np.any, masks):
+        np.testing.assert_array_equal(mask > 0, upsampled[0, 0, :height, :width] > 0)

@@ -14,7 +14,9 @@ from evseg.core.recording import Recording
 from evseg.formats.images.files import write_mask
 from evseg.formats.stored import RecordingWriter
 from evseg.inference.backends.base import Network
-from evseg.inference.segmentation import Segmentation, TrackedObject
+from evseg.inference.segmentation import Segmentation
+from evseg.inference.tracking.drawing import Trails
+from evseg.inference.tracking.objects import TrackedObject
 from evseg.rendering.captions import Legend, captioned, time_caption, with_legend
 from evseg.rendering.pictures import INSTANCE_COLOURS
 from evseg.rendering.video import video_writer
@@ -69,11 +71,13 @@ def overlay_file(folder: Path, network: Network, window_us: int) -> Iterator[Wri
     if network.spec.output == "instances":
         legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
     origin: int | None = None
+    trails = Trails()
 
     def write(result: Segmentation) -> None:
         nonlocal origin
         origin = result.start if origin is None else origin
-        append(with_legend(captioned(result.picture(), time_caption(result.window, origin)), legend))
+        picture = trails.draw(result.picture(), result.objects)
+        append(with_legend(captioned(picture, time_caption(result.window, origin)), legend))
 
     with video_writer(folder / "overlay.mp4", window_us) as append:
         yield write

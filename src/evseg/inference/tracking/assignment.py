@@ -5,44 +5,102 @@ from typing import NamedTuple
 import numpy as np
 
 from evseg.core.runtime.jit import njit
-from evseg.models.instances import UNIT
+from evseg.inference.tracking.clusters import Prediction
+from evseg.models.instances import LOG_SHARPNESS
 
+CELL_PX = 4
+"""Detection and the tracks' masks use a grid of cells about this wide."""
+
+_PRESENCE_FLOOR = 0.05  # An object can win pixels where it was not predicted, at the cost of -log of this.
 _MAX_COST = 15.0  # A pixel that costs every object more than this belongs to none.
+# A speck, or a larger patch, belongs to an object only if one of its pixels costs less than this.
+_SPECK_CORE_COST, _CORE_COST = 4.0, 9.0
+_SPECK_AREA_PX = 160
 
 
 class Candidates(NamedTuple):
-    """An object's cost at a pixel is `sharpness` × the squared distance to its centre, plus `prior_cost`.
+    """A centre's cost at a pixel is `sharpness` × their embeddings' squared distance, plus `prior_cost`.
 
-    `centres` is [K, 4]. `prior_cost` [h, w, K] is the negative log of each object's expected presence on a
-    coarse grid, and the affine maps `to_grid` [slices, 2, 3] lead from each slice's pixels to that grid.
+    `centres` is [K, 6], and `labels` [K] gives the object that each stands for, from 1. `prior_cost`
+    [K, h, w] is -log of that object's expected presence in the middle slice, on a grid of `cell` pixels.
+    `velocity` [K, 2], in pixels a slice, moves it to the other slices.
     """
 
     centres: np.ndarray
+    labels: np.ndarray
     sharpness: np.ndarray
     prior_cost: np.ndarray
-    to_grid: np.ndarray
+    velocity: np.ndarray
+    cell: int
+
+    @classmethod
+    def of(
+        cls, centres: np.ndarray, labels: np.ndarray, presence: np.ndarray, velocity: np.ndarray, cell: int
+    ) -> "Candidates":
+        sharpness, prior_cost = np.exp(centres[:, LOG_SHARPNESS]), -np.log(presence + _PRESENCE_FLOOR)
+        return cls(centres, labels, sharpness, prior_cost, velocity, cell)
+
+    @classmethod
+    def without_priors(cls, centres: np.ndarray) -> "Candidates":
+        count = len(centres)
+        nowhere = np.zeros((count, 1, 1), np.float32)
+        return cls.of(centres, np.arange(1, count + 1), nowhere, np.zeros((count, 2)), 1)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def assign_pixels(
-    objectness: np.ndarray,
-    extra: np.ndarray,
-    objects: Candidates,
-    ids: np.ndarray,
-    stride: int,
-    out: np.ndarray,
+def label_cells(prediction: Prediction, candidates: Candidates) -> np.ndarray:
+    """int16 [slices, h, w]: the label of each cell's cheapest candidate, or 0."""
+    objectness, channels, stride = prediction
+    slices, rows, columns = objectness.shape
+    labels, costs = np.zeros(objectness.shape, np.int16), np.empty((rows, columns), np.float32)
+    for s in range(slices):
+        for row, column in np.ndindex(rows, columns):
+            if objectness[s, row, column] > 0:
+                u, v = channels[s, 0, row, column], channels[s, 1, row, column]
+                a, b = channels[s, 2, row, column], channels[s, 3, row, column]
+                best = _cheapest(candidates, (u, v, a, b), column * stride, row * stride, s - slices // 2)
+                labels[s, row, column], costs[row, column] = best
+        _clear_strays(labels[s], costs, _SPECK_AREA_PX / stride**2)
+    return labels
+
+
+@njit(cache=True)
+def _clear_strays(labels: np.ndarray, costs: np.ndarray, speck_cells: float) -> None:
+    """Hysteresis, as in Canny's detector: costly cells count only if they are connected to cheap ones.
+
+    Otherwise any speck of false foreground would join the nearest object and stretch its box.
+    """
+    rows, columns = labels.shape
+    visited, patch = labels == 0, np.empty((labels.size, 2), np.int32)
+    for top, left in np.ndindex(rows, columns):
+        if visited[top, left]:
+            continue
+        patch[0, 0], patch[0, 1], visited[top, left] = top, left, True
+        done, size, least = 0, 1, _MAX_COST
+        while done < size:
+            row, column, done = patch[done, 0], patch[done, 1], done + 1
+            least = min(least, costs[row, column])
+            for y in range(max(row - 1, 0), min(row + 2, rows)):
+                for x in range(max(column - 1, 0), min(column + 2, columns)):
+                    if not visited[y, x] and labels[y, x] == labels[top, left]:
+                        patch[size, 0], patch[size, 1], visited[y, x], size = y, x, True, size + 1
+        if least > (_SPECK_CORE_COST if size < speck_cells else _CORE_COST):
+            for cell in range(size):
+                labels[patch[cell, 0], patch[cell, 1]] = 0
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def paint_pixels(
+    prediction: Prediction, candidates: Candidates, labels: np.ndarray, ids: np.ndarray, out: np.ndarray
 ) -> None:
-    """Writes `ids[1 + k]` wherever object k is cheapest, into the zeros of `out` [slices, H, W].
+    """Upsamples the cells' `labels`, and writes `ids[label]` into the zeros of `out` [slices, H, W].
 
     The pixels between four cells read them bilinearly, as in training, but only where the cells disagree.
     """
+    objectness, channels, stride = prediction
     slices, rows, columns = objectness.shape
     for s in range(slices):
-        score, field = objectness[s], extra[s]
-        cells = np.zeros(score.shape, np.int16)
-        for row, column in np.argwhere(score > 0):
-            x, y = (column + 0.5) * stride - 0.5, (row + 0.5) * stride - 0.5
-            cells[row, column] = _cheapest(field, (row, row, column, column, 0.0, 0.0), objects, s, x, y)
+        score, field, cells, age = objectness[s], channels[s], labels[s], s - slices // 2
         for row in range(-1, rows):
             up, down, top = max(row, 0), min(row + 1, rows - 1), row * stride + stride // 2
             for column in range(-1, columns):
@@ -56,37 +114,42 @@ def assign_pixels(
                     contested |= 0 < cell < highest
                 for y in range(max(top, 0), min(top + stride, out.shape[1])):
                     for x in range(max(start, 0), min(start + stride, out.shape[2])):
+                        if lowest == highest:
+                            out[s, y, x] = ids[highest]
+                            continue
                         across, along = (x + 0.5) / stride - 0.5 - column, (y + 0.5) / stride - 0.5 - row
-                        at = (up, down, left, right, across, along)
-                        if lowest > 0 or _bilinear(score, at) > 0:
-                            out[s, y, x] = ids[
-                                _cheapest(field, at, objects, s, x, y) if contested else highest
-                            ]
+                        at, label = (up, down, left, right, across, along), highest
+                        if _bilinear(score, at) > 0:
+                            if contested:
+                                u, v = _bilinear(field[0], at), _bilinear(field[1], at)
+                                a, b = _bilinear(field[2], at), _bilinear(field[3], at)
+                                label = _cheapest(candidates, (u, v, a, b), x, y, age)[0]
+                            out[s, y, x] = ids[label if label in four else highest]
 
 
-Between = tuple[int, int, int, int, float, float]
-"""The rows and columns of four cells, and how far across and down between them a pixel lies."""
-
-
-@njit(cache=True, fastmath=True)
-def _cheapest(field: np.ndarray, at: Between, objects: Candidates, s: int, x: float, y: float) -> int:
-    centres, sharpness, prior_cost, to = objects
-    column = min(max(int(to[s, 0, 0] * x + to[s, 0, 1] * y + to[s, 0, 2] + 0.5), 0), prior_cost.shape[1] - 1)
-    row = min(max(int(to[s, 1, 0] * x + to[s, 1, 1] * y + to[s, 1, 2] + 0.5), 0), prior_cost.shape[0] - 1)
-    u, v = _bilinear(field[0], at) + x / UNIT, _bilinear(field[1], at) + y / UNIT
-    a, b = _bilinear(field[2], at), _bilinear(field[3], at)
+@njit(cache=True, fastmath=True, inline="always")
+def _cheapest(
+    candidates: Candidates, embedding: tuple[float, ...], x: float, y: float, age: int
+) -> tuple[int, float]:
+    """The label and the cost of the cheapest candidate at a pixel, `age` slices after the middle one."""
+    centres, labels, sharpness, prior_cost, velocity, cell = candidates
+    u, v, a, b = embedding
     best, least = 0, _MAX_COST
     for k in range(len(centres)):
         spatial = (u - centres[k, 0]) ** 2 + (v - centres[k, 1]) ** 2
-        free = (a - centres[k, 2]) ** 2 + (b - centres[k, 3]) ** 2
-        cost = sharpness[k] * (spatial + free) + prior_cost[row, column, k]
+        cost = sharpness[k] * (spatial + (a - centres[k, 2]) ** 2 + (b - centres[k, 3]) ** 2)
         if cost < least:
-            best, least = k + 1, cost
-    return best
+            column = min(max(int((x - age * velocity[k, 0]) / cell + 0.5), 0), prior_cost.shape[2] - 1)
+            row = min(max(int((y - age * velocity[k, 1]) / cell + 0.5), 0), prior_cost.shape[1] - 1)
+            cost += prior_cost[k, row, column]
+            if cost < least:
+                best, least = labels[k], cost
+    return best, least
 
 
-@njit(cache=True, fastmath=True)
-def _bilinear(plane: np.ndarray, at: Between) -> float:
+@njit(cache=True, fastmath=True, inline="always")
+def _bilinear(plane: np.ndarray, at: tuple[int, int, int, int, float, float]) -> float:
+    """`at` holds the rows and columns of four cells, and how far across and down between them to read."""
     up, down, left, right, across, along = at
     upper = plane[up, left] + across * (plane[up, right] - plane[up, left])
     lower = plane[down, left] + across * (plane[down, right] - plane[down, left])

@@ -1,57 +1,72 @@
-"""Finding one window's objects as clusters of embeddings. models/instances.py describes those."""
+"""Detecting objects as clusters of embeddings. models/instances.py describes those."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from evseg.core.runtime.jit import njit
-from evseg.models.instances import LOG_SHARPNESS, SEED, UNIT
+from evseg.models.instances import CHANNELS, LOG_SHARPNESS, SEED, UNIT
 
 _MAX_CLUSTERS = 64
 _MIN_SEED_LOGIT = -0.5
-_MIN_AREA_PX = 40
+_MIN_AREA_PX = 32
 _BANDWIDTH = 0.7  # Mean shift averages the points within this -log affinity of a centre.
 _MIN_NEW = 0.6  # This share of a cluster's points must belong to no earlier cluster.
-_SAMPLE_SPACING_PX = 6
+_MAX_POINTS = 3000
+# Cells of two clusters lie on their seam if they are this many slices, rows and columns apart.
+_SEAM_NEIGHBOURS = np.array([(1, 0, 0), (0, 1, 0), (0, 2, 0), (0, 3, 0), (0, 0, 1), (0, 0, 2), (0, 0, 3)])
+_MAX_SEAM_GRADIENT = 1.3
 
 
-def find_centres(objectness: np.ndarray, extra: np.ndarray, stride: int) -> np.ndarray:
-    """[K, 5]: each object's embedding and log sharpness. The best seed left starts the next cluster.
+class Prediction(NamedTuple):
+    """One pass of the network. `objectness` [slices, h, w] is a logit, positive on objects.
 
-    `objectness` [slices, h, w] is positive on objects, and `extra` [slices, 6, h, w] the instance channels.
+    `channels` [slices, 6, h, w] are the instance channels, with their offsets turned into positions.
     """
-    skip = max(1, _SAMPLE_SPACING_PX // stride)
-    points = sample_points(objectness, extra, stride, skip)
-    min_points = _MIN_AREA_PX * len(extra) / (stride * skip) ** 2
+
+    objectness: np.ndarray
+    channels: np.ndarray
+    stride: int
+
+    @classmethod
+    def of(cls, logits: np.ndarray, stride: int) -> "Prediction":
+        channels = logits[:, -CHANNELS:].astype(np.float32, order="C")
+        x, y = (((np.arange(n, dtype=np.float32) + 0.5) * stride - 0.5) / UNIT for n in logits.shape[:1:-1])
+        channels[:, 0] += x
+        channels[:, 1] += y[:, None]
+        objectness = logits[:, 1:-CHANNELS].max(1) - logits[:, 0]
+        return cls(np.ascontiguousarray(objectness, np.float32), channels, stride)
+
+    def subsampled(self, step: int) -> "Prediction":
+        objectness, channels = (np.ascontiguousarray(maps[..., ::step, ::step]) for maps in self[:2])
+        return Prediction(objectness, channels, self.stride * step)
+
+    def points(self, where: np.ndarray) -> np.ndarray:
+        """[N, 6]: the channels of the cells that `where` [slices, h, w] marks."""
+        slices, cells = np.divmod(np.flatnonzero(where), where[0].size)
+        return self.channels.reshape(len(where), CHANNELS, -1)[slices, :, cells]
+
+
+def find_centres(prediction: Prediction) -> np.ndarray:
+    """[K, 6]: each cluster's mean channels. The best seed left starts the next cluster."""
+    points = prediction.points(prediction.objectness > 0)
+    step = 1 + len(points) // _MAX_POINTS
+    points = points[::step]
+    min_points = _MIN_AREA_PX * len(prediction.objectness) / (step * prediction.stride**2)
     return _cluster(np.ascontiguousarray(points[np.argsort(-points[:, SEED])].T), min_points)
-
-
-@njit(cache=True, nogil=True)
-def sample_points(objectness: np.ndarray, extra: np.ndarray, stride: int, skip: int) -> np.ndarray:
-    """[N, 6]: the channels of every `skip`-th cell on an object, with offsets turned into positions."""
-    slices, channels, height, width = extra.shape
-    points, count = np.empty((slices * (height // skip + 1) * (width // skip + 1), channels), np.float32), 0
-    for s in range(slices):
-        for row in range(s % skip, height, skip):
-            for column in range(2 * s % skip, width, skip):
-                if objectness[s, row, column] > 0:
-                    for channel in range(channels):
-                        points[count, channel] = extra[s, channel, row, column]
-                    points[count, 0] += ((column + 0.5) * stride - 0.5) / UNIT
-                    points[count, 1] += ((row + 0.5) * stride - 0.5) / UNIT
-                    count += 1
-    return points[:count]
 
 
 @njit(cache=True, nogil=True, fastmath=True)
 def _cluster(points: np.ndarray, min_points: float) -> np.ndarray:
     """`points` is [6, N], in falling order of seed."""
-    centres, count = np.empty((_MAX_CLUSTERS, 5), np.float32), 0
+    centres, count = np.empty((_MAX_CLUSTERS, CHANNELS), np.float32), 0
     free = np.ones(points.shape[1], np.bool_)
     for seed in range(points.shape[1]):
         if points[SEED, seed] < _MIN_SEED_LOGIT or count == _MAX_CLUSTERS:
             break
         if not free[seed]:
             continue
-        for channel in range(5):
+        for channel in range(CHANNELS):
             centres[count, channel] = points[channel, seed]
         _mean_shift(centres[count], points, seed)
         near, members, gained = _mean_shift(centres[count], points, seed), 0, 0
@@ -72,10 +87,44 @@ def _mean_shift(centre: np.ndarray, points: np.ndarray, seed: int) -> np.ndarray
         spatial = (points[0, i] - x) ** 2 + (points[1, i] - y) ** 2
         near[i] = spatial + (points[2, i] - a) ** 2 + (points[3, i] - b) ** 2 < radius2
     near[seed] = True
-    for channel in range(5):
+    for channel in range(CHANNELS):
         total = members = np.float32(0)
         for i in range(len(near)):
             total += points[channel, i] * np.float32(near[i])
             members += np.float32(near[i])
         centre[channel] = total / members
     return near
+
+
+def merge_fragments(prediction: Prediction, labels: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` clusters, the number of its detection. `labels` holds 1 + each cell's cluster.
+
+    Between two objects the embedding jumps from one centre to the other. Where it changes no faster than
+    position does, the network saw no boundary, and only failed to find the centre of one large object.
+    """
+    jumps, spans = _seams(labels, prediction.channels, count)
+    joined = np.linalg.norm(jumps, axis=2) * UNIT < _MAX_SEAM_GRADIENT * spans * prediction.stride
+    groups = np.arange(count)
+    for first, second in np.argwhere(joined):
+        groups[groups == groups[second]] = groups[first]
+    return np.unique(groups, return_inverse=True)[1]
+
+
+@njit(cache=True, nogil=True)
+def _seams(labels: np.ndarray, channels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sums over the pairs of cells on each seam: of their embeddings' difference, and of their distance."""
+    jumps, spans = np.zeros((count, count, 4)), np.zeros((count, count))
+    slices, rows, columns = labels.shape
+    for s, row, column in np.ndindex(slices, rows, columns):
+        own = labels[s, row, column]
+        if own == 0:
+            continue
+        for later, down, across in _SEAM_NEIGHBOURS:
+            t, y, x = s + later, row + down, column + across
+            if t < slices and y < rows and x < columns and 0 < labels[t, y, x] != own:
+                other = labels[t, y, x]
+                low, high, sign = min(own, other) - 1, max(own, other) - 1, 1 if own < other else -1
+                spans[low, high] += later + down + across
+                for c in range(4):
+                    jumps[low, high, c] += sign * (channels[t, c, y, x] - channels[s, c, row, column])
+    return jumps, spans

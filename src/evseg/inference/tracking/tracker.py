@@ -1,151 +1,254 @@
-"""Objects with lasting ids, from an instance model's logits.
+"""Objects with lasting ids and velocities, from an instance model's logits.
 
-Each window's clusters are matched to the tracks' predicted masks. Where they disagree, the tracks
-prevail until the network has insisted for a few windows, so one bad window neither splits nor joins objects.
+Each pass of the network is one step of tracking by detection: its clusters are matched to the masks that the
+tracks predict. Where the two disagree, the tracks prevail until the network has insisted for a few steps, so
+one bad step neither splits an object nor joins two.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from evseg.inference.tracking.assignment import Candidates, assign_pixels
-from evseg.inference.tracking.camera_motion import estimate_camera_motion
-from evseg.inference.tracking.clusters import find_centres, sample_points
-from evseg.inference.tracking.tracks import MARGIN, VIEW, Track
-from evseg.models.instances import CHANNELS, EMBEDDING, LOG_SHARPNESS
+from evseg.inference.tracking.assignment import CELL_PX, Candidates, label_cells, paint_pixels
+from evseg.inference.tracking.camera_motion import align, rigid_part
+from evseg.inference.tracking.clusters import Prediction, find_centres, merge_fragments
+from evseg.inference.tracking.objects import TrackedObject
+from evseg.inference.tracking.regions import Region, measure_regions
+from evseg.inference.tracking.tracks import Track
 
-_CELL_PX = 4  # The tracks' masks are kept on a grid of cells this wide.
 _MAX_TRACKS = 96
+_MAX_ID = 65535
 _MIN_IOU = 0.1
 _CONFIDENCE_WEIGHT = 0.7  # This share of a match's score is scaled by the track's confidence.
-_PART = 0.6  # A cluster with this share of its area inside a confirmed track is a part of it.
+_PART = 0.5  # A detection with this share of its area inside a confirmed track is a part of it.
 _PRESENT = 0.5  # A confirmed track with this share of its area on the foreground is there, detected or not.
 _MIN_PRESENT_CELLS = 3
-_PRESENCE_FLOOR = 0.05  # An object can win pixels where it was not predicted, at the cost of -log of this.
+
+_RIGID_TOLERANCE, _RIGID_SLACK_PX_S = 0.4, 20  # A static track's velocity is this close to the shared one.
+_RIGIDITY_RATE = 0.3
+
+_MIN_EVIDENCE = 1.4  # A track is reported once its detections' scores add up to this.
+_MIN_FIRST_SCORE = 0.6  # In the first window there is no history, and a detection must score this by itself.
+
+
+class Detection(NamedTuple):
+    region: Region
+    centres: np.ndarray
+    """[K, 6]: its clusters."""
+
+
+class _Step(NamedTuple):
+    """What one pass decided: `labels` holds 1 + the index in `owners` of each cell's track."""
+
+    prediction: Prediction
+    candidates: Candidates
+    labels: np.ndarray
+    owners: list[Track]
 
 
 class Tracker:
-    """Gives each object one id for as long as a stream lasts."""
+    """Gives each object one id for as long as a stream lasts. A pass of the network gives `slices` slices."""
 
-    def __init__(self, width: int, height: int, stride: int) -> None:
-        self._width, self._height, self._stride = width, height, stride
-        self._skip = max(1, _CELL_PX // stride)
+    def __init__(self, width: int, height: int, stride: int, slices: int) -> None:
+        self._size, self._stride, self._slices = (width, height), stride, slices
+        self._skip = max(1, CELL_PX // stride)
         self.reset()
 
     def reset(self) -> None:
         self._tracks: list[Track] = []
-        self._last_view: np.ndarray | None = None
-        self._motion, self._last_id = np.eye(3), 0
+        self._time, self._last_id = -math.inf, 0
+        self._last_objectness: np.ndarray | None = None
 
-    def update(self, logits: np.ndarray) -> np.ndarray:
-        """uint16 ids [slices, H, W], 0 for none, from a window's logits [slices, classes + 6, h, w]."""
-        objectness, extra = logits[:, 1:-CHANNELS].max(1) - logits[:, 0], logits[:, -CHANNELS:]
-        masks = np.zeros((len(logits), self._height, self._width), np.uint16)
-        centres = find_centres(objectness, extra, self._stride)
-        if not len(centres):  # A camera at rest sees nothing, which is no reason to forget.
-            self._motion = np.eye(3)
-            return masks
+    def update(self, logits: np.ndarray, start: int, end: int) -> tuple[np.ndarray, list[TrackedObject]]:
+        """A window's uint16 ids [slices, H, W], 0 for none, and the objects at its end.
 
-        middle, coarse = len(logits) // 2, (..., slice(0, None, self._skip), slice(0, None, self._skip))
-        scores, field = objectness[middle][coarse], extra[middle][coarse]
-        predicted = self._predict(scores)
-        points = sample_points(scores[None], field[None], self._stride * self._skip, 1)
-        found = self._match(_regions(centres, points, scores > 0), predicted)
-        owners, centres = _owners(found, centres, points, scores > 0, predicted)
+        `logits` [slices, classes + 6, h, w] covers `start` to `end`, in µs, in one pass or several.
+        """
+        slice_seconds, steps = (end - start) / 1e6 / len(logits), {}
+        is_first = self._time == -math.inf
+        for first in range(0, len(logits), self._slices):
+            prediction = Prediction.of(logits[first : first + self._slices], self._stride)
+            time = start / 1e6 + (first + len(prediction.objectness) // 2 + 0.5) * slice_seconds
+            if step := self._step(prediction, time, slice_seconds):
+                steps[first] = step
 
-        presence = [predicted[owner][VIEW] if owner.confirmed else found[owner] / 2 for owner in owners]
-        candidates = self._candidates(centres, np.stack(presence, axis=2), len(logits))
-        assign_pixels(objectness, extra, candidates, self._ids(owners), self._stride, masks)
-        self._update_tracks(found, owners, masks[middle], scores > 0, predicted)
-        return masks
+        # Painting comes last, so that an object that proves itself during a window has its id all through it.
+        masks, owners = np.zeros((len(logits), *self._size[::-1]), np.uint16), []
+        for first, (prediction, candidates, labels, owners) in steps.items():
+            for track in owners:
+                if not track.id and _is_object(track, start / 1e6, is_first):
+                    track.id = self._next_id()
+            ids = np.array([0, *(track.id for track in owners)], np.uint16)
+            paint_pixels(prediction, candidates, labels, ids, masks[first : first + self._slices])
+        return masks, _report(masks[-1], owners)
 
-    def _predict(self, scores: np.ndarray) -> dict[Track, np.ndarray]:
-        """Where each remembered object should now be."""
-        view = 0.5 + 0.5 * np.tanh(scores / 2)
-        if self._last_view is not None:
-            self._motion = estimate_camera_motion(self._last_view, view, self._motion)
-        self._last_view = view
-        return {track: track.predict(self._motion) for track in self._tracks}
+    def _step(self, prediction: Prediction, time: float, slice_seconds: float) -> _Step | None:
+        coarse = prediction.subsampled(self._skip)
+        duration = slice_seconds * len(coarse.objectness)
+        time = max(time, self._time + 1e-6)  # Windows of a fixed number of events may share a time.
+        elapsed, self._time = time - self._time, time
+        detections = _detect(coarse, slice_seconds)
+        if elapsed > 2 * duration or not detections:
+            self._wait(elapsed - duration * bool(detections))
+        if not detections:
+            return None
 
-    def _match(self, regions: np.ndarray, predicted: dict[Track, np.ndarray]) -> dict[Track, np.ndarray]:
-        """Each cluster's region under its track, in the clusters' order. Those left over start new tracks."""
-        from scipy.optimize import linear_sum_assignment  # It takes a third of a second to import.
+        objectness = coarse.objectness[len(coarse.objectness) // 2]
+        self._predict(objectness, elapsed, duration)
+        found = self._associate(detections, duration)
+        owners, candidates = _candidates(found, self._tracks, coarse, slice_seconds)
+        labels = label_cells(prediction, candidates)
 
-        tracks, matched = list(predicted), {}
-        if tracks:
-            known = np.stack([prior[VIEW] for prior in predicted.values()]).reshape(len(tracks), -1)
-            seen = regions.reshape(len(regions), -1)
-            overlap = np.einsum("kn,tn->kt", seen, known)  # BLAS would leave threads spinning.
-            iou = overlap / (seen.sum(1)[:, None] + known.sum(1) - overlap + 1e-6)
-            score = iou * (iou > _MIN_IOU) * [1 - _CONFIDENCE_WEIGHT * (1 - t.confidence) for t in tracks]
-            pairs = zip(*linear_sum_assignment(score, maximize=True), strict=True)
-            matched = {cluster: tracks[index] for cluster, index in pairs if score[cluster, index]}
-        for cluster in range(len(regions)):
-            if cluster not in matched:
-                blank = np.zeros(np.add(regions.shape[1:], 2 * MARGIN), np.float32)
-                matched[cluster] = Track(blank)
-                predicted[matched[cluster]] = blank
-        return {matched[cluster]: region for cluster, region in enumerate(regions)}
-
-    def _candidates(self, centres: np.ndarray, presence: np.ndarray, slices: int) -> Candidates:
-        to_cells = np.diag([1 / (self._stride * self._skip)] * 2 + [1])
-        ages = (slices // 2 - np.arange(slices)[:, None, None]) / slices
-        to_middle = np.eye(3) + ages * (self._motion - np.eye(3))
-        sharpness, prior_cost = np.exp(centres[:, LOG_SHARPNESS]), -np.log(presence + _PRESENCE_FLOOR)
-        return Candidates(centres[:, EMBEDDING].copy(), sharpness, prior_cost, to_middle @ to_cells)
-
-    def _ids(self, owners: list[Track]) -> np.ndarray:
-        for owner in owners:
-            while not owner.id:
-                self._last_id = self._last_id % 65535 + 1
-                owner.id = 0 if any(track.id == self._last_id for track in self._tracks) else self._last_id
-        return np.array([0, *(owner.id for owner in owners)], np.uint16)
-
-    def _update_tracks(
-        self,
-        found: dict[Track, np.ndarray],
-        owners: list[Track],
-        mask: np.ndarray,
-        foreground: np.ndarray,
-        predicted: dict[Track, np.ndarray],
-    ) -> None:
-        cell = self._stride * self._skip
-        for track, prior in predicted.items():
+        coarse_labels = np.ascontiguousarray(labels[:, :: self._skip, :: self._skip])
+        won = dict(
+            zip(owners, measure_regions(coarse, coarse_labels, len(owners), slice_seconds), strict=True)
+        )
+        for track in self._tracks:
             if track in found:
-                track.hit(prior, mask[::cell, ::cell] == track.id if track in owners else found[track])
+                track.hit(won.get(track) or found[track].region, time)
+            elif not track.static or self._in_view(track.position):
+                track.miss(duration, contradicted=_is_present(track, objectness > 0))
+        self._tracks += [track for track in found if track not in self._tracks]
+        self._update_rigidity(list(found))
+        self._prune()
+        return _Step(prediction, candidates, labels, owners)
+
+    def _wait(self, seconds: float) -> None:
+        """What has stopped fires no events, so in an empty view only what has left counts as missed."""
+        for track in self._tracks:
+            if not track.id or not (
+                track.static or self._in_view(track.region.centre + track.coast(self._time))
+            ):
+                track.miss(seconds, contradicted=False)
+        self._prune()
+
+    def _predict(self, objectness: np.ndarray, elapsed: float, duration: float) -> None:
+        """Static tracks follow the camera, which may shake too fast to extrapolate. The others coast."""
+        before, self._last_objectness = self._last_objectness, objectness
+        static = [track for track in self._tracks if track.static]
+        if static and before is not None:
+            velocity = max(static, key=lambda track: (track.seen_at, track.region.area)).velocity
+            shift = velocity * (elapsed if elapsed < 2 * duration else 0) / (self._stride * self._skip)
+            motion = align(before, objectness, np.column_stack([np.eye(2), shift]))
+        for track in self._tracks:
+            if track.static:
+                track.follow_camera(motion)
             else:
-                track.miss(prior, foreground)
-        kept = [track for track in predicted if not track.lost]
-        self._tracks = sorted(kept, key=lambda track: -track.confidence)
-        # Objects out of view keep their confidence, so they must go first or no new one would find room.
-        gone = {track for track in kept if track not in found and not predicted[track][VIEW].any()}
-        for track in sorted(self._tracks, key=lambda track: track in gone)[_MAX_TRACKS:]:
-            self._tracks.remove(track)
+                track.move_to(track.coast(self._time))
+
+    def _associate(self, detections: list[Detection], duration: float) -> dict[Track, Detection]:
+        """Each detection under its track, which is moved onto it. Those left over start new tracks."""
+        matches = _match([detection.region for detection in detections], self._tracks, self._time, duration)
+        found = {}
+        for index, detection in enumerate(detections):
+            if track := matches.get(index):
+                offset = detection.region.displacement_from(track.region, track.offset)
+                # The camera's motion rests on all objects, so it is better than a small correction from one.
+                if not track.static or math.dist(offset, track.offset) > track.size / 2:
+                    track.move_to(offset)
+            found[track or Track(detection.region, self._time, self._stride * self._skip)] = detection
+        return found
+
+    def _update_rigidity(self, seen: list[Track]) -> None:
+        if len(seen) > 1:
+            points, velocities = np.array([t.position for t in seen]), np.array([t.velocity for t in seen])
+            weights = np.array([track.confidence * track.size for track in seen])
+            for track, shared in zip(seen, rigid_part(points, velocities, weights), strict=True):
+                tolerance = _RIGID_TOLERANCE * math.hypot(*shared) + _RIGID_SLACK_PX_S
+                agrees = math.dist(track.velocity, shared) < tolerance
+                track.rigidity += max(_RIGIDITY_RATE, 1 / track.hits) * (agrees - track.rigidity)
+
+    def _prune(self) -> None:
+        self._tracks = [track for track in self._tracks if not track.lost]
+        if len(self._tracks) > _MAX_TRACKS:
+            self._tracks = sorted(self._tracks, key=lambda track: -track.seen_at)[:_MAX_TRACKS]
+
+    def _in_view(self, position: np.ndarray) -> bool:
+        return 0 <= position[0] < self._size[0] and 0 <= position[1] < self._size[1]
+
+    def _next_id(self) -> int:
+        in_use = {track.id for track in self._tracks}
+        self._last_id = self._last_id % _MAX_ID + 1
+        return self._next_id() if self._last_id in in_use else self._last_id
 
 
-def _regions(centres: np.ndarray, points: np.ndarray, foreground: np.ndarray) -> np.ndarray:
-    """[K, h, w]: 1 where a centre is the nearest."""
-    distance = np.square(points[:, EMBEDDING].T - centres[:, EMBEDDING, None]).sum(1)
-    regions = np.zeros((len(centres), *foreground.shape), np.float32)
-    regions[(distance * np.exp(centres[:, LOG_SHARPNESS, None])).argmin(0), *foreground.nonzero()] = 1
-    return regions
+def _detect(prediction: Prediction, slice_seconds: float) -> list[Detection]:
+    if not len(centres := find_centres(prediction)):
+        return []
+    labels, groups = label_cells(prediction, Candidates.without_priors(centres)), np.zeros(1, int)
+    if len(centres) > 1:
+        groups = merge_fragments(prediction, labels, len(centres))
+        labels = np.array([0, *groups + 1], np.int16).take(labels)
+    regions = measure_regions(prediction, labels, groups.max() + 1, slice_seconds)
+    return [Detection(region, centres[groups == k]) for k, region in enumerate(regions) if region]
 
 
-def _owners(
-    found: dict[Track, np.ndarray],
-    centres: np.ndarray,
-    points: np.ndarray,
-    foreground: np.ndarray,
-    predicted: dict[Track, np.ndarray],
-) -> tuple[list[Track], np.ndarray]:
-    """Whose id each centre gives, after adding centres for known objects that the network ran together."""
-    known = {track: prior[VIEW] for track, prior in predicted.items() if track.confirmed}
-    owners, added = [], []
-    for track, region in found.items():
-        hosts = (host for host in known if (known[host] * region).sum() > _PART * region.sum())
-        owners.append(track if track.confirmed else next(hosts, track))
-    for track, prior in known.items():
-        if track not in owners and (share := prior[foreground]).sum() > max(
-            _PRESENT * prior.sum(), _MIN_PRESENT_CELLS
-        ):
-            owners.append(track)
-            added.append(np.average(points[:, :5], axis=0, weights=share**2))
-    return owners, np.vstack([centres, *added])
+def _match(regions: list[Region], tracks: list[Track], time: float, duration: float) -> dict[int, Track]:
+    """By the overlap with each track's predicted mask, and failing that by the distance from its path."""
+    if not tracks:
+        return {}
+    from scipy.optimize import linear_sum_assignment  # It takes a third of a second to import.
+
+    seen = np.array([region.mask for region in regions], np.float32).reshape(len(regions), -1)
+    predicted = np.array([track.presence for track in tracks]).reshape(len(tracks), -1)
+    overlap = np.einsum("kn,tn->kt", seen, predicted)  # BLAS would leave threads spinning.
+    iou = overlap / (seen.sum(1)[:, None] + predicted.sum(1) - overlap + 1e-6)
+    proximity = np.array([track.proximity(regions, time, duration) for track in tracks]).T
+    score = np.where(iou > _MIN_IOU, iou, _MIN_IOU * proximity)
+    score *= [1 - _CONFIDENCE_WEIGHT * (1 - track.confidence) for track in tracks]
+    pairs = zip(*linear_sum_assignment(score, maximize=True), strict=True)
+    return {region: tracks[track] for region, track in pairs if score[region, track]}
+
+
+def _candidates(
+    found: dict[Track, Detection], tracks: list[Track], prediction: Prediction, slice_seconds: float
+) -> tuple[list[Track], Candidates]:
+    """The tracks that compete for pixels and their clusters, with the network's splits and joins undone."""
+    confirmed = [track for track in tracks if track.confirmed]
+    clusters: dict[Track, list[np.ndarray]] = {}
+    for track, (region, centres) in found.items():
+        hosts = (host for host in confirmed if host.presence[region.mask].sum() > _PART * region.mask.sum())
+        clusters.setdefault(track if track.confirmed else next(hosts, track), []).extend(centres)
+    middle = len(prediction.objectness) // 2
+    foreground = prediction.objectness[middle] > 0
+    for track in confirmed:
+        if track not in clusters and _is_present(track, foreground):
+            channels = prediction.channels[middle][:, foreground]
+            clusters[track] = [np.average(channels, axis=1, weights=track.presence[foreground] ** 2)]
+
+    owners = list(clusters)
+    indices = np.repeat(np.arange(len(owners)), [len(centres) for centres in clusters.values()])
+    presence = np.array([t.presence if t.confirmed else found[t].region.mask / 2 for t in owners], np.float32)
+    velocity = np.array([track.velocity for track in owners]) * slice_seconds
+    centres = np.array([centre for centres in clusters.values() for centre in centres])
+    return owners, Candidates.of(
+        centres, indices + 1, presence[indices], velocity[indices], prediction.stride
+    )
+
+
+def _is_present(track: Track, foreground: np.ndarray) -> bool:
+    return track.presence[foreground].sum() > max(_PRESENT * track.presence.sum(), _MIN_PRESENT_CELLS)
+
+
+def _is_object(track: Track, window_start: float, is_first: bool) -> bool:
+    """A blob of one window is no object, unless it has been followed for more than its own length."""
+    if is_first and track.score > _MIN_FIRST_SCORE:
+        return True
+    travelled = track.confirmed and math.dist(track.region.centre, track.origin) > track.size
+    return track.hits * track.score > _MIN_EVIDENCE and (track.born_at < window_start or travelled)
+
+
+def _report(ids: np.ndarray, tracks: list[Track]) -> list[TrackedObject]:
+    """The objects in a mask, by id. Slivers are erased from it instead."""
+    objects = []
+    for track in sorted((track for track in tracks if track.id), key=lambda track: track.id):
+        mask = ids == track.id
+        found = TrackedObject.measure(
+            track.id, mask, track.velocity, math.sqrt(track.confidence * track.score)
+        )
+        if found.is_sliver:
+            ids[mask] = 0
+        else:
+            objects.append(found)
+    return objects
