@@ -52,7 +52,7 @@ def results(path, recording):
     return {"logits": logits, "masks": [result.mask for result in evseg.Segmenter(model).run(recording)]}
 
 
-with TemporaryDirectory() as work:
+def make(work):
     evseg.simulate("tabletop", work, scenes=1, captures=0, unknown=0, duration=0.2, objects=8, seed=1)
     crop(Path(work, "train", "000000.h5"), HERE / "recording.h5")
     recording = evseg.open_recording(HERE / "recording.h5")
@@ -68,3 +68,10 @@ with TemporaryDirectory() as work:
         timeline = getattr(recording, name)
         expected |= {f"{name}/t": timeline.t, f"{name}/images": [timeline[i] for i in range(len(timeline))]}
     np.savez_compressed(HERE / "expected.npz", **expected)
+
+
+if __name__ == "__main__":
+    if (HERE / "expected.npz").exists():
+        raise SystemExit("These files stand for the first release, and later code must not make them again.")
+    with TemporaryDirectory() as folder:
+        make(folder)
