@@ -150,7 +150,7 @@ def test_a_full_disk_or_ctrl_c_leaves_nothing(
 
 def test_a_folder_carries_on_past_a_bad_file_and_skips_what_is_done(cli, model, recording, monkeypatch):
     loads, load = [], segmenter.load_network
-    monkeypatch.setattr(segmenter, "load_network", lambda name: loads.append(name) or load(name))
+    monkeypatch.setattr(segmenter, "load_network", lambda *named: loads.append(named[0]) or load(*named))
     folder = recording.parent
     save_events(folder / "day 2/a.h5", size=(64, 48))
     (folder / "broken.h5").write_bytes(recording.read_bytes()[:2000])
@@ -175,7 +175,8 @@ def test_recordings_that_differ_only_in_suffix_get_their_own_folders(tmp_path, m
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(segmenter, "load_network", lambda _: EventDetector())
+    load = segmenter.load_network
+    monkeypatch.setattr(segmenter, "load_network", lambda *_: load(EventDetector(), None, None))
     chunk = random_events(20_000, 50_000)
 
     def peak(windows):

@@ -47,7 +47,7 @@ class TrackedObject:
     def on_sensor(self, view: View, mask: np.ndarray) -> "TrackedObject":
         """This object of a model's `view` in the sensor's own pixels, where its mask is `mask`."""
         steps, last = _JACOBIAN_STEP_PX * np.eye(2), (view.width - 1, view.height - 1)
-        ahead, behind = ((sign * steps + (self.x, self.y)).clip(0, last) for sign in (1, -1))
+        ahead, behind = ((sign * steps + (self.x, self.y)).round().clip(0, last) for sign in (1, -1))
         moves = view.points_to_sensor(ahead) - view.points_to_sensor(behind)
         velocity = (self.vx, self.vy) / np.maximum((ahead - behind).diagonal(), 1) @ moves
         return self.measure(self.instance, mask, velocity, self.confidence)
