@@ -1,11 +1,14 @@
 import pickle
 import shutil
 
+import cv2
 import numpy as np
 import pytest
+import yaml
 from labelled_data import DSEC_LAYOUTS, DSEC_OFFSET, EventDetector, write_ddd17, write_dsec, write_png
+from small_capture import rigid
 
-from evseg import InputError, evaluate, open_dataset, open_recording
+from evseg import InputError, evaluate, open_dataset, open_recording, train
 from evseg.core.errors import InputWarning
 
 TRAIN, TEST = "zurich_city_00_a", "zurich_city_13_a"
@@ -138,3 +141,73 @@ def test_the_name_of_the_folder_that_dsec_is_unpacked_in_is_no_split(tmp_path):
 def test_one_split_of_the_dsec_download_finds_its_events(tmp_path):
     write_dsec(tmp_path, "test", TEST, labels=7)
     assert len(open_dataset(tmp_path / "test").splits["test"][0].read()) == 14
+
+
+def write_dsec_frames(images, calibration, count=7):
+    """Each frame shows one distant red light. Returns its pixel in the rectified event view."""
+    rectify_0, rectify_1 = rigid((1, -2, 0.5), 0)[:3, :3], rigid((-1, 1, 2), 0)[:3, :3]
+    to_1 = rigid((0.5, 3, -1), (-0.04, 0, 0))
+    light = np.array([100.0, -50, 1000])  # In the frame of the raw event camera.
+    x, y, z = rectify_1 @ (to_1[:3, :3] @ light + to_1[:3, 3])
+    frame = np.zeros((1080, 1440, 3), np.uint8)
+    cv2.circle(frame, (round(1150 * x / z + 720), round(1150 * y / z + 570)), 9, (0, 0, 255), -1)
+    (images / "images/left/rectified").mkdir(parents=True)
+    encoded = cv2.imencode(".png", frame)[1]
+    for k in range(count):
+        (images / f"images/left/rectified/{k:06d}.png").write_bytes(encoded)
+    np.savetxt(images / "images/timestamps.txt", DSEC_OFFSET + 50_000 * np.arange(1, count + 1), "%d")
+    intrinsics = {
+        "camRect0": {"camera_matrix": [570, 570, 335, 221]},
+        "camRect1": {"camera_matrix": [1150, 1150, 720, 570]},
+    }
+    extrinsics = {"R_rect0": rectify_0.tolist(), "R_rect1": rectify_1.tolist(), "T_10": to_1.tolist()}
+    (calibration / "calibration").mkdir(parents=True)
+    (calibration / "calibration/cam_to_cam.yaml").write_text(
+        yaml.safe_dump({"intrinsics": intrinsics, "extrinsics": extrinsics})
+    )
+    x, y, z = rectify_0 @ light
+    return 570 * x / z + 335, 570 * y / z + 221
+
+
+@pytest.mark.parametrize(
+    ("layout", "images", "calibration"),
+    [
+        ("official", "", ""),
+        ("KWYAF", "", "test"),
+        ("a folder for each archive", "test_images", "test_calibration"),
+    ],
+)
+def test_dsecs_frames_are_warped_into_the_rectified_event_view(tmp_path, layout, images, calibration):
+    write_dsec(tmp_path, "test", TEST, layout, labels=7)
+    expected = write_dsec_frames(tmp_path / images / TEST, tmp_path / calibration / TEST)
+    (recording,) = pickle.loads(pickle.dumps(list(open_dataset(tmp_path).splits["test"])))
+    frame = recording.frames[recording.frames.latest(recording.masks.t[0])]
+    assert (len(recording.frames), frame.shape, frame[..., 1:].max()) == (7, (480, 640, 3), 0)
+    np.testing.assert_allclose(np.argwhere(frame[..., 0] > 127).mean(0)[::-1], expected, atol=0.5)
+
+
+def test_dsec_without_its_calibration_opens_without_frames(tmp_path):
+    write_dsec(tmp_path, "test", TEST, labels=7)
+    write_dsec_frames(tmp_path / TEST, tmp_path / ".elsewhere", count=1)
+    with pytest.warns(InputWarning, match="Unpack test_calibration.zip .* frames are not used"):
+        assert open_dataset(tmp_path).splits["test"][0].frames is None
+
+
+@pytest.mark.filterwarnings("ignore:.*own training data")  # Both sequences have the same events.
+def test_a_network_of_frames_trains_and_scores_on_dsec(tmp_path):
+    for split, name in (("train", TRAIN), ("test", TEST)):
+        write_dsec(tmp_path / "dsec", split, name, labels=7)
+        write_dsec_frames(tmp_path / "dsec" / name, tmp_path / "dsec" / name)
+    options = {"encoder": "resnet10t"}
+    train(
+        tmp_path / "dsec",
+        tmp_path / "run",
+        recipe="dsec",
+        arch="unet",
+        options=options,
+        steps=1,
+        batch_size=2,
+        crop=[64, 64],
+        workers=0,
+    )
+    assert evaluate(tmp_path / "dsec", tmp_path / "run").confusion.total == 440 * 640 - 1

@@ -24,7 +24,7 @@ def open_dataset(path: str | Path, *, class_count: int | None = None, **reading:
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a dataset's folder or a labelled recording.")
     for layout in DATASETS if path.is_dir() else ():
-        if download := layout.find(path, class_count):
+        if layout.find and (download := layout.find(path, class_count)):
             opener, classes = partial(_open_checked, download), download.classes
             splits = {name: LazyRecordings(paths, opener) for name, paths in download.splits.items() if paths}
             return Dataset(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.datasets.dataset import Dataset
 from evseg.formats.sequences.esd import colour_frames
+
+_MOST_PAIRS = 500
+"""Of adjacent frames in one sequence. ESD's have fewer, and longer ones are sampled."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,11 @@ def _sequences(recordings: Sequence[Recording]) -> list[_Sequence]:
 
 def _measure(cameras: Sequence[Recording]) -> _Sequence:
     first = cameras[0]
-    frames = (colour_frames(first) if first.format == "ESD" else None) or first.frames or ()
-    images = (frames[index] for index in range(len(frames)))
-    errors = [cv2.norm(before, after, cv2.NORM_L2SQR) / after.size for before, after in pairwise(images)]
+    frames = (colour_frames(first) if first.format == "ESD" else None) or first.frames or []
+    starts = range(0, len(frames) - 1, len(frames) // _MOST_PAIRS + 1)
+    load = lru_cache(maxsize=2)(frames.__getitem__)
+    pairs = ((load(index), load(index + 1)) for index in starts)
+    errors = [cv2.norm(before, after, cv2.NORM_L2SQR) / after.size for before, after in pairs]
     events = (
         len(one.events) if isinstance(one.events, EventTable) else sum(map(len, one)) for one in cameras
     )

@@ -36,17 +36,19 @@ def _named(suffix: str) -> Callable[[Path], bool]:
 
 
 _MAT = rb"MATLAB \d\.\d MAT-file"
+_HDF5 = rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n"
+_ZIP = rb"PK\x03\x04"
 FORMATS = (  # The first row that fits is taken.
     Format("ROS bag", "ros.bag.read", None, test=is_bag),
     Format("a dataset's sequence", "sequences.table.read", None, test=layout_of),
-    Format("a dataset's sequence", "sequences.table.read", _MAT, test=layout_of),
+    Format("a dataset's sequence", "sequences.table.read", b"|".join((_MAT, _HDF5, _ZIP)), test=layout_of),
     Format("MAT", "tables.matlab.read", _MAT, ".mat"),
-    Format("HDF5", "hdf5.reader.read", rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n", ".h5 .hdf5"),
+    Format("HDF5", "hdf5.reader.read", _HDF5, ".h5 .hdf5"),
     Format("AEDAT 2", "cameras.aedat2.read", rb"#!AER-DAT2", ".aedat .aedat2"),
     Format("AEDAT 4", "cameras.aedat4.read", rb"#!AER-DAT4\.0\r\n", ".aedat4"),
     Format("ROS bag", "ros.bag.read", rb"#ROSBAG V2\.0\n|\x89MCAP0|SQLite format 3\0", ".bag .mcap .db3"),
     Format("NumPy", "tables.numpy_files.read_npy", rb"\x93NUMPY", ".npy"),
-    Format("NumPy", "tables.numpy_files.read_npz", rb"PK\x03\x04", ".npz"),
+    Format("NumPy", "tables.numpy_files.read_npz", _ZIP, ".npz"),
     Format("Prophesee RAW", "cameras.prophesee.read", rb"% ", ".raw", _named(".raw")),
     Format("Prophesee DAT", "cameras.prophesee.read", rb"%% .*?[%s]" % _CONTROL_CODES, ".dat"),
     Format("text", "tables.text.read", rb"(?!.{,1023}[%s])" % _CONTROL_CODES),

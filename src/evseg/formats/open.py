@@ -13,6 +13,7 @@ from evseg.formats.detect import SUFFIXES, file_format, folder_format
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
 from evseg.formats.sensors import MAX_SIDE, infer_size
 from evseg.formats.sequences import dsec
+from evseg.formats.sequences.table import is_ground_truth
 from evseg.formats.source import Hints, Source, damaged
 from evseg.formats.stored import RECTIFY_MAP
 from evseg.formats.tables import text
@@ -87,7 +88,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         return
     for entry in folder.iterdir():
         suffix = entry.suffix.lower()
-        if entry.name.startswith(".") or entry.name == RECTIFY_MAP:
+        if entry.name.startswith(".") or entry.name == RECTIFY_MAP or is_ground_truth(entry):
             continue
         if entry.is_dir():
             if not folder.resolve().is_relative_to(entry.resolve()):  # a link that leads back up

@@ -1,12 +1,12 @@
 """Frames and masks kept as numbered image files."""
 
+import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from io import BytesIO
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -34,16 +34,21 @@ class LabelFiles:
 
     def _unzip(self, archive: Path, index: int) -> np.ndarray:
         try:
-            content = _in_memory(archive).read(self.paths[index].relative_to(archive).as_posix())
+            content = open_archive(archive).read(self.paths[index].relative_to(archive).as_posix())
         except (BadZipFile, zlib.error) as error:
             raise InputError(f"{archive} is damaged: {error}. Download it again.") from error
         return read_ids(self.paths[index], content)
 
 
-@lru_cache(maxsize=8)
-def _in_memory(archive: Path) -> ZipFile:
-    """Masks are a few kB each. An open file would share its position with every forked worker."""
-    return ZipFile(BytesIO(archive.read_bytes()))
+def open_archive(path: Path) -> ZipFile:
+    """A zip file that stays open, since its table of contents takes longer to read than an image."""
+    return _open_archive(path.absolute(), path.stat().st_mtime_ns, os.getpid())
+
+
+@lru_cache(maxsize=64)
+def _open_archive(path: Path, version: int, process: int) -> ZipFile:
+    """One for each process: a forked worker would share the file's position with its parent."""
+    return ZipFile(path)
 
 
 def image_files(paths: Iterable[Path]) -> tuple[Path, ...]:

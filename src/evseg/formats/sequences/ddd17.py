@@ -14,6 +14,7 @@ from evseg.core.recording import Recording, Timeline
 from evseg.formats.images.files import LazyImages, read_image
 from evseg.formats.images.numbered import LabelFiles, last_number, numbered_pngs
 from evseg.formats.sequences.layout import Download, warn_if_incomplete
+from evseg.formats.source import Hints
 from evseg.formats.tables.columns import ColumnTable, Conventions
 
 WIDTH, HEIGHT = 346, 260
@@ -38,13 +39,13 @@ def find(root: Path, class_count: int | None) -> Download | None:
             f"Download ESS's {ARCHIVE} instead."
         )
     if is_sequence(root):
-        return Download(CLASSES, {"train": [root]}, open_sequence, divided=False)
+        return Download(CLASSES, {"train": [root]}, read, divided=False)
     candidates = (folder for above in ("", "*/", "*/*/") for folder in root.glob(f"{above}dir[0-9]/"))
     if not (found := {folder.name: folder for folder in candidates if is_sequence(folder)}):
         return None
     warn_if_incomplete(root, found, SPLITS["train"] + SPLITS["test"], ARCHIVE)
     splits = {split: [found[name] for name in names if name in found] for split, names in SPLITS.items()}
-    return Download(CLASSES, splits, open_sequence)
+    return Download(CLASSES, splits, read)
 
 
 def is_sequence(folder: Path) -> bool:
@@ -53,7 +54,7 @@ def is_sequence(folder: Path) -> bool:
     )
 
 
-def open_sequence(folder: Path) -> Recording:
+def read(folder: Path, hints: Hints | None = None) -> Recording:
     """Its masks cover the top 200 rows."""
     frame_times = _frame_times(folder)
     # The video that the frames are taken from may outlast the index.

@@ -1,17 +1,22 @@
 """Where DSEC-Semantic keeps a sequence: as downloaded, or as ESS, KWYAF and BRENet rearrange it."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from evseg.core.errors import InputError
+import numpy as np
+
+from evseg.core.errors import InputError, InputWarning
+from evseg.core.geometry.cameras import Camera
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.capture.times import read_times
+from evseg.formats.images.files import LazyImages, read_image
 from evseg.formats.images.numbered import LabelFiles, numbered_pngs
 from evseg.formats.sequences.layout import Download, warn_if_incomplete
-from evseg.formats.source import Hints
+from evseg.formats.source import Hints, parsing
 
 TRAIN = tuple(f"zurich_city_0{number}_a" for number in (0, 1, 2, 4, 5, 6, 7, 8))
 TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
@@ -56,13 +61,18 @@ CLASSES: dict[int, dict[str, Colour]] = {
 }
 
 _EVENTS = "events/left/events.h5"
+_FRAMES, _WARPED_FRAMES, _CALIBRATION = (
+    "images/left/rectified",
+    "images/left/ev_inf",
+    "calibration/cam_to_cam.yaml",
+)
 _LABELS_UNDER = ("", "semantic", "semantic/left")
 _DEEPEST = 3  # As in train_semantic_segmentation/train/SEQUENCE, when an archive gets a folder of its own.
 
 
 @dataclass(frozen=True)
 class DsecSequence:
-    """The download keeps events and labels in separate `folders`, each named after the sequence."""
+    """The download's archives may unpack into separate `folders`, each named after the sequence."""
 
     name: str
     folders: tuple[Path, ...]
@@ -88,10 +98,12 @@ class DsecSequence:
         return path
 
     def open(self, class_count: int | None, chosen: slice = slice(None)) -> Recording:
-        """The events, with the `chosen` labels of that set. Those are in the rectified view."""
+        """The events, with the frames and the `chosen` labels of that set. Both are in the rectified view."""
         from evseg.formats.open import open_source  # Its table of formats imports this module.
 
         events = open_source(self.events_file, Hints()).recording
+        if events.rectify_map is not None and (frames := self._frames((events.width, events.height))):
+            events = replace(events, frames=frames, rectified=True)
         if class_count is None:
             return events
         if events.rectify_map is None:
@@ -112,6 +124,36 @@ class DsecSequence:
             rectified=True,
         )
 
+    def _frames(self, size: tuple[int, int]) -> Timeline | None:
+        """In the rectified event view. Most models need none, so a missing piece only gives a warning."""
+        if (folder := self._find(_FRAMES, _WARPED_FRAMES)) is None:
+            return None
+        try:
+            if (times := self._find("images/timestamps.txt", "images/image_timestamps.txt")) is None:
+                raise self._missing("images/timestamps.txt", "images")
+            load = read_image if folder.name == "ev_inf" else partial(_read_warped, self._homography(), size)
+            paths = numbered_pngs(folder.iterdir())
+            return Timeline(read_times(times, len(paths)), LazyImages(paths, load))
+        except InputError as error:
+            warnings.warn(f"{error} Until then, its frames are not used.", InputWarning, stacklevel=2)
+            return None
+
+    def _homography(self) -> np.ndarray:
+        """From the rectified left event camera's pixels to the left frame camera's, for a scene far away."""
+        import yaml
+
+        if (path := self._find(_CALIBRATION)) is None:
+            raise self._missing(_CALIBRATION, "calibration")
+        with parsing(path, yaml.YAMLError, TypeError):
+            stated = yaml.safe_load(path.read_bytes())
+            event, frame = (
+                Camera(0, 0, *stated["intrinsics"][f"camRect{n}"]["camera_matrix"]) for n in (0, 1)
+            )
+            rectify_0, rectify_1, to_1 = (
+                np.array(stated["extrinsics"][name], float)[:3, :3] for name in ("R_rect0", "R_rect1", "T_10")
+            )
+            return frame.matrix @ rectify_1 @ to_1 @ rectify_0.T @ np.linalg.inv(event.matrix)
+
     def _label_folder(self, count: int) -> Path | None:
         return self._find(
             *(f"./{under}/{count}classes/{inner}" for under in _LABELS_UNDER for inner in ("data", ""))
@@ -125,6 +167,14 @@ class DsecSequence:
             f"{self.folders[0]}: this DSEC sequence has no {piece}. "
             f"Unpack {self.split or 'train'}_{kind}.zip into the dataset's folder."
         )
+
+
+def _read_warped(homography: np.ndarray, size: tuple[int, int], path: Path) -> np.ndarray:
+    import cv2
+
+    return cv2.warpPerspective(
+        read_image(path), homography, size, flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    )
 
 
 def find(root: Path, class_count: int | None) -> Download | None:
@@ -156,7 +206,7 @@ def _open_sampled(sequences: dict[Path, DsecSequence], class_count: int, folder:
     return sequences[folder].open(class_count, SAMPLED)
 
 
-def open_sequence(folder: Path) -> Recording:
+def read(folder: Path, hints: Hints) -> Recording:
     sequence = DsecSequence(folder.resolve().name, _with_nearby(folder))
     return sequence.open(min(sequence.class_counts, default=None))
 
@@ -177,12 +227,14 @@ def _with_nearby(*parts: Path) -> tuple[Path, ...]:
     """The download puts a sequence's events in SEQUENCE, and its labels in train/ or test/SEQUENCE."""
     place = parts[0].resolve()
     roots = (place.parent / "train", place.parent / "test", place.parent.parent)
-    return parts if len(parts) > 1 else (*parts, *filter(is_sequence, (root / place.name for root in roots)))
+    known = {part.resolve() for part in parts}
+    nearby = (root / place.name for root in roots if root / place.name not in known)
+    return parts if len(list(filter(is_sequence, parts))) > 1 else (*parts, *filter(_is_part, nearby))
 
 
 def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
     for child in sorted(folder.glob("[!._]*/")):
-        if is_sequence(child):
+        if _is_part(child):
             yield child
         elif depth > 1:
             yield from _parts_under(child, depth - 1)
@@ -191,6 +243,10 @@ def _parts_under(folder: Path, depth: int) -> Iterator[Path]:
 def is_sequence(folder: Path) -> bool:
     """Whether the folder holds a sequence's events, its labels or both."""
     return folder.is_dir() and ((folder / _EVENTS).exists() or _has_labels(folder))
+
+
+def _is_part(folder: Path) -> bool:
+    return is_sequence(folder) or (folder / _FRAMES).is_dir() or (folder / _CALIBRATION).exists()
 
 
 def _has_labels(folder: Path) -> bool:

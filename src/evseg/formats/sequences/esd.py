@@ -18,6 +18,7 @@ from evseg.formats.annotations.colours import ESD_1_COLOURS
 from evseg.formats.images.files import LazyImages, read_image
 from evseg.formats.images.numbered import image_files
 from evseg.formats.sequences.layout import Download
+from evseg.formats.source import Hints
 from evseg.formats.tables.columns import Conventions
 from evseg.formats.tables.matlab import load_variables, variable_names
 
@@ -72,7 +73,7 @@ def _has_unknown_objects(sequence: Path) -> bool:
 
 
 def _open_published(path: Path) -> Recording:
-    recording = open_sequence(path)
+    recording = read(path)
     if (highest := len(recording.classes) - 1) > OBJECTS:
         raise InputError(
             f"{path} has the label {highest}, but ESD's go up to {OBJECTS}. Use the recordings that "
@@ -90,7 +91,7 @@ def is_sequence(path: Path) -> bool:
     return path.suffix.lower() == ".mat" and path.is_file() and EVENTS in variable_names(path)
 
 
-def open_sequence(path: Path) -> Recording:
+def read(path: Path, hints: Hints | None = None) -> Recording:
     variables = load_variables(path, (EVENTS, FRAME_TIMES, SENSOR_SIZE))
     if EVENTS not in variables:
         raise InputError(f"{path} has no variable {EVENTS}, as ESD's files do. Download it again.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from evseg.core.errors import InputWarning
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
+from evseg.formats.source import Hints
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,15 @@ class Download:
 
 @dataclass(frozen=True)
 class Layout:
-    """`find` takes a folder and the number of classes wanted, and gives None for any other dataset."""
+    """`find` takes a folder and the number of classes wanted, and gives None for any other dataset.
+
+    A dataset without labels has no protocol to find, and opens as a folder of recordings.
+    """
 
     name: str
     is_sequence: Callable[[Path], bool]
-    open_sequence: Callable[[Path], Recording]
-    find: Callable[[Path, int | None], Download | None]
+    read: Callable[[Path, Hints], Recording]
+    find: Callable[[Path, int | None], Download | None] | None = None
 
 
 def warn_if_incomplete(path: Path, found: Iterable[str], standard: Sequence[str], archives: str) -> None:

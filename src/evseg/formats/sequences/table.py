@@ -1,15 +1,19 @@
 """The public datasets that open as downloaded. A new one is one file beside this, and one row here."""
 
+import re
 from pathlib import Path
 
-from evseg.formats.sequences import ddd17, dsec, esd
+from evseg.formats.sequences import ddd17, dsec, esd, evimo, m3ed, mvsec
 from evseg.formats.sequences.layout import Layout
 from evseg.formats.source import Hints, Source
 
 DATASETS = (
-    Layout("ESD", esd.is_sequence, esd.open_sequence, esd.find),
-    Layout("DSEC-Semantic", dsec.is_sequence, dsec.open_sequence, dsec.find),
-    Layout("DDD17", ddd17.is_sequence, ddd17.open_sequence, ddd17.find),
+    Layout("ESD", esd.is_sequence, esd.read, esd.find),
+    Layout("DSEC-Semantic", dsec.is_sequence, dsec.read, dsec.find),
+    Layout("DDD17", ddd17.is_sequence, ddd17.read, ddd17.find),
+    Layout("EVIMO", evimo.is_sequence, evimo.read, evimo.find),
+    Layout("M3ED", m3ed.is_sequence, m3ed.read, m3ed.find),
+    Layout("MVSEC", mvsec.is_sequence, mvsec.read),
 )
 
 
@@ -17,7 +21,15 @@ def layout_of(sequence: Path) -> Layout | None:
     return next((layout for layout in DATASETS if layout.is_sequence(sequence)), None)
 
 
+def is_ground_truth(path: Path) -> bool:
+    """M3ED and MVSEC keep theirs in files beside the one of events, NAME_data."""
+    name = re.fullmatch(r"(.+?)_(semantics|(depth_|pose_)?gt\w*)", path.stem)
+    return name is not None and any(
+        layout_of(path.with_name(f"{name[1]}_data{suffix}")) for suffix in (".h5", ".hdf5")
+    )
+
+
 def read(path: Path, hints: Hints) -> Source:
     layout = layout_of(path)
     assert layout is not None
-    return Source(layout.open_sequence(path))
+    return Source(layout.read(path, hints))

@@ -72,7 +72,7 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
         yield stack.enter_context(source)
 
 
-def _describe(path: Path, member: str | None) -> Array:
+def describe_array(path: Path, member: str | None) -> Array:
     with _open(path, member) as file:
         read_header = (
             npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -97,7 +97,7 @@ def read_npy(path: Path, hints: Hints) -> Source:
     with _open(path, None) as file:
         if b"'|O'" in file.readline(1 << 12):
             raise InputError(f"{path} holds pickled objects, which evseg never loads. Save plain arrays.")
-    return read_arrays(path, "NumPy", {"events": _describe(path, None)}, {}, hints)
+    return read_arrays(path, "NumPy", {"events": describe_array(path, None)}, {}, hints)
 
 
 def read_npz(path: Path, hints: Hints) -> Source:
@@ -108,7 +108,7 @@ def read_npz(path: Path, hints: Hints) -> Source:
         arrays, metadata = {}, {}
         for member in members:
             name = member.filename.removesuffix(".npy")
-            array = arrays[name] = _describe(path, member.filename)
+            array = arrays[name] = describe_array(path, member.filename)
             if prod(array.shape) * array.dtype.itemsize < _MAX_METADATA_BYTES and not array.dtype.hasobject:
                 metadata[name] = npy.read_array(archive.open(member), allow_pickle=False)
     source = read_arrays(path, "NumPy", arrays, metadata, hints)
