@@ -9,7 +9,9 @@ from evseg.cli.common.reading import with_reading_options
 
 @with_reading_options
 def train(
-    data: Annotated[Path, Argument(help="A dataset, a folder of labelled recordings, or one recording.")],
+    data: Annotated[
+        Path, Argument(help="A dataset, labelled recordings, one recording, or simulated:motion.")
+    ],
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="Such as dsec, ddd17 or a TOML file.")
     ] = None,
@@ -51,7 +53,8 @@ def train(
     overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
     # A typo in either is refused before torch loads.
     class_count = load_recipe(recipe, **overrides).class_count
-    dataset = open_dataset(data, class_count=class_count, **reading)
+    simulated = str(data).startswith("simulated:")
+    dataset = data if simulated else open_dataset(data, class_count=class_count, **reading)
 
     from evseg.training.train import train
 

@@ -97,6 +97,10 @@ class RecordingWriter:
         self._append("frames/t", np.array([t], np.int64), _CHUNK_TIMES)
         self._append("frames/image", image[None], 1)
 
+    def add_flow(self, t: int, flow: np.ndarray) -> None:
+        self._append("flow/t", np.array([t], np.int64), _CHUNK_TIMES)
+        self._append("flow/xy", flow.astype(np.float32)[None], 1)
+
     def close(self) -> None:
         with self._sink, self._file as file:
             file["t_offset"] = np.int64(self._t_offset)

@@ -20,9 +20,10 @@ from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.footage_labels import Labels
 from evseg.simulation.interpolation import exposures_between, follows
+from evseg.simulation.motion.film import MASK_EVERY_US
 from evseg.simulation.scenes import Slot, require_sensor_size, write_scenes
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
-from evseg.simulation.stills import MASK_EVERY_US, CameraPath, film_still
+from evseg.simulation.stills import film_still
 
 _KINDS = ("auto", "video", "stills")
 _DEFAULT_FPS, _LONGEST_DEFAULT_SIDE = 30.0, 640
@@ -150,7 +151,7 @@ def _record(setup: _Setup, slot: Slot) -> None:
         settings = SensorSettings(threshold=setup.threshold)
     sensor = Sensor(settings, setup.width, setup.height, rng)
     if len(footage.images) == 1:
-        name, exposures = footage.images[0].stem, _film_still(setup, footage, CameraPath.random(rng))
+        name, exposures = footage.images[0].stem, _film_still(setup, footage, rng)
     else:
         name, exposures = footage.name or "video", read_ahead(_film_video(setup, footage))
     path = slot.path.with_name(f"{slot.path.name}-{name}.h5")
@@ -161,11 +162,11 @@ def _record(setup: _Setup, slot: Slot) -> None:
                 writer.add_mask(exposure.t, exposure.label)
 
 
-def _film_still(setup: _Setup, footage: Footage, path: CameraPath) -> Iterator[tuple[Exposure, bool]]:
+def _film_still(setup: _Setup, footage: Footage, rng: np.random.Generator) -> Iterator[tuple[Exposure, bool]]:
     """Exposures, each with whether its labels are to be kept as a mask."""
     still = setup.expose(0, next(footage.pictures()), footage.masks[0])
     first_mask = min(_HISTORY_US, setup.duration_us)
-    for exposure in film_still(still.intensity, still.label, path, setup.duration_us):
+    for exposure in film_still(still.intensity, still.label, setup.duration_us, rng):
         yield exposure, exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
 
 

@@ -66,6 +66,7 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
 def freeze(model: Model, names: Sequence[str]) -> None:
     """Stops these modules from learning, and their batch statistics from moving."""
     modules: dict[str, nn.Module] = dict(model.named_modules())
+    modules["batch_norm"] = nn.ModuleList(m for m in model.modules() if isinstance(m, nn.BatchNorm2d))
     for name in names:
         if name not in modules:
             raise unknown_name("part to freeze", name, dict(model.named_children()))

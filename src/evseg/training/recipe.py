@@ -69,6 +69,7 @@ class Recipe:
     event_points: PointCount = 4096
     mask_points: PointCount = 8192
     mask_weight: Amount = 1.0
+    instance_weight: Amount = 1.0
     loss: str = "cross-entropy+dice"
     loss_options: dict[str, Any] = field(default_factory=dict)
     dice_weight: Amount = 1.0

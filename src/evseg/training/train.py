@@ -19,6 +19,7 @@ from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
 from evseg.training.data.recordings import index_recordings
+from evseg.training.data.simulated import SIMULATED_MOTION, SimulatedClips, simulated_dataset
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
 from evseg.training.losses.objective import Objective
 from evseg.training.monitor import training_progress
@@ -70,6 +71,8 @@ def train(
     """
     reading = {key: overrides.pop(key) for key in Hints.__dataclass_fields__ if key in overrides}
     plan = load_recipe(recipe, **overrides)
+    if str(data) == SIMULATED_MOTION:
+        data, source = simulated_dataset(plan), SimulatedClips
     dataset = (
         data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count, **reading)
     )

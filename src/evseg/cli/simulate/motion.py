@@ -12,11 +12,12 @@ def motion(
     seconds: Annotated[float, Option(help="The length of each scene.")] = 1.0,
     width: int = 346,
     height: int = 260,
+    flow: Annotated[bool, Option("--flow", help="Also store the exact optical flow.")] = False,
     seed: Seed = 0,
     workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Things that move on their own through cluttered rooms, seen by a moving camera."""
+    """Things that move on their own through 3D rooms and streets, before a resting or moving camera."""
     from evseg.simulation.motion.simulate import simulate_motion
 
     simulate_motion(
@@ -25,6 +26,7 @@ def motion(
         seconds=seconds,
         width=width,
         height=height,
+        flow=flow,
         seed=seed,
         workers=workers,
         overwrite=overwrite,

@@ -1,125 +1,330 @@
-"""A random scene as flat layers: a wall, a floor, and things at their own depths, so parallax is exact.
+"""Drawing a random world: a place, a camera, still clutter and moving things."""
 
-A plane (a, b, c) has inverse depth a·x + b·y + c at the pixel (x, y), counted from the image centre.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.random import Generator
 
-from evseg.simulation.motion import textures
-from evseg.simulation.motion.paths import camera_path, flicker, limb_path, own_time, thing_path, translation
+from evseg.simulation.motion import textures, things
+from evseg.simulation.motion.cameras import STYLES, camera_path
+from evseg.simulation.motion.paths import Curve, direction, pose, shuttle, stop_and_go, wander
+from evseg.simulation.motion.raster import CARD, MATERIAL, OPAQUE
+from evseg.simulation.motion.things import Part
+from evseg.simulation.motion.world import Lens, World
 from evseg.simulation.sensor import log_uniform
 
-_MARGIN = 1.7  # backdrops are this much larger than the view
-_RESTING = 0.1  # a thing counts as still below this share of its pace
+PLACES = {"room": 0.56, "table": 0.14, "wall": 0.16, "street": 0.14}
+"""With their shares. A wall is bare but for a few flat shapes, which tempts a model to call them moving."""
+_STYLE_SHARES = {  # in the order of STYLES
+    "room": (0.27, 0.42, 0.08, 0.08, 0.13, 0.02),
+    "table": (0.2, 0.5, 0.08, 0.1, 0.12, 0),
+    "wall": (0.1, 0.35, 0.25, 0.2, 0.1, 0),
+    "street": (0.3, 0.15, 0.05, 0.02, 0.03, 0.45),
+}
+_MOVER_SHARES = (0.17, 0.33, 0.24, 0.13, 0.07, 0.04, 0.02)  # of scenes with 0, 1, 2... moving things
+_SHAPES = (things.lump, things.ball, things.rod, things.creature, things.person, things.vehicle)
+_STILL_SHAPES = (0.62, 0.1, 0.18, 0.03, 0.03, 0.04)
+_MOVING_SHAPES = (0.27, 0.2, 0.03, 0.1, 0.24, 0.16)
+_UPRIGHT = (things.person, things.vehicle)
+
+_PATTERNS, _SILHOUETTES = 7, 4
+_MESH = _PATTERNS + _SILHOUETTES
+_MID_GREY = -1.4  # in log intensity
+_USUAL_SIDES = (128, 300)  # Sizes and speeds in pixels are for these sensors, and are scaled for others.
+_FACING = [pose((0, np.pi / 2, 0)), pose((np.pi / 2, 0, 0)), pose()]  # a card turned to face each axis
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
-    """`picture` [h, w, 2] is intensity × opacity, and opacity; it repeats beyond its edges if `endless`."""
+class _Placed:
+    """A part in the world. Those with the largest `depth` are drawn first."""
 
-    picture: np.ndarray
-    to_image: np.ndarray
-    """[T, 3, 3]: from the picture's pixels to the image's, counted from the image centre."""
-    nearness: float
-    moving: np.ndarray
-    endless: bool = False
-    brightness: np.ndarray | None = None
-    """[T]: how a lamp or a screen flickers."""
+    depth: float
+    material: tuple
+    pose: np.ndarray
+    path: Curve | None = None
+    instance: int = 0
+    flicker: float = 0.0
 
 
-class Scene:
-    def __init__(self, rng: Generator, width: int, height: int, t: np.ndarray, movers: int) -> None:
-        self._rng, self._size, self._t = rng, np.array([width, height]), t
-        self._turn, self._shift = camera_path(rng, t, width * rng.uniform(0.6, 1.4))
-        self._blur, self._light = rng.uniform(0.35, 0.9), rng.normal(-1.4, 0.4)
-        self._lamp_share = 0.2 * (rng.random() < 0.2)
-        self._wall = np.array([*rng.normal(0, (0.3 / width, 0.1 / height)), 1])
-        backdrops = [self._backdrop(self._wall_picture(), self._wall, endless=True)]
-        self._floor: np.ndarray | None = None
-        if rng.random() < 0.7:
-            # Positive below the foot of the wall. The floor meets the wall there and comes nearer.
-            self._floor = np.array([rng.normal(0, 0.12), 1, -rng.uniform(-0.4, 0.25) * height]) / height
-            self._slope = rng.uniform(1, 6)
-            backdrops.append(self._backdrop(self._floor_picture(), self._wall + self._slope * self._floor))
-        things = [self._thing(moves=False) for _ in range(int(log_uniform(rng, 4, 40)))]
-        things += [self._thing(moves=True) for _ in range(movers)]
-        self.layers = backdrops + sorted(
-            (part for thing in things for part in thing), key=lambda x: x.nearness
+def random_world(
+    rng: Generator,
+    width: int,
+    height: int,
+    seconds: float,
+    *,
+    place: str | None = None,
+    style: str | None = None,
+    movers: int | None = None,
+) -> World:
+    """A world that stays interesting for `seconds`. What is not given is drawn at random."""
+    place = place or str(rng.choice(list(PLACES), p=list(PLACES.values())))
+    style = style or str(rng.choice(STYLES, p=_STYLE_SHARES[place]))
+    if movers is None:
+        movers = int(rng.choice(len(_MOVER_SHARES), p=_MOVER_SHARES))
+        if style == "resting":
+            movers = max(movers, int(rng.random() < 0.8))
+        elif place == "wall" and rng.random() < 0.4:
+            movers = 0
+    return _Builder(rng, width, height, seconds, place, style).build(movers)
+
+
+class _Builder:
+    def __init__(
+        self, rng: Generator, width: int, height: int, seconds: float, place: str, style: str
+    ) -> None:
+        self._rng, self._seconds, self._place, self._style = rng, seconds, place, style
+        side = np.sqrt(width * height)
+        self._pixel = side / np.clip(side, *_USUAL_SIDES)
+        barrel = rng.uniform(0, 0.22) * (rng.random() < 0.55)
+        self._lens = Lens(
+            width, height, max(width, height) * log_uniform(rng, 0.55, 1.6), barrel, rng.uniform(0.3, 0.8)
+        )
+        self._contrast, self._bareness = log_uniform(rng, 0.65, 1.5), rng.uniform(0, 0.6)
+        self._lamps = 0.2 * (rng.random() < 0.12)
+        self._parts: list[_Placed] = []
+        self._sightings: list[tuple[np.ndarray, np.ndarray]] = []  # from the camera to each moving thing
+
+        base = self._lay_out_room()
+        self._distance = 0.7 * min(self._to_wall(np.zeros(3), base[:3, 2])[0], 14)
+        usual = rng.random() < 0.85
+        self._speed = self._pixel * (log_uniform(rng, 25, 260) if usual else log_uniform(rng, 10, 800))
+        reach = (
+            50 if style == "driving" and place == "street" else 0.6 * min(*self._high[::2], 2 * self._high[1])
+        )
+        self._camera = camera_path(
+            rng, style, base, self._speed / self._lens.focal, self._distance, reach, seconds
+        )
+        self._times = np.linspace(0, seconds, 9 + int(10 * seconds))
+        self._eyes = self._camera(self._times)
+
+    def build(self, movers: int) -> World:
+        rng, views = self._rng, min(1 + self._seconds / 2, 5)
+        self._add_walls()
+        if self._place == "wall":
+            flat, solid = log_uniform(rng, 6, 30), rng.choice([0, 0, 0, 2, 5])
+        else:
+            flat, solid = log_uniform(rng, 1, 12) - 1, log_uniform(rng, 5, 50)
+        poster_size, ink = log_uniform(rng, 7, 24), rng.choice([-1, -1, -1, 1]) * rng.uniform(0.8, 2.4)
+        for _ in range(int(flat * views)):
+            self._add_poster(poster_size, ink)
+        for instance in range(1, movers + 1):
+            any(self._add_thing(instance) for _ in range(5))  # until it fits
+        for _ in range(int(solid * views)):
+            self._add_thing(instance=0)
+        if self._place != "wall" and self._style != "driving" and rng.random() < 0.1:
+            self._add_net()
+
+        parts = sorted(self._parts, key=lambda part: -part.depth)
+        images = [textures.pattern(rng) for _ in range(_PATTERNS)]
+        images += [textures.silhouette(rng) for _ in range(_SILHOUETTES)] + [textures.mesh(rng)]
+        mains = log_uniform(rng, 0.02, 0.2) * (rng.random() < 0.04)
+        return World(
+            self._lens,
+            self._camera,
+            poses=np.stack([part.pose for part in parts]),
+            paths={index: part.path for index, part in enumerate(parts) if part.path},
+            materials=np.array([part.material for part in parts], MATERIAL),
+            textures=textures.mipmaps(images),
+            instances=np.array([part.instance for part in parts], np.uint8),
+            flicker=np.array([part.flicker + mains for part in parts]),
+            flicker_hz=rng.choice([100, 120, log_uniform(rng, 12, 100)]),
+            distance=self._distance,
         )
 
-    def _wall_picture(self) -> np.ndarray:
-        width, height = (self._size * _MARGIN).astype(int)
-        tilt = cv2.getRotationMatrix2D((width / 2, height / 2), self._rng.normal(0, 7), 1)
-        tilt = np.vstack([tilt, [*self._rng.normal(0, 0.15 / width, 2), 1]])
-        wall = textures.surface(self._rng, width, height)
-        return self._picture(
-            cv2.warpPerspective(wall, tilt, (width, height), borderMode=cv2.BORDER_REFLECT), 1
+    def _lay_out_room(self) -> np.ndarray:
+        """Sets the corners of the room, around a camera at the origin, and returns that camera's pose."""
+        rng = self._rng
+        side, floor, ahead = log_uniform(rng, 1.5, 8), log_uniform(rng, 0.3, 1.8), log_uniform(rng, 2, 10)
+        ceiling, pitch, yaw = log_uniform(rng, 1, 4), rng.normal(-0.15, 0.2), rng.uniform(-0.8, 0.8)
+        if self._place == "table":
+            pitch = -rng.uniform(0.5, 1.5)
+        elif self._place == "wall":
+            side, floor, ceiling, ahead, pitch, yaw = (
+                6,
+                rng.uniform(0.8, 4),
+                6,
+                1.5,
+                rng.normal(0, 0.15),
+                yaw / 2,
+            )
+        elif self._place == "street":
+            side, floor, ceiling, ahead = rng.uniform(5, 18), rng.uniform(0.8, 2), rng.uniform(6, 25), 120
+            pitch, yaw = rng.normal(0, 0.07), rng.normal(0, 0.1 if self._style == "driving" else 0.8)
+            if self._style == "resting" and rng.random() < 0.5:  # a traffic camera
+                floor, pitch = rng.uniform(3, 9), -rng.uniform(0.2, 0.8)
+        self._low, self._high = np.array([-side, -ceiling, -ahead]), np.array([side, floor, ahead])
+        roll = rng.normal(0, 0.06 if rng.random() < 0.85 else 1)
+        return pose((0, yaw, 0)) @ pose((pitch, 0, 0)) @ pose((0, 0, roll))
+
+    def _to_wall(self, origin: np.ndarray, ray: np.ndarray) -> tuple[float, int]:
+        """How many times `ray` fits before it meets a wall, and the axis that this wall faces."""
+        lengths = np.abs(np.where(ray > 0, self._high, self._low) - origin) / (np.abs(ray) + 1e-9)
+        return float(lengths.min()), int(lengths.argmin())
+
+    def _sight_line(self, spread: float) -> tuple[int, np.ndarray, np.ndarray]:
+        """A random moment, the camera's position then, and the ray of depth 1 through a random pixel."""
+        moment, lens = int(self._rng.integers(len(self._times))), self._lens
+        x, y = self._rng.uniform(-spread, spread, 2) * lens.centre / lens.focal
+        return moment, self._eyes[moment, :3, 3], self._eyes[moment, :3, :3] @ (x, y, 1)
+
+    def _material(
+        self, shape: int, radii: np.ndarray, depth: float, level: float, contrast: float | None = None,
+        cutout: int = OPAQUE, repeats: float = 1,
+    ) -> tuple:  # fmt: skip
+        """A row of MATERIAL, for a part whose pattern has about a texel to a pixel at `depth`."""
+        rng = self._rng
+        if contrast is None:
+            bare = rng.random() < self._bareness
+            contrast = log_uniform(rng, 0.02, 0.2) if bare else log_uniform(rng, 0.45, 1.5)
+        texels = radii * self._lens.focal / depth / self._pixel * log_uniform(rng, 0.6, 2.6)
+        pattern, offset, shading = (
+            rng.integers(_PATTERNS),
+            rng.uniform(0, textures.SIDE),
+            rng.normal(0, 0.25, 3),
+        )
+        level = _MID_GREY + self._contrast * level
+        return shape, pattern, self._contrast * contrast, level, shading, texels, offset, cutout, repeats
+
+    def _add_walls(self) -> None:
+        rng, middle, half = self._rng, (self._low + self._high) / 2, (self._high - self._low) / 2
+        for axis, facing in enumerate(_FACING):
+            for corner in (self._low, self._high):
+                radii = np.abs(facing[:3, :3].T @ half) * (1, 1, 1e-3)
+                placed = pose(position=np.where(np.arange(3) == axis, corner, middle)) @ facing
+                depth = np.clip(abs(corner[axis]), self._distance, 3 * self._distance)
+                bare = self._place == "wall" and rng.random() < 0.8
+                contrast = log_uniform(rng, 0.005, 0.1) if bare else None
+                material = self._material(CARD, radii, depth, rng.normal(0.3 * bare, 0.4), contrast)
+                self._parts.append(_Placed(np.inf, material, placed @ np.diag([*radii, 1])))
+
+    def _add_poster(self, pixels: float, ink: float) -> None:
+        """Something flat on a wall or the floor. Those on a bare wall are alike, and mostly plain."""
+        rng, alike = self._rng, self._place == "wall"
+        _, eye, ray = self._sight_line(1.15)
+        depth, axis = self._to_wall(eye, ray)
+        pixels = pixels * rng.lognormal(0, 0.25) if alike else log_uniform(rng, 5, 50)
+        radii = pixels * self._pixel * depth / self._lens.focal * rng.lognormal(0, 0.25, 3) * (1, 1, 1e-3)
+        cutout = _PATTERNS + rng.integers(_SILHOUETTES) if rng.random() < (0.85 if alike else 0.3) else OPAQUE
+        plain = alike and ink < -1.2
+        level = ink + rng.normal(0, 0.15) if alike else rng.normal(0, 0.8)
+        material = self._material(CARD, radii, depth, level, 0 if plain else None, cutout)
+        placed = pose(position=eye + ray * depth) @ _FACING[axis]
+        if alike or rng.random() < 0.2:
+            placed = placed @ pose((0, 0, rng.uniform(0, 2 * np.pi)))
+        self._parts.append(_Placed(1e6, material, placed @ np.diag([*radii, 1])))
+
+    def _add_net(self) -> None:
+        """A net, a fence or a blind in front of most things."""
+        rng, eye = self._rng, self._eyes[len(self._eyes) // 2]
+        depth = self._distance * rng.uniform(0.35, 1)
+        pixels, cell = self._lens.width * log_uniform(rng, 0.4, 3), self._pixel * log_uniform(rng, 4, 28)
+        radii = pixels * depth / self._lens.focal * np.array([1, rng.uniform(0.6, 1.4), 1e-3])
+        level = rng.choice([-1, 1]) * rng.uniform(0.7, 2)
+        material = self._material(CARD, radii, depth, level, 0, _MESH, 2 * pixels / cell)
+        placed = eye @ pose(rng.normal(0, 0.25, 3), (*rng.normal(0, 0.2 * depth, 2), depth))
+        self._parts.append(_Placed(0, material, placed @ np.diag([*radii, 1])))
+
+    def _add_thing(self, instance: int) -> bool:
+        """Puts a thing where the camera looks at some time. Returns False if it is in the way."""
+        rng, resting = self._rng, self._style == "resting"
+        moment, eye, ray = self._sight_line(0.85 if instance else 1.15)
+        make: Callable[[Generator], list[Part]]
+        make = _SHAPES[rng.choice(len(_SHAPES), p=_MOVING_SHAPES if instance else _STILL_SHAPES)]
+        if instance and rng.random() < (0.08 if resting else 0.01):
+            make = things.sparks
+        pixels = log_uniform(rng, 4, 32) if rng.random() < 0.72 else log_uniform(rng, 20, 70)
+        if make is things.person:
+            pixels = log_uniform(rng, 14, 330 if instance and resting else 150)
+        elif make in (things.vehicle, things.sparks):
+            pixels = log_uniform(rng, 12, 90)
+        elif make is things.ball:
+            pixels *= 0.7
+        wall, axis = self._to_wall(eye, ray)
+        standing = axis == 1 and ray[1] > 0 and make is not things.sparks and rng.random() < 0.7
+        depth = wall * (rng.uniform(0.85, 1) if standing or rng.random() < 0.3 else rng.uniform(0.3, 0.95))
+        depth = min(depth, log_uniform(rng, 8, 60))
+        metres = self._pixel * depth / self._lens.focal  # that a pixel spans there
+        size, position = pixels * metres, eye + ray * depth
+        position[1] = min(position[1], self._high[1] - size * (0.5 if make is things.vehicle else 0.8))
+        if make is things.person and pixels > 100:  # A close-up shows the head and shoulders.
+            position[1] = (eye + ray * depth)[1] + 0.6 * size
+        upright = make in _UPRIGHT or rng.random() < 0.6
+        heading = rng.uniform(0, 2 * np.pi) * (make in _UPRIGHT or rng.random() < 0.6)
+        attitude = pose((0, heading, 0) if upright else rng.normal(0, 1.5, 3)) @ np.diag(
+            [size, size, size, 1]
         )
 
-    def _floor_picture(self) -> np.ndarray:
-        assert self._floor is not None
-        rng, size = self._rng, (self._size * _MARGIN).astype(int)
-        centred = translation(*-size / 2) @ np.diag([0.5, 0.5, 1])  # drawn at twice the size
-        heading = np.vstack([cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), 1.5), [0, 0, 1]])
-        to_floor = np.array([[1, 0, 0], [0, 0, self._size[0]], self._wall + self._slope * self._floor])
-        floor = cv2.warpPerspective(
-            textures.surface(rng, *size) * rng.uniform(0.3, 1),
-            translation(*size / 2) @ heading @ to_floor @ centred,
-            tuple(2 * size),
-            flags=cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR,
-            borderMode=cv2.BORDER_REFLECT,
+        track: Curve = lambda _: pose(position=position)[None]  # noqa: E731
+        clock: Curve = lambda _: np.zeros(1)  # noqa: E731
+        if instance:
+            clock, track = self._motion(moment, position, metres, pixels, make, standing, heading)
+        gaps = np.linalg.norm(track(self._times)[:, :3, 3] - self._eyes[:, :3, 3], axis=1)
+        if gaps.min() < max(size * (0.7 if make is things.person else 1.6), 0.2 * self._distance):
+            return False
+        if instance:
+            self._sightings.append((eye, position))
+        elif self._hides_mover(position, size) and rng.random() < 0.85:
+            return False
+
+        level = rng.normal(0, 0.75) if make is not things.sparks and rng.random() < 0.96 else 3
+        flicker = log_uniform(rng, 0.1, 1) if not instance and rng.random() < self._lamps else 0
+        for part in make(rng):
+            cutout = _PATTERNS + rng.integers(_SILHOUETTES) if part.shape == CARD else OPAQUE
+            radii = size * np.asarray(part.radii)
+            material = self._material(part.shape, radii, depth, level + rng.normal(0, 0.5), cutout=cutout)
+
+            def path(t: np.ndarray, part: Part = part) -> np.ndarray:
+                return track(t) @ attitude @ part.transform(clock(t))
+
+            first = np.eye(4) if instance else path(self._times[:1])[0]
+            self._parts.append(_Placed(depth, material, first, path if instance else None, instance, flicker))
+        return True
+
+    def _hides_mover(self, position: np.ndarray, size: float) -> bool:
+        for eye, mover in self._sightings:
+            share = np.clip((position - eye) @ (mover - eye) / np.square(mover - eye).sum(), 0, 1)
+            if np.linalg.norm(eye + share * (mover - eye) - position) < 1.3 * size:
+                return True
+        return False
+
+    def _motion(
+        self, moment: int, position: np.ndarray, metres: float, pixels: float, make: Callable, standing: bool,
+        heading: float,
+    ) -> tuple[Curve, Curve]:  # fmt: skip
+        """A moving thing's own clock, and its poses, which pass through `position` at the given moment."""
+        rng, anchor, eye = self._rng, self._times[moment], self._eyes[moment]
+        clock = stop_and_go(rng, self._seconds, anchor) if rng.random() < 0.15 else lambda t: t - anchor
+        if self._style == "resting":
+            speed = log_uniform(rng, 15, 350) if rng.random() < 0.8 else log_uniform(rng, 5, 2500)
+        else:
+            speed = np.clip(self._speed / self._pixel * log_uniform(rng, 0.3, 6), 14, 1500)
+        if make is things.person:
+            speed = min(speed, 6 * pixels, 6e4 / pixels)
+        if make in _UPRIGHT and rng.random() < 0.8:
+            course = np.array([np.cos(heading), 0, -np.sin(heading)])
+        else:
+            course = direction(rng, (1, 0, 1)) if standing else eye[:3, :3] @ direction(rng, (1, 0.8, 0.5))
+        reach = metres * self._lens.width / self._pixel * rng.uniform(0.3, 0.9)
+        travel = shuttle(course * speed * metres, reach)
+        swerve = wander(
+            rng, speed * metres * rng.random() ** 2 * np.array([0.6, 0.6 * (not standing), 0.4]), 0.3, 2.5
         )
-        x, y = (np.arange(n, dtype=np.float32) - n / 2 for n in size)
-        below = (self._floor[0] * x + self._floor[1] * y[:, None] + self._floor[2]) * self._size[1]
-        return self._picture(textures.halve(floor), np.clip(below, 0, 1))
+        turning = min(speed / pixels, 12) * rng.random() ** 2
+        axes = (
+            np.array([0, 0.4, 0])
+            if make in _UPRIGHT or (standing and make is not things.ball)
+            else np.ones(3)
+        )
+        spin = wander(rng, turning * axes, 0.05, 0.8)
+        followed = self._style != "resting" and rng.random() < 0.1
+        to_eye = np.linalg.inv(eye)
 
-    def _backdrop(self, picture: np.ndarray, plane: np.ndarray, endless: bool = False) -> Layer:
-        placed = translation(-picture.shape[1] / 2, -picture.shape[0] / 2)
-        return Layer(picture, self._seen(plane) @ placed, 0.1, np.zeros(len(self._t), bool), endless)
+        def track(t: np.ndarray) -> np.ndarray:
+            own = clock(t)
+            shift = travel(own) + swerve(own)
+            if followed:  # The camera keeps it in view, so on the sensor it is slower than the room.
+                return self._camera(t) @ to_eye @ pose(spin(own), position + 0.15 * shift)
+            return pose(spin(own), position + shift)
 
-    def _thing(self, moves: bool) -> list[Layer]:
-        rng, t = self._rng, self._t
-        extent = log_uniform(rng, *((0.035, 0.2) if rng.random() < 0.8 else (0.15, 0.6))) * self._size[0]
-        aspect = np.exp(rng.normal(0.1, 0.45))
-        size = np.maximum([extent * aspect**0.5, extent / aspect**0.5], 5).astype(int)
-        centre = rng.uniform(-1, 1, 2) * self._size * (0.45 if moves else 0.6)
-        foot = np.array([centre[0], centre[1] + size[1] / 2, 1])
-        past_wall = 0.0 if self._floor is None else max(0.0, self._floor @ foot)
-        nearness = max(self._wall @ foot, 0.3)
-        nearness += self._slope * past_wall if past_wall else rng.exponential(0.35)
-        path, moving = self._seen(np.array([0, 0, nearness])) @ translation(*centre), np.zeros(len(t), bool)
-        if moves:
-            t = own_time(rng, t)
-            own_path, moving = thing_path(rng, t, past_wall > 0), np.gradient(t, self._t) > _RESTING
-            if moving.all() and rng.random() < 0.35:
-                # The camera follows this one, so on the sensor it is slower than the room.
-                drift = path[:, :2, 2] / path[:, 2:, 2] - centre
-                own_path[:, :2, 2] = 0.3 * own_path[:, :2, 2] - rng.uniform(0.6, 1.5) * drift
-            path = path @ own_path
-        parts = [(size, path @ translation(*-size / 2))]
-        for _ in range(rng.integers(1, 4) * (rng.random() < 0.2)):
-            limb = np.maximum(extent * rng.uniform((0.4, 0.1), (0.9, 0.3)), 3).astype(int)
-            joint = translation(*rng.uniform(-0.3, 0.3, 2) * size) @ limb_path(rng, t * moves)
-            parts.append((limb, path @ joint @ translation(0, -limb[1] / 2)))
-        brightness = flicker(rng, t) if not moves and rng.random() < self._lamp_share else None
-        return [
-            Layer(self._thing_picture(size), path, nearness, moving, False, brightness)
-            for size, path in parts
-        ]
-
-    def _thing_picture(self, size: np.ndarray) -> np.ndarray:
-        image, opacity = textures.thing(self._rng, *size)
-        return self._picture(np.pad(image + self._rng.normal(0, 0.5), 3), np.pad(opacity, 3))
-
-    def _picture(self, log_intensity: np.ndarray, opacity: np.ndarray | float) -> np.ndarray:
-        intensity = np.exp(np.minimum(log_intensity + self._light + self._rng.normal(0, 0.3), 1.5))
-        planes = np.broadcast_arrays(intensity * opacity, opacity)
-        return cv2.GaussianBlur(np.stack(planes, axis=2, dtype=np.float32), (5, 5), self._blur)
-
-    def _seen(self, plane: np.ndarray) -> np.ndarray:
-        """The homographies [T, 3, 3] that the camera's motion gives a still plane."""
-        return self._turn + self._shift[:, :, None] * plane
+        return clock, track

@@ -23,6 +23,7 @@ class Objective(nn.Module):
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__()
         self.model, self.criterion = model, _criterion(recipe)
+        self._instance_weight = recipe.instance_weight
         events, pixels = slice(recipe.event_points), slice(recipe.event_points, None)
         both = recipe.targets == "both"
         self._parts = [(events, 1.0), (pixels, recipe.mask_weight)] if both else [(slice(None), 1.0)]
@@ -40,7 +41,8 @@ class Objective(nn.Module):
             loss = loss + weight * self.criterion(values[:, :classes, part], label[:, part])
         if self.model.instances:
             instance = torch.where(label == UNKNOWN, -1, points[..., INSTANCE].long() & 0xFFFF)
-            loss = loss + instance_loss(values[:, classes:].mT, points[..., X : Y + 1].float(), instance)
+            xy = points[..., X : Y + 1].float()
+            loss = loss + self._instance_weight * instance_loss(values[:, classes:].mT, xy, instance)
         return loss
 
 

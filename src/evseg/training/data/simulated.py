@@ -1,0 +1,104 @@
+"""Training on motion scenes that are simulated as they are needed, and never written to disk."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+from evseg.core.geometry.view import View
+from evseg.core.palette import default_colours
+from evseg.core.windows import Window
+from evseg.datasets.dataset import Dataset
+from evseg.evaluation.samples import Labels
+from evseg.models.base import Model
+from evseg.simulation.motion.film import CLASSES, Shot, film, random_sensor
+from evseg.simulation.motion.scene import random_world
+from evseg.simulation.motion.simulate import scene_recording
+from evseg.training.data import targets
+from evseg.training.data.augmentation import Augmentation
+from evseg.training.data.batches import BatchSource
+from evseg.training.data.clips import Clip
+from evseg.training.recipe import Recipe
+
+SIMULATED_MOTION = "simulated:motion"
+
+_USES = 3  # Each scene gives this many clips, which keeps simulation to a quarter of a CPU's work.
+_POOL = 24  # scenes, whose clips are shuffled together
+_SPARE_SEGMENTS = 2  # by which a scene outlasts a clip
+_STREAM_STARTS = 0.15  # The share of clips whose first target has nothing before it.
+_PACE_CHANGES = 0.15  # The share of segments that are up to twice or half as long as the one before.
+_FAINT_PIXELS, _FAINT_SHARE = 0.35, 0.12
+
+
+def simulated_dataset(recipe: Recipe) -> Dataset:
+    """One scene, which tells the trainer the classes and the size of all the others."""
+    example = scene_recording(np.random.default_rng(0), *recipe.crop, 0.05, style="turning")
+    return Dataset(
+        Path(SIMULATED_MOTION), SIMULATED_MOTION, CLASSES, default_colours(2), {"train": [example]}
+    )
+
+
+class SimulatedClips(BatchSource):
+    """Scenes have the recipe's `crop` as their size, and depend only on its seed and their number."""
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        if model.spec.inputs.window_events:
+            raise InputError(
+                f"{SIMULATED_MOTION} is cut by time. Set window_us, or train on `evseg simulate motion`."
+            )
+        assert recipe.clip_segments is not None
+        self._segments, self._targets = recipe.clip_segments, recipe.clip_segments - model.segments + 1
+        self._slices, self._view = model.slices, View(*recipe.crop)
+        self._scene = lru_cache(_POOL)(self._simulate)
+
+    def clip(self, number: int) -> Clip:
+        rng = np.random.default_rng([self.recipe.seed, number])
+        shots = self._scene(number // (_POOL * _USES) * _POOL + number % _POOL)
+        end = self._targets if rng.random() < _STREAM_STARTS else rng.integers(self._segments, len(shots) + 1)
+        shots = shots[max(end - self._segments, 0) : end]
+        augmentation = Augmentation.draw(self.recipe, self._view, rng)
+        windows = [
+            augmentation.window(Window(shot.events, shot.start, shot.end), self._view, rng) for shot in shots
+        ]
+        missing = self._segments - len(shots)
+        windows = [replace(windows[0], events=windows[0].events[:0])] * missing + windows
+        recent = zip(shots[-self._targets :], windows[-self._targets :], strict=True)
+        points = np.stack([self._points(shot, window, augmentation, rng) for shot, window in recent])
+        frames = None
+        if "frame" in self._needs:
+            greys = [augmentation.image(shot.frame) for shot in shots[:1] * missing + shots]
+            frames = np.stack(greys)[..., None].repeat(3, axis=-1)
+        noise = augmentation.noise_hz * (shots[-1].end - shots[0].start) / 1e6 * np.prod(self.recipe.crop)
+        return Clip(windows, 0 if missing else round(noise), frames, points)
+
+    def _simulate(self, number: int) -> list[Shot]:
+        rng, count = np.random.default_rng([self.recipe.seed, number, 3]), self._segments + _SPARE_SEGMENTS
+        stretch = Augmentation.draw(self.recipe, self._view, rng).stretch
+        doublings = np.cumsum(rng.uniform(-1, 1, count) * (rng.random(count) < _PACE_CHANGES))
+        lengths = self._settings.window_us * stretch * 2 ** (doublings - doublings.mean())
+        edges = np.append(0, np.ceil(lengths).cumsum()).astype(int)
+        return list(
+            film(random_world(rng, *self.recipe.crop, edges[-1] / 1e6), edges, random_sensor(rng), rng)
+        )
+
+    def _points(
+        self, shot: Shot, window: Window, augmentation: Augmentation, rng: np.random.Generator
+    ) -> np.ndarray:
+        events = targets.no_points(0 if self.recipe.targets == "masks" else self.recipe.event_points)
+        pixels = targets.no_points(0 if self.recipe.targets == "events" else self.recipe.mask_points)
+        if len(events):
+            truth = Labels(window.events.label, window.events.instance)
+            targets.fill_from_events(events, window, truth, self._slices, rng)
+        if len(pixels):
+            label, instance = np.minimum(shot.instance, 1), shot.instance.astype(np.uint16)
+            targets.fill_from_mask(pixels, label, instance, self._slices - 1, augmentation, rng)
+        points = np.concatenate([events, pixels])
+        # Motion that the camera's own drowns cannot be seen, and asking for it would teach false alarms.
+        least = max(_FAINT_PIXELS, _FAINT_SHARE * shot.camera_motion) if shot.camera_motion > 1e-3 else 0
+        faint = np.flatnonzero(shot.own_motion[1:] < least) + 1
+        points[np.isin(points[:, targets.INSTANCE], faint), targets.LABEL] = UNKNOWN
+        return points
