@@ -1,12 +1,17 @@
+import csv
 import json
 
+import numpy as np
 import pytest
+import torch
 from labelled_data import EventDetector, write_recording
 from small_models import small_model
 
-from evseg import InputError, evaluate
+from evseg import InputError, evaluate, info
+from evseg.evaluation.cost import count_flops
 from evseg.models.checkpoint import save_model
 from evseg.training.benchmark import benchmark
+from evseg.training.recipe import load_recipe
 
 QUICK = ("--steps", 1, "--set", "batch_size=1", "--device", "cpu")
 
@@ -64,6 +69,40 @@ def test_known_objects_are_not_scored_after_training_on_all_of_them(data, tmp_pa
     assert evaluate(data, tmp_path / "kwyaf-lite/model.safetensors").split == "unknown"
 
 
+def test_recipes_are_rows_and_seeds_give_a_mean_and_a_deviation(tmp_path, cli):
+    for seed, split in enumerate(["train", "val"]):
+        write_recording(tmp_path / f"data/{split}/a.h5", seed, ("road", "=car", "50%_pole"))
+    (recipe := tmp_path / "tiny.toml").write_text(
+        "steps = 1\nbatch_size = 2\noptions.widths = [4, 4, 4, 4, 32]"
+    )
+    out = tmp_path / "out"
+    benchmark(tmp_path / "data", out, [recipe], device="cpu")
+    first = (out / "tiny/model.safetensors").stat().st_mtime_ns
+    assert cli("benchmark", tmp_path / "data", recipe, "--seeds", 2, "-o", out, "--device", "cpu").status == 0
+    assert (out / "tiny/model.safetensors").stat().st_mtime_ns == first
+
+    runs = [evaluate(tmp_path / "data", out / run, over="pixels") for run in ("tiny", "tiny-seed1")]
+    mean, deviation = np.mean(scores := [run.miou for run in runs]), np.std(scores, ddof=1)
+    assert deviation > 0 and f"{100 * mean:.2f} ± {100 * deviation:.2f}" in (out / "table.md").read_text(
+        "utf-8"
+    )
+    row = next(csv.DictReader((out / "table.csv").read_text("utf-8").splitlines()))
+    assert (row["split"], float(row["miou_std"])) == ("val", pytest.approx(deviation))
+    assert float(row["iou_=car"]) == pytest.approx(np.mean([run.iou["=car"] for run in runs]))
+    assert int(row["parameters"]) == info(out / "tiny")["parameters"]
+    assert r"road & =car & 50\%\_pole \\" in (out / "table.tex").read_text("utf-8")
+    assert load_recipe(out / "tiny/recipe.toml").validations == 0  # The scored split chose no checkpoint.
+
+
+def test_flops_are_two_for_each_multiply_add_attention_included():
+    class Small(EventDetector):
+        def step(self, inputs, state):
+            tokens = torch.conv2d(inputs.grid, torch.ones(8, 3, 3, 3), padding=1).flatten(2).mT[:, None]
+            return torch.nn.functional.scaled_dot_product_attention(tokens, tokens, tokens), state
+
+    assert count_flops(Small(), 5, 4) == 2 * (20 * 8 * 27 + 2 * 20 * 20 * 8)
+
+
 def test_unknown_objects_are_compared_by_id_alone(data):
     result = evaluate(data, EventDetector(), split="unknown")
     assert (result.classes, len(result.matches)) == (("table", "cup", "can", "box"), 2)
@@ -73,6 +112,8 @@ def test_unknown_objects_are_compared_by_id_alone(data):
     ("arguments", "cause"),
     [
         (("cmx", "unit"), "Did you mean 'unet'"),
+        (("dsec-smee",), "Did you mean 'dsec-sme'"),
+        (("cmx", "--split", "train"), "no held-out split"),
         (("cmx", "--set", "cmx:steps=9"), "another budget"),
         (("cmx", "--set", "cmz:seed=9"), "Did you mean 'cmx'"),
         (("cmx", "--set", "cmx:sed=9"), "Did you mean 'seed'"),

@@ -14,6 +14,7 @@ from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window
 from evseg.models.inputs import encode
 from evseg.models.packing import BATCHED, PackedEvents
+from evseg.models.representations import REPRESENTATIONS, representation
 from evseg.models.spec import InputSettings
 
 WIDTH, HEIGHT = 9, 7
@@ -47,6 +48,21 @@ def test_cuda_grids_equal_those_of_the_cpu(encoding):
     assert on_device.grid.is_cuda
     torch.testing.assert_close(
         on_device[:2], encode(*arguments, CPU)[:2], check_device=False, atol=1e-4, rtol=1e-4
+    )
+
+
+def test_histograms_and_time_surfaces():
+    window = some_windows(1, 250)[0]
+    histogram, surface = (
+        representation(name)(window, WIDTH, HEIGHT) for name in ("histogram", "time-surface")
+    )
+    events = window.events
+    for p, y, x in np.ndindex(2, HEIGHT, WIDTH):
+        ages = window.end - events.t[(events.p == p) & (events.y == y) & (events.x == x)]
+        assert histogram[p, y, x] == len(ages)
+        assert surface[p, y, x] == pytest.approx(np.exp(-ages.min() / (1000 / 3)) if len(ages) else 0)
+    assert not any(
+        representation(name)(some_windows(1, 0)[1], WIDTH, HEIGHT).any() for name in REPRESENTATIONS
     )
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Arch, Device, Json, Overwrite
+from evseg.cli.common.options import Arch, Colours, Device, Json, Overwrite, parse_colours
 from evseg.cli.common.reading import with_reading_options
 
 if TYPE_CHECKING:
@@ -26,6 +26,9 @@ def evaluate(
         str | None, Option(metavar="pixels|events", help="By default, what the data and the model label.")
     ] = None,
     matched: Annotated[bool, Option("--matched", help="Also match objects one to one.")] = False,
+    flip: Annotated[bool, Option("--flip", help="Average over the input and its mirror image.")] = False,
+    scales: Annotated[str, Option(metavar="LIST", help="Average over these, such as 0.75,1,1.25.")] = "1",
+    colours: Colours = None,
     class_count: Annotated[
         int | None, Option("--classes", min=1, max=255, help="For predictions on DSEC: 11 or 19.")
     ] = None,
@@ -49,6 +52,9 @@ def evaluate(
         split=split,
         over=over,
         matched=matched,
+        flip=flip,
+        scales=scales,
+        colours=parse_colours(colours),
         class_count=class_count,
         report=report,
         overwrite=overwrite,

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Device, Overwrite
+from evseg.cli.common.options import Colours, Device, Overwrite, parse_colours
 from evseg.cli.common.reading import with_reading_options
 
 
@@ -25,6 +25,7 @@ def train(
     pretrained: Annotated[str | None, Option(help="Encoder weights: a timm or Hugging Face name.")] = None,
     freeze: Annotated[list[str] | None, Option(help="A part to leave as it is, such as encoder.")] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same result.")] = None,
+    colours: Colours = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any recipe key. May be repeated.")
     ] = None,
@@ -49,6 +50,7 @@ def train(
         "pretrained": pretrained,
         "freeze": freeze or None,
         "seed": seed,
+        "colours": parse_colours(colours) or None,
     }
     overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
     # A typo in either is refused before torch loads.

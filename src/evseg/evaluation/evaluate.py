@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.palette import Colour, recoloured
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import new_file
 from evseg.datasets.dataset import Dataset
@@ -36,7 +37,10 @@ def evaluate(
     split: str | None = None,
     over: str | None = None,
     matched: bool = False,
+    flip: bool = False,
+    scales: Sequence[float] | str = (1.0,),
     class_count: int | None = None,
+    colours: Mapping[str, str | Colour] | None = None,
     report: str | Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
@@ -46,16 +50,21 @@ def evaluate(
     """Score a `model`, or a folder of `predictions`, on a `split` of `data`: by default test, else val.
 
     `over` is "pixels" or "events". `matched` adds the IoU of objects matched one to one, which instance
-    models and datasets with unknown objects always get. `report` names an .html, .csv or .json file.
+    models and datasets with unknown objects always get. `flip` and `scales` average the model over
+    mirrored and scaled inputs. `report` names an .html, .csv or .json file.
     `arch` goes to `load_model`, and `class_count` and `reading` to `open_dataset`.
     """
     if (model is None) == (predictions is None):
         raise InputError("Say what to score: either --model NAME|FILE or --predictions FOLDER.")
     if (suffix := Path(report).suffix.lower() if report else None) not in (None, *_REPORT_SUFFIXES):
         raise InputError(f"{report} names no kind of report. End it in .html, .csv or .json.")
+    scales = _parse_scales(scales)
+    if model is None and (flip or scales != (1,)):
+        raise InputError("Only a model can see its input flipped or scaled. Leave out --flip and --scales.")
     spec = None if model is None else read_spec(model) if isinstance(model, str | Path) else model.spec
     if not isinstance(data, Dataset):
         data = open_dataset(data, class_count=class_count or (len(spec.classes) if spec else None), **reading)
+    data = replace(data, colours=recoloured(data.classes, data.colours, colours or {}))
     trained_on = _splits_trained_on(spec, data)
     split = choose_split(data, split, trained_on)
     if spec and split in trained_on and "recordings" not in spec.notes:  # Only the data's name is on record.
@@ -78,7 +87,7 @@ def evaluate(
         output = new_file(Path(report), overwrite, verb="evaluate", inputs=[data.path, model, predictions])
     with output as page, torchrun_group(device) as device:
         if model is not None:
-            result = _score_model(model, arch, recordings, device=device, **options)
+            result = _score_model(model, arch, recordings, device=device, flip=flip, scales=scales, **options)
         elif predictions is not None:
             result = score_predictions(Path(predictions), recordings, data.classes, **options)
         result = replace(result, split=split if data.divided else None)
@@ -86,6 +95,14 @@ def evaluate(
             name = (model or predictions) if isinstance(model, str | Path | None) else model.spec.arch
             page.write_text(_report(result, suffix, f"{name} on {data.name}", data), "utf-8", newline="")
     return result
+
+
+def _parse_scales(scales: Sequence[float] | str) -> tuple[float, ...]:
+    try:
+        listed = scales.replace(",", " ").split() if isinstance(scales, str) else scales
+        return tuple(dict.fromkeys(map(float, listed))) or (1.0,)
+    except ValueError:
+        raise InputError(f"{scales!r} is not a list of scales. Write it like 0.75,1,1.25.") from None
 
 
 def _report(result: Evaluation, suffix: str | None, title: str, data: Dataset) -> str:

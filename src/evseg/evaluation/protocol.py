@@ -32,8 +32,14 @@ class Protocol:
     source: str
     matched: bool = False
     class_agnostic: bool = False
+    flip: bool = False
+    scales: tuple[float, ...] = (1.0,)
     trained_on: int = 0
     """How many of the recordings the model has learnt from."""
+
+    @property
+    def augmented(self) -> bool:
+        return self.flip or self.scales != (1,)
 
     def describe(self) -> list[str]:
         sample = "a mask" if self.over == "pixels" else "a window"
@@ -47,6 +53,12 @@ class Protocol:
             rules.append("This model names no objects, so all of them count as one class.")
         if self.matched:
             rules.append(MATCHING)
+        if self.augmented:
+            mirrored = ", each also mirrored left to right" if self.flip else ""
+            scales = ", ".join(f"{scale:g}" for scale in self.scales)
+            rules.append(
+                f"Test-time augmentation: probabilities are averaged over scales of {scales}{mirrored}."
+            )
         if self.trained_on:
             rules.append(self.training_data_note())
         return rules

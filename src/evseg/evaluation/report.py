@@ -55,11 +55,16 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
 def evaluation_csv(result: Evaluation) -> str:
     """A row for the whole, then one for each recording. An absent class has an empty cell."""
     named = [("(all)", result), *((one.name, one.scores) for one in result.recordings if one.scores.samples)]
-    rows = []
+    protocol, rows = result.protocol, []
+    rules = {
+        "over": protocol.over,
+        "flip": protocol.flip,
+        "scales": " ".join(f"{s:g}" for s in protocol.scales),
+    }
     for name, scores in named:
         numbers = {k: v for k, v in Scores.to_dict(scores).items() if not isinstance(v, dict | list)}
         iou = {f"iou_{one}": scores.iou.get(one) for one in result.classes}
-        rows.append({"recording": name, **numbers, **iou, "over": result.protocol.over})
+        rows.append({"recording": name, **numbers, **iou, **rules})
     return csv_table(rows)
 
 

@@ -9,6 +9,7 @@ import torch
 
 from evseg.core.errors import InputWarning
 from evseg.core.recording import Recording
+from evseg.evaluation.augmentation import Averaged
 from evseg.evaluation.clips import predict_clips
 from evseg.evaluation.protocol import Protocol, choose_classes, choose_over, fingerprint
 from evseg.evaluation.ranks import counted, share_of
@@ -33,6 +34,8 @@ def score(
     over: str | None = None,
     matched: bool = False,
     unknown: bool = False,
+    flip: bool = False,
+    scales: Sequence[float] = (1.0,),
     limit: int | None = None,
     keep: int = 0,
     device: str | torch.device | None = None,
@@ -46,6 +49,9 @@ def score(
     learnt = set(model.spec.notes.get("recordings", ()))
     trained_on = sum(fingerprint(one) in learnt for one in recordings) if learnt else 0
 
+    if flip or tuple(scales) != (1,):
+        model = Averaged(model, flip, scales)
+
     window = _describe_window(model.spec.inputs)
     if chosen == "events" or model.instances:
         source = f"Each recording is streamed in windows of {window}, as `evseg segment` does."
@@ -55,7 +61,9 @@ def score(
         masks = [(i, index) for i, one in enumerate(recordings) for index in range(len(mask_timeline(one)))]
         masks = list(share_of(_spread(masks, limit)))
         samples = counted(predict_clips(model, recordings, masks, device), len(masks), progress)
-    protocol = Protocol(classes, chosen, source, matched or model.instances, class_agnostic, trained_on)
+    protocol = Protocol(
+        classes, chosen, source, matched or model.instances, class_agnostic, flip, tuple(scales), trained_on
+    )
     if trained_on:
         warnings.warn(protocol.training_data_note(), InputWarning, stacklevel=2)
     return tally(samples, recordings, protocol, keep)

@@ -121,7 +121,9 @@ class Evaluation(Scores):
         count = sum(one.scores.samples > 0 for one in self.recordings)
         return (
             f"{self.confusion.total:,} {self.protocol.over} in {self.samples:,} samples of {count:,} "
-            f"recording{'s' * (count != 1)}" + (f", {self.split} split" if self.split else "")
+            f"recording{'s' * (count != 1)}"
+            + (f", {self.split} split" if self.split else "")
+            + ", with test-time augmentation" * self.protocol.augmented
         )
 
     def by_condition(self) -> dict[str, dict[str, Scores]]:
@@ -137,6 +139,8 @@ class Evaluation(Scores):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
             "split": self.split,
+            "flip": self.protocol.flip,
+            "scales": list(self.protocol.scales),
             "trained_on": self.protocol.trained_on,
             "over": self.protocol.over,
             "protocol": self.protocol.describe(),

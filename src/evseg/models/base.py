@@ -1,6 +1,6 @@
 """What every architecture offers to training, streaming and export."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -47,7 +47,7 @@ class Model(nn.Module):
     class Options:
         """An architecture's settings. Recipes set them, and the model file stores them."""
 
-    needs: ClassVar[tuple[str, ...]] = ("grid",)
+    needs: tuple[str, ...] = ("grid",)
     """The fields of `Inputs` that this architecture reads."""
     default_inputs: ClassVar[InputSettings] = InputSettings()
     classifier_name: ClassVar[str] = "classifier"
@@ -96,6 +96,12 @@ class Model(nn.Module):
             latest, state = self.step(clip.segment(index), state)
             logits.append(latest)
         return torch.stack(logits[self.segments - 1 :], dim=1)
+
+    def class_logits(self, clip: Mapping[str, Tensor]) -> Tensor:
+        """[B, classes, H, W], or with time slices [B, classes, slices, H, W], for a `ClipDataset` batch."""
+        inputs = Inputs(**clip).to(next(self.parameters()))
+        logits = self(inputs)[:, -1, :, : len(self.spec.classes)]
+        return self.upsample(logits, *clip[self.needs[0]].shape[-2:]).transpose(1, 2).squeeze(2)
 
     def upsample(self, logits: Tensor, height: int, width: int) -> Tensor:
         """Logits [..., channels, h, w] at the input's size."""

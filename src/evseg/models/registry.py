@@ -1,12 +1,14 @@
 """Architectures by name."""
 
+import re
 from dataclasses import replace
 
 from evseg.core.settings import from_mapping, plain
 from evseg.models.base import Model
-from evseg.models.plugins import find_class
+from evseg.models.plugins import find_class, installed
 from evseg.models.spec import ModelSpec
 
+_GROUP = "evseg.architectures"
 # Imported on demand, because timm alone takes longer to import than a bundled model takes to start.
 ARCHITECTURES = {
     "kwyaf": "evseg.models.kwyaf.network:Kwyaf",
@@ -22,8 +24,13 @@ ARCHITECTURES = {
 }
 
 
+def is_architecture(name: str) -> bool:
+    """As opposed to a file. Nothing is imported."""
+    return name in ARCHITECTURES or bool(re.fullmatch(r"[\w.]+:[\w.]+", name)) or name in installed(_GROUP)
+
+
 def architecture(name: str) -> type[Model]:
-    return find_class("architecture", name, ARCHITECTURES, "evseg.architectures", Model)
+    return find_class("architecture", name, ARCHITECTURES, _GROUP, Model)
 
 
 def build_model(spec: ModelSpec) -> Model:

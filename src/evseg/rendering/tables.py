@@ -9,12 +9,32 @@ from typing import Any
 from evseg.core.errors import printable
 from evseg.rendering.report import percent
 
+Rows = Mapping[str, Mapping[str, Any]]
+"""`rows[name][column]`: a float is a score from 0 to 1, shown as a percentage. The rest is text."""
 
-def text_table(corner: str, rows: Mapping[str, Mapping[str, float | None]]) -> str:
-    """`rows[name][column]` are scores from 0 to 1, shown as percentages."""
-    columns = list(dict.fromkeys(column for scores in rows.values() for column in scores))
-    cells = [[corner, *columns]]
-    cells += [[_escaped(name), *(percent(scores.get(c)) for c in columns)] for name, scores in rows.items()]
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {sign: f"${sign}$" for sign in "<>|"}
+_LATEX |= {"–": "--", "[": "{[}", "*": "{*}"}  # After a row's end, LaTeX would read [ and * as its options.
+
+
+def cells_of(corner: str, rows: Rows) -> list[list[str]]:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [[corner, *columns], *([name, *map(row.get, columns)] for name, row in rows.items())]
+    return [
+        [percent(c) if isinstance(c, float | None) else printable(str(c)) for c in line] for line in lines
+    ]
+
+
+def latex_table(corner: str, rows: Rows) -> str:
+    """For the booktabs package."""
+    cells = [[cell.translate(str.maketrans(_LATEX)) for cell in line] for line in cells_of(corner, rows)]
+    head, *body = (" & ".join(line) + r" \\" for line in cells)
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def text_table(corner: str, rows: Rows) -> str:
+    cells = [list(map(_escaped, line)) for line in cells_of(corner, rows)]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     cells.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
     lines = ([name.ljust(first), *map(str.rjust, scores, others)] for name, *scores in cells)

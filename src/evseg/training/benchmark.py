@@ -1,134 +1,233 @@
-"""`benchmark`: train a list of models at one budget, score them alike, and make the table."""
+"""`benchmark`: train a list of architectures or recipes, score them alike, and make the tables."""
 
 import json
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.geometry.view import View
 from evseg.core.runtime.output import Output, claim_folder
 from evseg.core.settings import plain
 from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
-from evseg.evaluation.comparison import Comparison, Entry, score_entry
+from evseg.evaluation.comparison import Comparison, Entry
+from evseg.evaluation.cost import measure_cost
+from evseg.evaluation.protocol import first_events
+from evseg.formats.source import Hints
+from evseg.inference.backends.pytorch import pick_device
 from evseg.models.checkpoint import load_model
-from evseg.models.registry import ARCHITECTURES
-from evseg.models.spec import find_model, read_spec
-from evseg.training.recipe import BUDGETS, Recipe, load_recipe
+from evseg.models.plugins import class_name
+from evseg.models.registry import ARCHITECTURES, architecture, is_architecture
+from evseg.models.spec import BUNDLED, find_model, read_spec
+from evseg.training.recipe import BUDGETS, RECIPES, Recipe, load_recipe
 from evseg.training.run_folder import open_run
 from evseg.training.train import train
 
 ESD_MODELS = ("fcn", "unet", "deeplabv3plus", "evsegnet", "ess", "sagate", "cmx", "kwyaf")
-_SAME_FOR_ALL = (*BUDGETS, "batch_size", "train_on", "arch")
-_RESULTS, _TABLE, _REPORT = "results.json", "table.md", "report.html"
+_SAME_FOR_ALL = (*BUDGETS, "batch_size", "train_on", "arch", "class_count")
+_RESULTS, _MARKDOWN, _CSV, _LATEX, _REPORT = (
+    "results.json",
+    "table.md",
+    "table.csv",
+    "table.tex",
+    "report.html",
+)
+
+
+@dataclass(frozen=True)
+class _Row:
+    """What to train, or with no `plan` a model that is only scored. `settings` are what sets it apart."""
+
+    name: str
+    plan: Recipe | None
+    settings: dict[str, Any]
+
+    def folder(self, out: Path, repeat: int) -> Path:
+        stem = re.sub(r"[^\w.+-]", "-", Path(self.name).name.removesuffix(".toml"))
+        return out / (f"{stem}-seed{self.plan.seed + repeat}" if self.plan and repeat else stem)
+
+    def keys(self, repeat: int, scored: Sequence[str]) -> dict[str, Any]:
+        """The recipe of one run. A split that is scored must not choose its checkpoint."""
+        assert self.plan is not None
+        validations = 0 if self.plan.validate_on in scored else self.plan.validations
+        return asdict(replace(self.plan, seed=self.plan.seed + repeat, validations=validations))
+
+    def own_code(self) -> str | None:
+        return self.plan and f"{self.plan.arch},{self.plan.encoding}"
+
+    def entry(self) -> Entry:
+        if self.plan is None:
+            return Entry({})
+        unit = next(unit for unit in BUDGETS if getattr(self.plan, unit) is not None)
+        budget = f"{getattr(self.plan, unit):,g} {unit}, with {self.plan.batch_size} clips a step"
+        return Entry(self.settings, budget)
 
 
 def benchmark(
     data: str | Path,
     out: str | Path,
-    models: Sequence[str] = ESD_MODELS,
+    models: Sequence[str | Path | type] = ESD_MODELS,
     *,
     recipe: str | Path = "esd1",
+    seeds: int = 1,
+    splits: Sequence[str] = (),
+    arch: str | None = None,
     device: str | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **overrides: Any,
 ) -> Comparison:
-    """Train each architecture in `models` and score it. A model file or bundled model is only scored.
+    """Train each of `models` with `seeds` seeds, and score it on `splits`: by default, those held out.
 
-    `overrides` are recipe keys; one written "MODEL:key" holds for that model alone. A model that fails is
-    recorded as such and the others go on. Repeating a call does what is left, and may add models.
+    An architecture trains by `recipe`, a recipe by itself, and a model file or bundled model is only scored.
+    `overrides` are reading options or recipe keys; a key written "MODEL:key" holds for that model alone.
+    A model that fails is recorded as such and the others go on. Repeating a call does what is left.
     """
-    out, (shared, own) = Path(out), _divide(overrides, models)
-    plan = load_recipe(recipe, **shared)
-    for name in models:  # Typos are refused now, not hours later.
-        _check(name, recipe, shared | own[name])
-    dataset = open_dataset(data, class_count=plan.class_count)
-    splits = [
-        split for split in ("test", "unknown") if split in dataset.splits and split not in plan.train_on
-    ]
-    if not splits:
-        raise InputError(f"{data} has nothing held out to score. Put recordings in its test/ or unknown/.")
+    if seeds < 1:
+        raise InputError(f"seeds is {seeds}. Ask for at least one.")
+    reading = {key: overrides.pop(key) for key in Hints.__dataclass_fields__ if key in overrides}
+    out, names = Path(out), list(dict.fromkeys(str(class_name(model)) for model in models))
+    shared, own = _divide(overrides, names)
+    common = load_recipe(recipe, **shared)
+    rows = [_row(name, recipe, common, shared, own[name], arch) for name in names]  # Typos are refused now.
+    plans = [row.plan for row in rows if row.plan] or [common]
+    if len({plan.class_count for plan in plans}) > 1:
+        raise InputError("The recipes differ in class_count. Set one for all: --set class_count=11.")
+    dataset = open_dataset(data, class_count=plans[0].class_count, **reading)
+    splits = _scored_splits(dataset, splits, {split for plan in plans for split in plan.train_on})
+    runs = [(row, repeat) for repeat in range(seeds) for row in rows if row.plan or not repeat]
+    if len(set(folders := [row.folder(out, repeat) for row, repeat in runs if row.plan])) < len(folders):
+        raise InputError(f"Two rows would train in one folder of {out}. Give their recipe files other names.")
 
-    train_on_data = partial(train, data, recipe=recipe, device=device, overwrite=overwrite, progress=progress)
-    inputs = [data, recipe, *(find_model(name) for name in models if name not in ARCHITECTURES)]
-    with claim_folder(out, (_TABLE, _REPORT, _RESULTS), verb="benchmark", inputs=inputs) as output:
-        for name in ARCHITECTURES.keys() & models if overwrite else ():
-            with open_run(out / name, overwrite, inputs):  # A run that may not be replaced is refused now.
+    inputs = [data, recipe, *(name for name in names if name.endswith(".toml"))]
+    inputs += [find_model(row.name) for row in rows if not row.plan]
+    options: dict[str, Any] = {"device": device, "progress": progress}
+    products = _MARKDOWN, _CSV, _LATEX, _REPORT, _RESULTS
+    with claim_folder(out, products, verb="benchmark", inputs=inputs) as output:
+        for folder in folders if overwrite else ():
+            with open_run(folder, overwrite, inputs):  # A run that may not be replaced is refused now.
                 pass
-        comparison = _begin(output, dataset, plan, overwrite)
-        for name in models:
-            earlier, settings = comparison.models.get(name), plain(own[name])
-            if earlier is None or earlier.steps is None:  # A model file is scored again: it may have changed.
-                comparison.models[name] = Entry(settings)
-            elif earlier.settings != settings:
-                raise output.refusal(f"{out / name} holds other results than those of these settings.")
-        for name in models:
-            if (entry := comparison.models[name]).scores:
+        comparison = _begin(output, dataset, common, splits, rows, overwrite)
+        for number, (row, repeat) in enumerate(runs, 1):
+            entry, folder = comparison.models[row.name], row.folder(out, repeat)
+            if len(entry.seeds) != repeat:  # It is done, or an earlier seed has failed.
                 continue
             if progress:
-                print(f"{name} ({models.index(name) + 1} of {len(models)})", file=sys.stderr)
+                print(f"{row.name} ({number} of {len(runs)})", file=sys.stderr)
             try:
-                if name in ARCHITECTURES and entry.steps is None:
-                    run = train_on_data(out / name, **shared | own[name] | {"arch": name})
+                if row.plan and folder.name not in entry.finished_runs:
+                    run = train(dataset, folder, **options, overwrite=overwrite, **row.keys(repeat, splits))
                     entry.steps, entry.training_seconds = run.steps, run.seconds
+                    entry.finished_runs.append(folder.name)
                     _save(output, comparison)
-                model = load_model(out / name / "model.safetensors" if name in ARCHITECTURES else name)
-                score_entry(entry, model, dataset, splits, device, progress)
+                model = load_model(folder if row.plan else row.name, arch=row.own_code() or arch)
+                if entry.cost is None:
+                    view = View.of(dataset.splits[splits[0]][0], model.spec.inputs)
+                    entry.cost = measure_cost(model, view.width, view.height, pick_device(device))
+                entry.add(model, dataset, splits, **options)
             except (InputError, RuntimeError) as error:  # Torch's include running out of memory.
                 entry.failure = str(error)
-                warnings.warn(f"{name} failed: {error}", InputWarning, stacklevel=2)
+                warnings.warn(f"{row.name} failed: {error}", InputWarning, stacklevel=2)
             _save(output, comparison)
-        _write(output, _TABLE, comparison.table())
+        _write(output, _MARKDOWN, comparison.table())
+        _write(output, _CSV, comparison.csv())
+        _write(output, _LATEX, comparison.latex())
         _write(output, _REPORT, comparison.page())
     return comparison
 
 
-def _divide(overrides: Mapping[str, Any], models: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _divide(overrides: Mapping[str, Any], names: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The keys for all models, and each model's own."""
     shared: dict[str, Any] = {}
-    own: dict[str, dict[str, Any]] = {name: {} for name in models}
+    own: dict[str, dict[str, Any]] = {name.replace("-", "_"): {} for name in names}
     for key, value in overrides.items():
-        name, _, own_key = key.rpartition(":")
-        name = name.replace("_", "-")
+        name, _, own_key = key.replace("-", "_").rpartition(":")
         if name and name not in own:
-            raise unknown_name(f"model in the setting {key}:", name, models)
+            raise unknown_name(f"model in the setting {key}:", name, names)
         if name and own_key in _SAME_FOR_ALL:
             raise InputError(f"{key} would give one model another budget. Set {own_key} for all of them.")
         (own[name] if name else shared)[own_key] = value
-    return shared, own
+    return shared, {name: own[name.replace("-", "_")] for name in names}
 
 
-def _check(name: str, recipe: str | Path, overrides: Mapping[str, Any]) -> None:
-    if name in ARCHITECTURES:
-        load_recipe(recipe, **overrides)
-    elif name.isalnum() and get_close_matches(name.lower(), ARCHITECTURES, cutoff=0.7):
-        raise unknown_name("architecture", name, ARCHITECTURES)
-    else:
-        read_spec(name)
+def _row(
+    name: str,
+    recipe: str | Path,
+    common: Recipe,
+    shared: dict[str, Any],
+    own: dict[str, Any],
+    arch: str | None,
+) -> _Row:
+    recipes = {file.stem for file in RECIPES.glob("*.toml")} - {file.stem for file in BUNDLED.iterdir()}
+    if is_architecture(name):
+        architecture(name)
+        return _Row(name, load_recipe(recipe, **shared | own | {"arch": name}), plain(own))
+    if name.lower() in recipes or name.lower().endswith(".toml"):
+        plan, usual = load_recipe(name, **shared | own), plain(common)
+        return _Row(name, plan, {key: value for key, value in plain(plan).items() if value != usual[key]})
+    known = [*ARCHITECTURES, *recipes]
+    if (
+        re.fullmatch(r"[\w-]+", name)
+        and not Path(name).exists()
+        and get_close_matches(name.lower(), known, cutoff=0.7)
+    ):
+        raise unknown_name("architecture or recipe", name, known)
+    read_spec(name).named_by_user(arch)
+    return _Row(name, None, {})
 
 
-def _begin(output: Output, dataset: Dataset, plan: Recipe, overwrite: bool) -> Comparison:
-    """What an earlier call with the same data and recipe left in `out`, or else a fresh start."""
-    sizes = {split: len(recordings) for split, recordings in dataset.splits.items()}
-    fresh = Comparison(dataset.name, str(dataset.path.resolve()), sizes, plain(plan))
-    results = output.folder / _RESULTS
-    if overwrite or not results.exists():
+def _scored_splits(dataset: Dataset, requested: Sequence[str], trained_on: set[str]) -> list[str]:
+    held_out = [split for split in dataset.splits if split not in trained_on]
+    if not held_out:
+        raise InputError(f"{dataset.path} has nothing held out to score. Put recordings in its test/.")
+    for split in requested:
+        if split.lower() not in held_out:
+            raise InputError(
+                f"{dataset.path} has no held-out split {split!r}. Choose from {', '.join(held_out)}."
+            )
+    usual = [split for split in ("test", "unknown") if split in held_out]
+    return list(dict.fromkeys(map(str.lower, requested))) or usual or held_out
+
+
+def _begin(
+    output: Output, dataset: Dataset, recipe: Recipe, splits: list[str], rows: Sequence[_Row], overwrite: bool
+) -> Comparison:
+    """What an earlier call with the same data and recipe left, if anything, with an entry for each row."""
+    sizes, example = {split: len(own) for split, own in dataset.splits.items()}, dataset.splits[splits[0]][0]
+    has_objects = (
+        "unknown" in sizes or bool(example.instance_masks) or first_events(example).instance is not None
+    )
+    comparison = Comparison(
+        dataset.name, str(dataset.path.resolve()), sizes, plain(recipe), splits, has_objects
+    )
+    if overwrite or not (results := output.folder / _RESULTS).exists():
         output.check(overwrite)
-        return fresh
-    try:
-        earlier = Comparison.from_dict(json.loads(results.read_bytes()))
-    except (ValueError, TypeError, KeyError):
-        earlier = None
-    if earlier is None or replace(earlier, models={}) != fresh:
-        raise output.refusal(f"{output.folder} holds other results than those of this data and recipe.")
-    output.resume(results)
-    return earlier
+    else:
+        try:
+            earlier = msgspec.json.decode(results.read_bytes(), type=Comparison)
+        except msgspec.DecodeError:
+            earlier = None
+        if earlier is None or replace(earlier, models={}) != comparison:
+            raise output.refusal(f"{output.folder} holds other results than those of this data and recipe.")
+        output.resume(results)
+        comparison = earlier
+    for row in rows:
+        entry = comparison.models.get(row.name)
+        if entry is None or not entry.finished_runs:  # A model file is scored again: it may have changed.
+            comparison.models[row.name] = row.entry()
+        elif entry.settings != row.settings:
+            raise output.refusal(
+                f"{row.folder(output.folder, 0)} holds other results than those of these settings."
+            )
+    return comparison
 
 
 def _save(output: Output, comparison: Comparison) -> None:
@@ -137,4 +236,4 @@ def _save(output: Output, comparison: Comparison) -> None:
 
 def _write(output: Output, name: str, text: str) -> None:
     with output.update() as staged:
-        (staged / name).write_text(text, "utf-8")
+        (staged / name).write_text(text, "utf-8", newline="")

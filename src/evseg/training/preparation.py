@@ -10,7 +10,7 @@ from torch import nn
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
 from evseg.core.events import UNKNOWN
-from evseg.core.palette import default_colours
+from evseg.core.palette import default_colours, recoloured
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset
 from evseg.evaluation.protocol import OBJECT_CLASSES, has_event_labels, is_unnamed
@@ -44,6 +44,7 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     if (class_agnostic := _is_class_agnostic(recipe, dataset, earlier)) and classes != OBJECT_CLASSES:
         classes, colours = OBJECT_CLASSES, default_colours(2)
     _check_classes(classes, dataset, recipe)
+    colours = recoloured(classes, colours, recipe.colours)
     torch.manual_seed(recipe.seed)
     inputs, options = _input_settings(inputs, recipe, example), options | recipe.options
     notes = {

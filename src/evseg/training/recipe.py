@@ -16,7 +16,7 @@ from evseg.models.plugins import class_name
 RECIPES = Path(__file__).parent / "recipes"
 BUDGETS = ("steps", "epochs", "minutes")
 DEFAULT_STEPS = 500
-_TABLES = ("options", "loss_options")
+_TABLES = ("options", "loss_options", "colours")
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
@@ -40,6 +40,7 @@ class Recipe:
 
     # Data
     class_count: Annotated[int, Meta(ge=2, le=255)] | None = None
+    colours: dict[str, str | tuple[int, int, int]] = field(default_factory=dict)
     class_agnostic: bool | None = None
     train_on: tuple[Literal["train", "val", "test"], ...] = ("train",)
     window_us: Count | None = None

@@ -12,3 +12,11 @@ Workers = Annotated[int | None, Option(min=1, help="Processes. By default, one f
 Arch = Annotated[
     str | None, Option(metavar="MODULE:CLASS", help="The code of a model that was trained with your own.")
 ]
+Colours = Annotated[
+    list[str] | None,
+    Option("--colour", metavar="CLASS=COLOUR", help="Such as road=purple or car=#00008e. May be repeated."),
+]
+
+
+def parse_colours(settings: list[str] | None) -> dict[str, str]:
+    return {name: colour for name, _, colour in (setting.rpartition("=") for setting in settings or ())}
