@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch.utils.tensorboard import SummaryWriter
 
 from evseg.core.runtime.output import Output, claim_folder
+from evseg.core.settings import plain
 from evseg.evaluation.ranks import is_first_rank
 from evseg.models.base import Model
 from evseg.models.checkpoint import save_model
@@ -89,8 +90,8 @@ class RunFolder:
         tensors = {f"model/{name}": weight for name, weight in model.state_dict().items()}
         for name, parameter in model.named_parameters():
             tensors |= {f"{kind}/{name}": value for kind, value in optimiser.state.get(parameter, {}).items()}
-        plain = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        self._write(_STATE, save(plain, {"progress": json.dumps(asdict(progress))}))
+        copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        self._write(_STATE, save(copies, {"progress": json.dumps(asdict(progress))}))
         if progress.step:
             self.save(model, self.last)
 
@@ -101,7 +102,7 @@ class RunFolder:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise self._output.refusal(f"{self.state} is damaged ({error}).") from None
-        if progress.job != job:
+        if not _same_job(progress.job, job):
             raise self._output.refusal(
                 f"{self.path} holds an unfinished run with another recipe or other data. Repeating its "
                 "command resumes it."
@@ -132,3 +133,10 @@ class RunFolder:
     def _remove(self, *names: str) -> None:
         with self._output.update(removing=names):
             pass
+
+
+def _same_job(stored: str, job: str) -> bool:
+    """A run that an earlier release began had the default of each recipe key that has been added since."""
+    (stored_keys, *stored_data), (keys, *data) = json.loads(stored), json.loads(job)
+    stored_keys = plain(Recipe()) | stored_keys
+    return stored_data == data and all(stored_keys.get(key) == value for key, value in keys.items())
