@@ -136,7 +136,7 @@ class RunFolder:
 
 
 def _same_job(stored: str, job: str) -> bool:
-    """A run that an earlier release began had the default of each recipe key that has been added since."""
+    """Recipe keys that were added since an earlier release began the run must be off, or at their default."""
     (stored_keys, *stored_data), (keys, *data) = json.loads(stored), json.loads(job)
-    stored_keys = plain(Recipe()) | stored_keys
-    return stored_data == data and all(stored_keys.get(key) == value for key, value in keys.items())
+    added = {key: value and plain(Recipe()).get(key) for key, value in keys.items()}
+    return stored_data == data and added | stored_keys == keys
