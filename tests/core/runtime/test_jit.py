@@ -1,7 +1,11 @@
 import importlib
+import re
 import sys
+from pathlib import Path
 
 import pytest
+
+import evseg
 
 FILES = {
     "limits": "import numpy as np\nGAIN = 2\nBIAS = 10\nTABLE = np.array([100])\nUNUSED = 0\n",
@@ -78,3 +82,9 @@ def test_a_cache_that_names_a_renamed_class_is_dropped(toy):
     assert import_and_run("tuples") == (3, True)
     (toy / "tuples.py").write_text(FILES["tuples"].replace("Pair", "Couple"))
     assert import_and_run("tuples") == (3, True)
+
+
+def test_every_kernel_of_the_package_uses_this_cache():
+    plain = re.compile(r"^from numba import .*\bn?jit\b|numba\.n?jit\(", re.MULTILINE)
+    files = Path(evseg.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if plain.search(file.read_text("utf-8"))] == ["jit.py"]
