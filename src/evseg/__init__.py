@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evseg.core.runtime.kernel_cache import ensure_kernel_cache
-
 if TYPE_CHECKING:
     from evseg.core.errors import InputError as InputError
     from evseg.core.events import Events as Events
@@ -52,7 +50,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'evseg' has no attribute {name!r}")
-    ensure_kernel_cache()
     return getattr(import_module(f"evseg.{_HOMES[name]}"), name)
 
 

@@ -10,7 +10,6 @@ import typer
 
 from evseg.cli import benchmark, convert, evaluate, export, info, label, segment, simulate, train, view
 from evseg.core.errors import InputError, InputWarning
-from evseg.core.runtime.kernel_cache import ensure_kernel_cache
 
 app = typer.Typer(
     help="Segment event-camera recordings, label your own, and train models on them.",
@@ -37,7 +36,6 @@ def main() -> None:
     # Numba and torch import millions of lasting objects; sweeping them is a third of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    ensure_kernel_cache()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     # A polite kill unwinds like Ctrl-C, so partial outputs are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

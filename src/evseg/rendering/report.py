@@ -5,6 +5,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,8 +35,6 @@ def percent(score: float | None) -> str:
 
 
 def picture_uri(image: np.ndarray) -> str:
-    from PIL import Image
-
     file = BytesIO()
     Image.fromarray(image).save(file, "PNG", compress_level=3)
     return f"data:image/png;base64,{b64encode(file.getvalue()).decode()}"

@@ -52,9 +52,9 @@ def view(
     names = show.lower().replace(",", " ").split() if isinstance(show, str) else show
     recording = source if isinstance(source, Recording) else open_recording(source, **reading)
     with new_file(out, overwrite, verb="view", inputs=[recording.path]) as staged:
-        sample = _first_events(recording)
-        panels = Panels(recording, sample, names)
-        origin = int(sample.t[0])
+        if (sample := next(recording.windows(count=_SAMPLE_EVENTS), None)) is None:
+            raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
+        panels, origin = Panels(recording, sample.events, names), int(sample.events.t[0])
         first, last = origin + round(start * 1e6), None if end is None else origin + round(end * 1e6)
         chunks = recording.events.chunks(first, last)
         if (opening := next(chunks, None)) is None:
@@ -68,13 +68,6 @@ def view(
             moments = max(_SHEET_PICTURES // len(panels), _FEWEST_MOMENTS)
             _write_sheet(staged, panels, _spread(recording, span, window_us, moments), origin)
     return out
-
-
-def _first_events(recording: Recording) -> Events:
-    """Enough to tell what there is to show, and the range of its depths."""
-    if (window := next(recording.windows(count=_SAMPLE_EVENTS), None)) is None:
-        raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
-    return window.events
 
 
 def _write_video(

@@ -84,6 +84,14 @@ def test_a_cache_that_names_a_renamed_class_is_dropped(toy):
     assert import_and_run("tuples") == (3, True)
 
 
+def test_kernels_run_where_no_cache_can_be_written(toy, monkeypatch):
+    def read_only(_):
+        raise PermissionError
+
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
+    assert import_and_run() == import_and_run() == (112, True)
+
+
 def test_every_kernel_of_the_package_uses_this_cache():
     plain = re.compile(r"^from numba import .*\bn?jit\b|numba\.n?jit\(", re.MULTILINE)
     files = Path(evseg.__file__).parent.rglob("*.py")

@@ -6,6 +6,7 @@ Numba compiles constants and called kernels into a kernel, yet checks only the k
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from numbers import Number
 from pathlib import Path
 from types import CodeType
@@ -20,7 +21,8 @@ def njit(*, cache: bool = False, **options: Any) -> Any:
     def compile_lazily(function: Callable[..., Any]) -> Any:
         kernel = numba.njit(**options)(function)
         if cache:
-            kernel._cache = _Cache(function)
+            with suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
+                kernel._cache = _Cache(function)
         return kernel
 
     return compile_lazily
