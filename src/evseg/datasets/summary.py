@@ -80,7 +80,5 @@ def _measure(cameras: Sequence[Recording]) -> _Sequence:
     load = lru_cache(maxsize=2)(frames.__getitem__)
     pairs = ((load(index), load(index + 1)) for index in starts)
     errors = [cv2.norm(before, after, cv2.NORM_L2SQR) / after.size for before, after in pairs]
-    events = (
-        len(one.events) if isinstance(one.events, EventTable) else sum(map(len, one)) for one in cameras
-    )
+    events = (len(r.events) if isinstance(r.events, EventTable) else sum(map(len, r)) for r in cameras)
     return _Sequence(first.conditions, len(frames), len(first.masks or ()), sum(events), errors)

@@ -122,9 +122,7 @@ def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) ->
             writer.add_events(chunk)
         if masks := r.masks or r.instance_masks:
             for i, t in enumerate(masks.t):
-                writer.add_mask(
-                    t, r.masks[i] if r.masks else None, r.instance_masks[i] if r.instance_masks else None
-                )
+                writer.add_mask(t, *(kind[i] if kind else None for kind in (r.masks, r.instance_masks)))
         if r.frames:
             for i, t in enumerate(r.frames.t):
                 writer.add_frame(t, r.frames[i])

@@ -6,7 +6,7 @@ from pathlib import Path
 from evseg.core.errors import InputError
 from evseg.formats.annotations.coco import read_coco
 from evseg.formats.annotations.cvat import read_cvat_xml
-from evseg.formats.annotations.export import Annotations, FrameNames, list_export
+from evseg.formats.annotations.export import Annotations, Frames, list_export
 from evseg.formats.annotations.pngs import read_pngs
 
 
@@ -17,7 +17,7 @@ def read_annotations(
 
     Ids stand for `objects`, or else for classes, of which a frame may show several instances.
     """
-    export, names = list_export(folder), FrameNames(frames)
+    export, names = list_export(folder), Frames(frames, size)
     pngs = [file for file in export if file.suffix == ".png"]
     documents = [file for file in export if file.suffix in (".xml", ".json")]
     if pngs:  # beside PNGs, a document of another name is some tool's notes
@@ -29,7 +29,6 @@ def read_annotations(
     if len({file.suffix for file in documents}) > 1:
         raise InputError(f"{folder} has masks both as XML and as JSON. Keep one export.")
     if documents:
-        return (read_cvat_xml if documents[0].suffix == ".xml" else read_coco)(
-            documents, names, size, objects
-        )
-    return read_pngs(pngs, next((file for file in export if file.suffix == ".txt"), None), names, size)
+        read = read_cvat_xml if documents[0].suffix == ".xml" else read_coco
+        return read(documents, names, objects)
+    return read_pngs(pngs, next((file for file in export if file.suffix == ".txt"), None), names)

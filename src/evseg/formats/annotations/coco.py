@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from evseg.core.errors import InputError
-from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
+from evseg.formats.annotations.export import Annotations, ExportFile, Frames
 from evseg.formats.annotations.shapes import Polygon, RunLengths, Shape, paint
-from evseg.formats.capture.frames import require_size
 
 
-def read_coco(
-    files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int], objects: bool
-) -> Annotations:
+def read_coco(files: Sequence[ExportFile], frames: Frames, objects: bool) -> Annotations:
     labels: list[str] = []
     shapes: list[Shape] = []
     for file in files:
@@ -22,21 +19,19 @@ def read_coco(
             document = json.loads(file.read())
             categories = {category["id"]: str(category["name"]) for category in document["categories"]}
             labels += [categories[key] for key in sorted(categories)]
-            shapes += _shapes(document, categories, file, names, size)
+            shapes += _shapes(document, categories, file, frames)
         except (ValueError, TypeError, OverflowError, KeyError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{file} is not a whole COCO export: {problem}. Export it again.") from None
-    return paint(shapes, labels, size, files[0], objects)
+    return paint(shapes, labels, frames.size, files[0], objects)
 
 
-def _shapes(
-    document: Any, categories: dict[int, str], file: ExportFile, names: FrameNames, size: tuple[int, int]
-) -> Iterator[Shape]:
+def _shapes(document: Any, categories: dict[int, str], file: ExportFile, frames: Frames) -> Iterator[Shape]:
     images = {image["id"]: image for image in document["images"]}
     for annotation in document["annotations"]:
         image, attributes = images[annotation["image_id"]], annotation.get("attributes") or {}
-        require_size(f"{file}: {image['file_name']}", (image["width"], image["height"]), size)
-        frame, label = names.frame_of(image["file_name"], file), categories[annotation["category_id"]]
+        frames.require_size(f"{file}: {image['file_name']}", (image["width"], image["height"]))
+        frame, label = frames.frame_of(image["file_name"], file), categories[annotation["category_id"]]
         track = str(attributes["track_id"]) if "track_id" in attributes else None
         regions = _regions(annotation, float(attributes.get("rotation", 0)))
         yield Shape(frame, label, regions, int(attributes.get("z_order", 0)), track)

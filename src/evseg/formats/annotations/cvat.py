@@ -6,45 +6,42 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 import numpy as np
 
 from evseg.core.errors import InputError
-from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
+from evseg.formats.annotations.export import Annotations, ExportFile, Frames
 from evseg.formats.annotations.shapes import Polygon, RunLengths, Shape, paint
-from evseg.formats.capture.frames import require_size
 
 _AREAS = ("mask", "polygon", "polyline", "box", "ellipse")
 _SIDES = ("width", "height")
 _BY_NAME = 'Export the task as "CVAT for images", which names each frame.'
 
 
-def read_cvat_xml(
-    files: Sequence[ExportFile], names: FrameNames, size: tuple[int, int], objects: bool
-) -> Annotations:
+def read_cvat_xml(files: Sequence[ExportFile], frames: Frames, objects: bool) -> Annotations:
     labels, shapes, numbered = [], [], []
     try:
         for file in files:
             root = fromstring(file.read())
             labels += [name.text for name in root.findall("meta//labels/label/name") if name.text]
-            shapes += [*_image_shapes(root, file, names, size), *_track_shapes(root, file, names, size)]
+            shapes += [*_image_shapes(root, file, frames), *_track_shapes(root, file, frames)]
             if root.find("track") is not None:
                 numbered += [*root.findall("meta//task"), *root.findall("meta/job")]
                 if len(root.findall("meta//task")) > 1:
                     raise InputError(f"{file} numbers the frames of several tasks as one. {_BY_NAME}")
-        _require_same_numbering(numbered, names, file)
+        _require_same_numbering(numbered, frames, file)
     except (ParseError, ValueError, OverflowError, KeyError) as error:
         problem = f"a shape has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{file} is not a whole CVAT export: {problem}. Export it again.") from None
-    return paint(shapes, labels, size, files[0], objects)
+    return paint(shapes, labels, frames.size, files[0], objects)
 
 
-def _require_same_numbering(tasks: Sequence[Element], names: FrameNames, file: ExportFile) -> None:
+def _require_same_numbering(tasks: Sequence[Element], frames: Frames, file: ExportFile) -> None:
     """Tracks give only a frame's position among those uploaded, so these must be all of ours, in order."""
     extents = [extent for task in tasks if (extent := _extent(task))]
-    last, step = max(extents, default=(names.count - 1, 1))
-    if not last < names.count <= last + step:
+    last, step = max(extents, default=(frames.count - 1, 1))
+    if not last < frames.count <= last + step:
         raise InputError(
-            f"{file}: the task's size is {last + 1} frames, but there are {names.count}, so its frame "
+            f"{file}: the task's size is {last + 1} frames, but there are {frames.count}, so its frame "
             f"numbers may mean other frames. {_BY_NAME}"
         )
-    if any(task.findtext("mode") == "annotation" for task in tasks) and not names.sort_as_text:
+    if any(task.findtext("mode") == "annotation" for task in tasks) and not frames.sort_as_text:
         raise InputError(
             f"{file} gives frames by position, and CVAT may have sorted their names as text, with 10 before "
             f"2. {_BY_NAME}"
@@ -59,31 +56,27 @@ def _extent(task: Element) -> tuple[int, int] | None:
     return ((int(size) - 1) * step, step) if (size := task.findtext("size")) else None
 
 
-def _image_shapes(
-    root: Element, file: ExportFile, names: FrameNames, size: tuple[int, int]
-) -> Iterator[Shape]:
+def _image_shapes(root: Element, file: ExportFile, frames: Frames) -> Iterator[Shape]:
     for image in root.findall("image"):
         name = image.attrib["name"]
         for element in image:
             if element.tag in _AREAS:
-                require_size(f"{file}: {name}", tuple(int(image.attrib[side]) for side in _SIDES), size)
+                frames.require_size(f"{file}: {name}", (int(image.attrib[side]) for side in _SIDES))
                 z_order = int(element.get("z_order", 0))
-                yield Shape(names.frame_of(name, file), element.attrib["label"], [_region(element)], z_order)
+                yield Shape(frames.frame_of(name, file), element.attrib["label"], [_region(element)], z_order)
 
 
-def _track_shapes(
-    root: Element, file: ExportFile, names: FrameNames, size: tuple[int, int]
-) -> Iterator[Shape]:
+def _track_shapes(root: Element, file: ExportFile, frames: Frames) -> Iterator[Shape]:
     if (video := root.find("meta//original_size")) is not None:
-        require_size(file, tuple(int(video.findtext(side, "")) for side in _SIDES), size)
+        frames.require_size(file, (int(video.findtext(side, "")) for side in _SIDES))
     for track in root.findall("track"):
         visible = [element for element in track if element.tag in _AREAS and element.get("outside") != "1"]
         # CVAT writes each plain shape as a track of one frame, whose id tells nothing about the object.
         track_id = track.attrib["id"] if len(visible) > 1 else None
         for element in visible:
-            if not 0 <= (frame := int(element.attrib["frame"])) < names.count:
+            if not 0 <= (frame := int(element.attrib["frame"])) < frames.count:
                 raise InputError(
-                    f"{file} annotates frame {frame}, but there are {names.count}. Use its own export."
+                    f"{file} annotates frame {frame}, but there are {frames.count}. Use its own export."
                 )
             z_order = int(element.get("z_order", 0))
             yield Shape(frame, track.attrib["label"], [_region(element)], z_order, track_id)

@@ -4,17 +4,14 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from PIL import Image
-
 from evseg.core.errors import InputError
 from evseg.core.recording import ImageSource
-from evseg.formats.images.files import open_mask
+from evseg.formats.capture.frames import require_size
 from evseg.formats.images.numbered import last_number
 
 _EXPORT_NAMES = re.compile(
@@ -48,29 +45,28 @@ class ExportFile:
     def read(self) -> bytes:
         return self.path.read_bytes() if self.data is None else self.data
 
-    def open_mask(self) -> AbstractContextManager[Image.Image]:
-        return open_mask(self.path, self.data)
-
     def __str__(self) -> str:
         return str(self.path)
 
 
-class FrameNames:
+class Frames:
     """Matches a mask to the frame of the same name or, failing that, of the same last number."""
 
-    def __init__(self, frames: Sequence[Path]) -> None:
-        self.count = len(frames)
+    def __init__(self, frames: Sequence[Path], size: tuple[int, int]) -> None:
+        self.count, self.size = len(frames), size
         self.sort_as_text = all(first.name < second.name for first, second in pairwise(frames))
         self._by_stem = {frame.stem: index for index, frame in enumerate(frames)}
         numbers = [last_number(frame.stem) for frame in frames]
         uses = Counter(numbers)
-        self._by_number: dict[int | None, int] = {
-            n: index for index, n in enumerate(numbers) if n is not None and uses[n] == 1
-        }
+        self._by_number = {n: index for index, n in enumerate(numbers) if n is not None and uses[n] == 1}
+
+    def require_size(self, source: object, size: Iterable[int]) -> None:
+        require_size(source, tuple(size), self.size)
 
     def frame_of(self, name: str, source: object) -> int:
         stem = Path(name.replace("\\", "/")).stem
-        frame = self._by_stem.get(stem, self._by_number.get(last_number(stem)))
+        number = last_number(stem)
+        frame = self._by_stem.get(stem, None if number is None else self._by_number.get(number))
         if frame is None:
             raise InputError(f"{source}: no frame in rgb/ matches {name!r}. Name each mask after its frame.")
         return frame

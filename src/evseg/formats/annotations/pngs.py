@@ -12,9 +12,8 @@ from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
 from evseg.core.runs import run_lengths
 from evseg.formats.annotations.colours import BLACK, Legend, guess_legend, read_labelmap, require_few
-from evseg.formats.annotations.export import Annotations, ExportFile, FrameNames
-from evseg.formats.capture.frames import require_size
-from evseg.formats.images.files import LazyImages
+from evseg.formats.annotations.export import Annotations, ExportFile, Frames
+from evseg.formats.images.files import LazyImages, open_mask
 
 _ID_MODES = ("1", "L", "I", "I;16")
 _OPAQUE_BLACK = 0xFF << 24
@@ -24,7 +23,7 @@ _USUAL_IDS, _FEWEST_BLENDS = 40, 3  # Above the usual ids, fewer slivers give sm
 
 def read_png(file: ExportFile, legend: Legend | None, binary: bool = False) -> np.ndarray:
     """Without a `legend` a pixel's value is its id. `binary` masks paint their one object 255."""
-    with file.open_mask() as image:
+    with open_mask(file.path, file.data) as image:
         if legend and image.mode not in _ID_MODES:
             ids = _from_colours(_packed(image), legend, file)
         else:
@@ -32,33 +31,32 @@ def read_png(file: ExportFile, legend: Legend | None, binary: bool = False) -> n
     return np.minimum(ids, 1) if binary else ids
 
 
-def read_pngs(
-    pngs: Sequence[ExportFile], labelmap: ExportFile | None, names: FrameNames, size: tuple[int, int]
-) -> Annotations:
+def read_pngs(pngs: Sequence[ExportFile], labelmap: ExportFile | None, frames: Frames) -> Annotations:
     files: dict[int, ExportFile] = {}
     for file in pngs:
-        if (other := files.setdefault(names.frame_of(file.path.name, file), file)) is not file:
+        if (other := files.setdefault(frames.frame_of(file.path.name, file), file)) is not file:
             raise InputError(f"{other} and {file} are masks of the same frame. Keep one.")
-    hold_ids = _hold_ids(pngs, size)
+    hold_ids = _hold_ids(pngs, frames)
     legend = read_labelmap(labelmap) if labelmap else None if hold_ids else _legend_of(pngs)
     masks = LazyImages(files, partial(read_png, legend=legend))
-    frames = sorted(files)
+    annotated = sorted(files)
     if labelmap or any("SegmentationClass" in file.path.parts for file in pngs):
-        frames = [frame for frame in frames if masks[frame].any()]  # CVAT exports untouched frames as blanks
-    if frames:
-        require_sharp(masks[frames[0]], files[frames[0]])
-    if not labelmap and _are_binary(masks, frames):
+        # CVAT exports untouched frames as blanks.
+        annotated = [frame for frame in annotated if masks[frame].any()]
+    if annotated:
+        require_sharp(masks[annotated[0]], files[annotated[0]])
+    if not labelmap and _are_binary(masks, annotated):
         warnings.warn(f"{pngs[0].path.parent}: reading white as object 1.", InputWarning, stacklevel=2)
         masks = LazyImages(files, partial(read_png, legend=legend, binary=True))
-    return Annotations(masks, tuple(frames), legend.classes if legend else ())
+    return Annotations(masks, tuple(annotated), legend.classes if legend else ())
 
 
-def _hold_ids(pngs: Sequence[ExportFile], size: tuple[int, int]) -> bool:
+def _hold_ids(pngs: Sequence[ExportFile], frames: Frames) -> bool:
     """Palette indices are ids only if the masks share a palette: editors renumber it file by file."""
     longest, hold_ids = b"", True
     for file in pngs:
-        with file.open_mask() as image:
-            require_size(file, image.size, size)
+        with open_mask(file.path, file.data) as image:
+            frames.require_size(file, image.size)
             if image.mode == "P" and image.palette:
                 shorter, longest = sorted((longest, bytes(image.palette.palette)), key=len)
                 hold_ids &= longest.startswith(shorter) and _background_is_0(image, longest)
@@ -86,9 +84,9 @@ def require_sharp(ids: np.ndarray, source: object) -> None:
         )
 
 
-def _are_binary(masks: LazyImages, frames: Sequence[int]) -> bool:
+def _are_binary(masks: LazyImages, annotated: Sequence[int]) -> bool:
     has_white = False
-    for frame in frames:
+    for frame in annotated:
         mask = masks[frame]
         if ((mask != 0) & (mask != UNKNOWN)).any():
             return False
@@ -100,7 +98,7 @@ def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
     seen: dict[Colour, ExportFile] = {}
     solid: set[Colour] = set()
     for file in pngs:
-        with file.open_mask() as image:
+        with open_mask(file.path, file.data) as image:
             if image.mode in _ID_MODES:
                 continue
             pixels = _packed(image)

@@ -27,17 +27,16 @@ class LabelFiles:
     archive: Path | None = None
 
     def __getitem__(self, index: int) -> np.ndarray:
-        ids = read_ids(self.paths[index]) if self.archive is None else self._unzip(self.archive, index)
+        path, content = self.paths[index], None
+        if self.archive:
+            try:
+                content = open_archive(self.archive).read(path.relative_to(self.archive).as_posix())
+            except (BadZipFile, zlib.error) as error:
+                raise InputError(f"{self.archive} is damaged: {error}. Download it again.") from error
+        ids = read_ids(path, content)
         if ids.dtype != np.uint8 and ids.max() > UNKNOWN:
-            raise InputError(f"{self.paths[index]} holds the id {ids.max()}. Class ids run from 0 to 255.")
+            raise InputError(f"{path} holds the id {ids.max()}. Class ids run from 0 to 255.")
         return ids.astype(np.uint8, copy=False)
-
-    def _unzip(self, archive: Path, index: int) -> np.ndarray:
-        try:
-            content = open_archive(archive).read(self.paths[index].relative_to(archive).as_posix())
-        except (BadZipFile, zlib.error) as error:
-            raise InputError(f"{archive} is damaged: {error}. Download it again.") from error
-        return read_ids(self.paths[index], content)
 
 
 def open_archive(path: Path) -> ZipFile:

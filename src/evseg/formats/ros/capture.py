@@ -49,7 +49,8 @@ def bag_to_capture(
     source, out = open_bag(Path(bag)), Path(out)
     topics = choose_topics(source, colour_topic, depth_topic, pose_topic, event_topics)
     recordings = {topic: open_recording(source.path, topic=topic) for topic in topics.events}
-    sizes = {topics.colour: _colour_size(source, topics.colour)}
+    _, _, first = next(source.messages(topics.colour))
+    sizes = {topics.colour: _decoded(source, topics.colour, decode_colour, first).shape[1::-1]}
     sizes |= {topic: (recording.width, recording.height) for topic, recording in recordings.items()}
     geometry = BagGeometry(source, topics, sizes)
     rig, cameras = _find_rig(geometry, topics, sizes, Path(calibration) if calibration else None)
@@ -70,11 +71,6 @@ def bag_to_capture(
         _warn(
             f"{bag} has no full calibration. Fill in each .nan in {out}/camchain.yaml, or use --calibration."
         )
-
-
-def _colour_size(bag: Bag, topic: str) -> Size:
-    height, width, _ = _decoded(bag, topic, decode_colour, next(bag.messages(topic))[2]).shape
-    return width, height
 
 
 def _find_rig(

@@ -23,42 +23,40 @@ TEST = ("zurich_city_13_a", "zurich_city_14_c", "zurich_city_15_a")
 SAMPLED = slice(6, None, 2)
 """ESS and KWYAF drop the first six labels of a sequence, and every second one after that."""
 
-CLASSES: dict[int, dict[str, Colour]] = {
-    11: {
-        "background": (0, 0, 0),
-        "building": (70, 70, 70),
-        "fence": (190, 153, 153),
-        "person": (220, 20, 60),
-        "pole": (153, 153, 153),
-        "road": (128, 64, 128),
-        "sidewalk": (244, 35, 232),
-        "vegetation": (107, 142, 35),
-        "car": (0, 0, 142),
-        "wall": (102, 102, 156),
-        "traffic sign": (220, 220, 0),
-    },
-    19: {
-        "road": (128, 64, 128),
-        "sidewalk": (244, 35, 232),
-        "building": (70, 70, 70),
-        "wall": (102, 102, 156),
-        "fence": (190, 153, 153),
-        "pole": (153, 153, 153),
-        "traffic light": (250, 170, 30),
-        "traffic sign": (220, 220, 0),
-        "vegetation": (107, 142, 35),
-        "terrain": (152, 251, 152),
-        "sky": (70, 130, 180),
-        "person": (220, 20, 60),
-        "rider": (255, 0, 0),
-        "car": (0, 0, 142),
-        "truck": (0, 0, 70),
-        "bus": (0, 60, 100),
-        "train": (0, 80, 100),
-        "motorcycle": (0, 0, 230),
-        "bicycle": (119, 11, 32),
-    },
+_CITYSCAPES: dict[str, Colour] = {
+    "road": (128, 64, 128),
+    "sidewalk": (244, 35, 232),
+    "building": (70, 70, 70),
+    "wall": (102, 102, 156),
+    "fence": (190, 153, 153),
+    "pole": (153, 153, 153),
+    "traffic light": (250, 170, 30),
+    "traffic sign": (220, 220, 0),
+    "vegetation": (107, 142, 35),
+    "terrain": (152, 251, 152),
+    "sky": (70, 130, 180),
+    "person": (220, 20, 60),
+    "rider": (255, 0, 0),
+    "car": (0, 0, 142),
+    "truck": (0, 0, 70),
+    "bus": (0, 60, 100),
+    "train": (0, 80, 100),
+    "motorcycle": (0, 0, 230),
+    "bicycle": (119, 11, 32),
 }
+_MERGED = (
+    "building",
+    "fence",
+    "person",
+    "pole",
+    "road",
+    "sidewalk",
+    "vegetation",
+    "car",
+    "wall",
+    "traffic sign",
+)
+CLASSES = {11: {"background": (0, 0, 0)} | {name: _CITYSCAPES[name] for name in _MERGED}, 19: _CITYSCAPES}
 
 _EVENTS = "events/left/events.h5"
 _FRAMES, _WARPED_FRAMES, _CALIBRATION = (
@@ -155,9 +153,8 @@ class DsecSequence:
             return frame.matrix @ rectify_1 @ to_1 @ rectify_0.T @ np.linalg.inv(event.matrix)
 
     def _label_folder(self, count: int) -> Path | None:
-        return self._find(
-            *(f"./{under}/{count}classes/{inner}" for under in _LABELS_UNDER for inner in ("data", ""))
-        )
+        names = (f"./{under}/{count}classes/{inner}" for under in _LABELS_UNDER for inner in ("data", ""))
+        return self._find(*names)
 
     def _find(self, *names: str) -> Path | None:
         return next((f / name for name in names for f in self.folders if (f / name).exists()), None)

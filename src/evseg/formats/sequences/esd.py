@@ -137,9 +137,8 @@ def parse_conditions(name: str) -> dict[str, Any]:
     """What a name such as 10_obj_015speed_linear_goodlight_082height states."""
     name, conditions = name.lower(), dict[str, Any]()
     if "linear" in name or "rota" in name:
-        conditions["trajectory"] = (
-            "linear" if "rota" not in name else "general" if "linear" in name else "rotary"
-        )
+        rotating = "general" if "linear" in name else "rotary"
+        conditions["trajectory"] = rotating if "rota" in name else "linear"
     for quantity in ("speed", "height"):
         if match := re.search(rf"(\d+(?:\.\d+)?)_?{quantity}", name):
             conditions[quantity] = float(re.sub(r"^0(?=\d+$)", "0.", match[1]))

@@ -1,9 +1,11 @@
 """Writes a labelled capture as one sequence of ESD: RGB/, and the four MAT files in events/."""
 
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
+from scipy.io import savemat
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
@@ -19,6 +21,7 @@ from evseg.formats.sequences import esd
 
 MOST_EVENTS = 40_000_000
 """A v5 variable holds 2 GiB, and an event takes 48 bytes. An ESD sequence has about 150,000."""
+_save = partial(savemat, do_compression=True)
 
 
 def write_esd(
@@ -112,9 +115,3 @@ def _cells(count: int) -> np.ndarray:
     cells = np.empty((1, count), object)
     cells.fill(np.empty((0, 0)))
     return cells
-
-
-def _save(path: Path, variables: dict[str, np.ndarray]) -> None:
-    from scipy.io import savemat
-
-    savemat(path, variables, do_compression=True)
