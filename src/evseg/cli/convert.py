@@ -15,10 +15,16 @@ _BAG = "Bag to capture:"
 @with_reading_options
 def convert(
     source: Annotated[Path, Argument(help="A recording in any format, a ROS bag, or a capture.")],
-    target: Annotated[Path, Argument(help="A .h5, .raw, .csv or .npz file, or a folder.")],
+    target: Annotated[
+        Path, Argument(help="A .h5, .raw, .csv or .npz file, or a folder for a capture or for frames.")
+    ],
     start: Annotated[float | None, Option(help="Begin this many seconds after the first event.")] = None,
     end: Annotated[float | None, Option(help="Stop this many seconds after the first event.")] = None,
     part: Annotated[int | None, Option(min=1, help="Keep this stretch between jumps of the clock.")] = None,
+    masks: Annotated[Path | None, Option(help="Attach these masks, drawn on the recording's frames.")] = None,
+    classes: Annotated[
+        str | None, Option(metavar="NAMES", help="The masks' classes in id order, with commas; or a file.")
+    ] = None,
     topic: Annotated[
         list[str] | None, Option(help="The event topic. For a capture, once per camera, or as cam2=TOPIC.")
     ] = None,
@@ -31,10 +37,10 @@ def convert(
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
-    """Write a recording in another format, a ROS bag as a capture, or a labelled capture in ESD's layout."""
+    """Write a recording in another format or as frames, a ROS bag as a capture, or a capture as ESD."""
     from evseg.formats.ros.containers import is_bag
 
-    of_recordings = (start, end, part, *reading.values())
+    of_recordings = (start, end, part, masks, classes, *reading.values())
     of_bags = (calibration, clock_offset, colour_topic, depth_topic, pose_topic)
     if esd is not None:
         from evseg.formats.sequences.esd_writer import write_esd
@@ -68,10 +74,15 @@ def convert(
         if topic and len(topic) > 1:
             raise InputError("A file holds one camera's events. Give one --topic.")
         reading["topic"] = topic[0] if topic else None
-        count = write(
-            source, target, start=start, end=end, part=part, overwrite=overwrite, progress=True, **reading
-        )
-        print(f"Wrote {count:,} events to {target}")
+        chosen: dict[str, Any] = {
+            "start": start,
+            "end": end,
+            "part": part,
+            "masks": masks,
+            "classes": classes,
+        }
+        count = write(source, target, overwrite=overwrite, progress=True, **chosen, **reading)
+        print(f"Wrote {count:,} {'frames' if target.is_dir() else 'events'} to {target}")
 
 
 def _refuse(options: tuple[object, ...], reason: str) -> None:

@@ -75,7 +75,7 @@ def _sequences(recordings: Sequence[Recording]) -> list[_Sequence]:
 
 def _measure(cameras: Sequence[Recording]) -> _Sequence:
     first = cameras[0]
-    frames = (colour_frames(first) if first.format == "ESD" else None) or first.frames or []
+    frames: Any = (colour_frames(first) if first.format == "ESD" else None) or first.frames or []
     starts = range(0, len(frames) - 1, len(frames) // _MOST_PAIRS + 1)
     load = lru_cache(maxsize=2)(frames.__getitem__)
     pairs = ((load(index), load(index + 1)) for index in starts)

@@ -17,6 +17,8 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.runtime.output import new_file
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import SequentialStream
+from evseg.formats.annotations.class_names import Classes
+from evseg.formats.annotations.drawn import export_frames, with_drawn_masks
 from evseg.formats.images.files import LazyImages
 from evseg.formats.open import open_source, validate
 from evseg.formats.source import Hints
@@ -35,6 +37,8 @@ def convert(
     start: float | None = None,
     end: float | None = None,
     part: int | None = None,
+    masks: str | Path | None = None,
+    classes: Classes | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **reading: Any,
@@ -44,17 +48,30 @@ def convert(
     `start` and `end` are seconds after the first event. Where the clock jumps, `part` picks one stretch
     between jumps, counting from 1. Whatever the target cannot hold is named in a warning. `reading` are the
     options of `open_recording`.
+
+    A `target` without a suffix is a folder, which gets the recording's frames as PNGs, and their number is
+    returned. `masks` attaches masks that were drawn on those frames, and `classes` names their ids.
     """
     target = Path(target)
-    if (write := _WRITERS.get(target.suffix.lower())) is None:
+    write = _WRITERS.get(target.suffix.lower())
+    if write is None and target.suffix and not target.is_dir():
         raise InputError(f"{target}: its suffix must name a format to write: {', '.join(_WRITERS)}.")
+    if (masks or classes) and not (masks and write is _write_stored):
+        raise InputError("To attach masks, give them with --masks, and name a .h5 file as the target.")
     opened = open_source(Path(source), Hints.parse(**reading))
     if part is not None:
         events = SequentialStream(partial(_one_part, opened.recording, part))
         opened = replace(opened, recording=replace(opened.recording, events=events))
-    recording, chunks = _cut(validate(opened), start, end)
+    recording = validate(opened)
+    span = _span(recording, start, end)
+    if write is None:
+        chosen = _positions(recording.frames, *span) if recording.frames else range(0)
+        return export_frames(recording, chosen, target, overwrite, progress)
+    if masks:
+        recording = with_drawn_masks(recording, Path(masks), classes)
+    recording, chunks = _cut(recording, span)
     count = 0
-    output = new_file(target, overwrite, verb="convert", inputs=[source, recording.path])
+    output = new_file(target, overwrite, verb="convert", inputs=[source, recording.path, masks, classes])
     with output as staged, progress_bar("Converting", None, progress) as update:
 
         def counted() -> Iterator[Events]:
@@ -89,28 +106,38 @@ def _one_part(recording: Recording, part: int) -> Iterator[Events]:
         raise InputError(f"{recording.path} has no part {part}. `evseg info` lists its parts, from 1.")
 
 
-def _cut(recording: Recording, start: float | None, end: float | None) -> tuple[Recording, Iterator[Events]]:
-    """The recording with the images of that time, and the events of that time."""
+def _span(recording: Recording, start: float | None, end: float | None) -> list[int | None]:
+    """From seconds after the first event to the recording's own clock."""
     if not all(isfinite(seconds) and abs(seconds) < 1e12 for seconds in (start or 0, end or 0)):
         raise InputError("--start and --end are seconds after the first event. Give ordinary numbers.")
     origin = int(next(iter(recording)).t[0])
-    span = [None if seconds is None else origin + round(seconds * 1e6) for seconds in (start, end)]
+    return [None if seconds is None else origin + round(seconds * 1e6) for seconds in (start, end)]
+
+
+def _cut(recording: Recording, span: list[int | None]) -> tuple[Recording, Iterator[Events]]:
+    """The recording with the images of that time, and the events of that time."""
     chunks = recording.events.chunks(*span)
     if (first := next(chunks, None)) is None:
         raise InputError(
             f"{recording.path} has no events then. --start and --end are seconds after its first event."
         )
     timelines = (recording.masks, recording.instance_masks, recording.frames)
-    masks, instance_masks, frames = (timeline and _within(timeline, *span) for timeline in timelines)
+    masks, instance_masks, frames = (
+        timeline and _select(timeline, _positions(timeline, *span)) for timeline in timelines
+    )
     cut = replace(recording, masks=masks, instance_masks=instance_masks, frames=frames)
     return cut, chain([first], chunks)
 
 
-def _within(timeline: Timeline, start: int | None, end: int | None) -> Timeline:
+def _positions(timeline: Timeline, start: int | None, end: int | None) -> range:
     """An image at `end` is kept, since a mask describes the events before it."""
     first = 0 if start is None else timeline.latest(start - 1) + 1
     last = len(timeline) if end is None else timeline.latest(end) + 1
-    return Timeline(timeline.t[first:last], LazyImages(range(first, last), timeline.__getitem__))
+    return range(first, last)
+
+
+def _select(timeline: Timeline, chosen: range) -> Timeline:
+    return Timeline(timeline.t[chosen.start : chosen.stop], LazyImages(chosen, timeline.__getitem__))
 
 
 def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:

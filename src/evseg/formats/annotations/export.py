@@ -52,8 +52,11 @@ class ExportFile:
 class Frames:
     """Matches a mask to the frame of the same name or, failing that, of the same last number."""
 
-    def __init__(self, frames: Sequence[Path], size: tuple[int, int]) -> None:
+    def __init__(self, frames: Sequence[Path], size: tuple[int, int], in_capture: bool = True) -> None:
         self.count, self.size = len(frames), size
+        self._place, self._whose = (
+            ("rgb/", "the calibration's") if in_capture else ("the recording", "the frames'")
+        )
         self.sort_as_text = all(first.name < second.name for first, second in pairwise(frames))
         self._by_stem = {frame.stem: index for index, frame in enumerate(frames)}
         numbers = [last_number(frame.stem) for frame in frames]
@@ -61,22 +64,30 @@ class Frames:
         self._by_number = {n: index for index, n in enumerate(numbers) if n is not None and uses[n] == 1}
 
     def require_size(self, source: object, size: Iterable[int]) -> None:
-        require_size(source, tuple(size), self.size)
+        require_size(source, tuple(size), self.size, self._whose)
 
     def frame_of(self, name: str, source: object) -> int:
         stem = Path(name.replace("\\", "/")).stem
         number = last_number(stem)
         frame = self._by_stem.get(stem, None if number is None else self._by_number.get(number))
         if frame is None:
-            raise InputError(f"{source}: no frame in rgb/ matches {name!r}. Name each mask after its frame.")
+            raise InputError(
+                f"{source}: no frame in {self._place} matches {name!r}. Name each mask after its frame."
+            )
         return frame
 
 
-def list_export(folder: Path) -> list[ExportFile]:
-    """The mask PNGs, label maps and annotation documents of a capture. Unzipped ones take precedence."""
-    entries = sorted(folder.iterdir())
+def list_export(folder: Path, whole: bool = False) -> list[ExportFile]:
+    """The mask PNGs, label maps and annotation documents in a folder. Unzipped ones take precedence.
+
+    They are in entries such as masks/. If there are none, the `whole` folder, or file, is the export.
+    """
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
     roots = [entry for entry in entries if _EXPORT_NAMES.fullmatch(entry.name.lower())]
+    if whole and all(root.suffix == ".txt" for root in roots):
+        roots = [folder]
     files = [file for root in roots for file in (sorted(root.rglob("*")) if root.is_dir() else [root])]
+    folder = folder if folder.is_dir() else folder.parent
     loose = [ExportFile(file) for file in files if _is_annotation(file.relative_to(folder))]
     if any(file.suffix != ".txt" for file in loose):
         return loose

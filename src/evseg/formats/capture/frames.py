@@ -44,9 +44,11 @@ def require_millimetres(files: Sequence[Path], size: tuple[int, int]) -> None:
         )
 
 
-def require_size(name: object, found: tuple[int, ...], calibrated: tuple[int, int]) -> None:
-    if found != calibrated:
+def require_size(
+    name: object, found: tuple[int, ...], expected: tuple[int, int], whose: str = "the calibration's"
+) -> None:
+    if found != expected:
         raise InputError(
-            f"{name} is {found[0]}×{found[1]}, but the calibration's resolution is "
-            f"{calibrated[0]}×{calibrated[1]}. Use data and a calibration of the same size."
+            f"{name} is {found[0]}×{found[1]}, but {whose} resolution is {expected[0]}×{expected[1]}. "
+            "Give both the same size."
         )

@@ -217,7 +217,7 @@ def _undistorted_pixels(camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndar
     pixels, zero = np.rint(project(camera, rays)).astype(int), np.zeros(3)
     # In the corners the lens's polynomial folds back, and no ray leads to the pixel.
     again, _ = cv2.projectPoints(rays.reshape(-1, 3), zero, zero, camera.matrix, np.array(camera.distortion))
-    error = again.reshape(pixels.shape) - np.dstack(np.indices(pixels.shape[:2])[::-1])
+    error = again.reshape(pixels.shape) - np.indices(pixels.shape[:2])[::-1].transpose(1, 2, 0)
     inside = in_image(camera, pixels) & (np.abs(error) < 0.5).all(axis=2)
     return pixels[..., 0] * inside, pixels[..., 1] * inside, inside
 
