@@ -9,6 +9,12 @@ def test_every_spelling_of_polarity_means_the_same(polarity):
     assert Events([1, 2], [3, 4], [5, 6], polarity).p.tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("polarity", [[0, 2], [1, -2], [0.5, 1], np.uint8([1, 3]), np.uint8([1, 255])])
+def test_any_other_polarity_is_refused(polarity):
+    with pytest.raises(InputError, match="column p holds"):
+        Events([1, 2], [3, 4], [5, 6], polarity)
+
+
 @pytest.mark.parametrize("column, values", [("x", [-1]), ("y", [70_000]), ("t", [0.25]), ("t", [np.nan])])
 def test_a_value_that_would_change_is_refused(column, values):
     with pytest.raises(InputError, match=f"column {column}"):

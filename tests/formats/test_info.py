@@ -37,10 +37,10 @@ def test_a_recording(cli, tmp_path):
 
 
 def test_it_goes_on_across_jumps_and_stray_events(cli, tmp_path):
-    (tmp_path / "a.raw").write_bytes(evt3_file(Events.concatenate([EVENTS, replace(EVENTS, y=EVENTS.y + 1)])))
+    (tmp_path / "a.raw").write_bytes(evt3_file(Events.concatenate([EVENTS, replace(EVENTS, y=EVENTS.y + 9)])))
     found = facts(cli, tmp_path / "a.raw")
     assert [part["events"] for part in found["parts"]] == [3000, 3000]
-    assert found["events_outside"] == np.sum(EVENTS.y == 259)
+    assert found["events_outside"] == np.sum(EVENTS.y > 250)
 
 
 def test_it_shows_guesses(cli, tmp_path):

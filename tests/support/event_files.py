@@ -85,15 +85,48 @@ def dat_file(events):
     return header + b"\x0c\x08" + b"".join(body)
 
 
-def aedat2_file(events, chip="eu.seebetter.ini.chips.davis.Davis346B"):
+def aedat2_file(events, chip="eu.seebetter.ini.chips.davis.Davis346B", packed=None):
+    """`packed` is the size of one of jAER's generic sensors, and the shift of its row."""
     body = []
     for x, y, t, p in rows(events):
-        if "DVS128" in chip:
+        if packed:
+            width, height, shift = packed
+            addresses = [height - 1 - y << shift | width - 1 - x << 1 | p]
+        elif "DVS128" in chip:
             addresses = [127 - y << 8 | 127 - x << 1 | 1 - p, 1 << 15]
         else:
             addresses = [HEIGHT - 1 - y << 22 | WIDTH - 1 - x << 12 | p << 11, 1 << 31 | 77, 1 << 10]
         body += [struct.pack(">II", address, t % 2**32) for address in addresses]
     return ("#!AER-DAT2.0\r\n" + f"# AEChip: {chip}\r\n" * bool(chip)).encode() + b"".join(body)
+
+
+def aedat3_file(events, chip="DVS128"):
+    """Each packet has an event marked as invalid and a spare slot, and a packet of another kind after it."""
+    packets = []
+    for overflows in np.unique(events.t >> 31).tolist():
+        part = events[events.t >> 31 == overflows]
+        body = [struct.pack("<II", x << 17 | y << 2 | p << 1 | 1, t % 2**31) for x, y, t, p in rows(part)]
+        count = len(body) + 1
+        packets += [struct.pack("<2h6i", 1, 1, 8, 4, overflows, count + 1, count, count - 1), *body]
+        packets += [
+            struct.pack("<4I", 1 << 17, 0, 1, 0),
+            struct.pack("<2h6i2I", 0, 1, 8, 4, 0, 1, 1, 1, 1, 0),
+        ]
+    header = f"#!AER-DAT3.1\r\n#Format: RAW\r\n#Source 1: {chip}\r\n#!END-HEADER\r\n"
+    return header.encode() + b"".join(packets)
+
+
+def event_stream_file(events, atis=False):
+    body, now = [], 0
+    for x, y, t, p in rows(events):
+        overflows, step = divmod(t - now, 63 if atis else 127)
+        if atis:  # With an exposure measurement after each event.
+            body += [b"\xff" * (overflows // 3), bytes([0xFC | overflows % 3])]
+            body += [struct.pack("<BHHBHH", step << 2 | p << 1, x, y, 1, x, y)]
+        else:
+            body += [b"\xff" * overflows, b"\xfe", struct.pack("<BHH", step << 1 | p, x, y)]
+        now = t
+    return b"Event Stream\2\0\0" + struct.pack("<BHH", 1 + atis, WIDTH, HEIGHT) + b"".join(body)
 
 
 def _flatbuffer(fields):

@@ -73,13 +73,31 @@ class Events:
         return len(self.t)
 
     def __getitem__(self, index: slice | np.ndarray) -> Events:
+        if isinstance(index, slice) and index.step is None:  # A view needs no second check of its values.
+            view = object.__new__(Events)
+            vars(view).update({name: values[index] for name, values in self.columns().items()})
+            return view
         return Events(**{name: values[index] for name, values in self.columns().items()})
+
+
+def _as_polarity(values: np.ndarray) -> np.ndarray:
+    if values.dtype == bool:
+        return (values.view(np.uint8) > 0).view(np.uint8)
+    if values.dtype == np.uint8 and values.max(initial=0) <= 1:
+        return values
+    on = values == 1
+    if not (valid := on | (values == 0) | (values == -1)).all():
+        raise InputError(
+            f"Event column p holds {values[~valid][0]}, but takes 1 for ON and 0 or -1 for OFF. "
+            "Give booleans, such as `p == 1`, that are true for ON."
+        )
+    return on.view(np.uint8)
 
 
 def _as_column(name: str, values: np.ndarray) -> np.ndarray:
     dtype = COLUMN_TYPES[name]
-    if name == "p" and values.dtype != dtype:
-        values = values > 0
+    if name == "p":
+        values = _as_polarity(values)
     if values.dtype == dtype or name == "depth":
         return np.asarray(values, dtype, order="C")
     with np.errstate(invalid="ignore"):

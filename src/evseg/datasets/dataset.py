@@ -8,8 +8,10 @@ from typing import Any
 from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
+from evseg.formats.validation.clocks import refuse_shifted_times
 
 _CLOCK_SLACK_US = 1_000_000
+_EARLIEST_MASK_US = 100_000  # How long before the first event a mask may lie, on the same clock.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +53,12 @@ def _on_one_clock(recording: Recording) -> Recording:
     """Masks on another clock would be learnt from, and scored against, clips without events."""
     if masks := recording.masks or recording.instance_masks:
         first, last = recording.events.table().span()
+        if masks.t[0] < first - _EARLIEST_MASK_US:
+            refuse_shifted_times(recording, masks.t, "the masks", _EARLIEST_MASK_US)
         if masks.t[-1] < first - _CLOCK_SLACK_US or masks.t[0] > last + _CLOCK_SLACK_US:
             raise InputError(
                 f"{recording.path}: its masks ({masks.t[0]} to {masks.t[-1]} µs) all lie outside its events "
-                f"({first} to {last} µs). Put both on one clock, t_offset included."
+                f"({first} to {last} µs). Put both on one clock, t_offset included. Metavision shifts a "
+                "RAW file's times to start near 0, and evseg does so only with --clock metavision."
             )
     return recording

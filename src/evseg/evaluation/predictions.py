@@ -156,7 +156,8 @@ def _nearest(predicted: np.ndarray, true: np.ndarray, path: Path) -> list[int]:
     if (far := np.abs(predicted[nearest] - true) > max(2 * usual_gap, SHOWN_US)).any():
         raise InputError(
             f"{path} has no prediction near the label at {true[far][0]} µs; its own run from {predicted[0]} "
-            f"to {predicted[-1]}. Give times in µs on the recording's clock."
+            f"to {predicted[-1]}. Give times in µs on the recording's clock. If that is Metavision's, "
+            "segment the RAW file with --clock metavision."
         )
     return nearest.tolist()
 

@@ -21,10 +21,12 @@ from evseg.formats.annotations.class_names import Classes
 from evseg.formats.annotations.drawn import export_frames, with_drawn_masks
 from evseg.formats.images.files import LazyImages
 from evseg.formats.open import open_source, validate
+from evseg.formats.sensors import MAX_SIDE
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
 from evseg.formats.tables.numpy_files import write_npz
-from evseg.formats.validation.jumps import split_at_jumps
+from evseg.formats.validation.outliers import OutlierFilter
+from evseg.formats.validation.survey import numbered_parts
 
 _EVENT_EXTRAS = {"label", "instance", "depth"}
 _RECORDING_EXTRAS = ("classes", "masks", "instance_masks", "frames", "camera", "rectify_map", "conditions")
@@ -97,11 +99,13 @@ def convert(
 
 
 def _one_part(recording: Recording, part: int) -> Iterator[Events]:
-    pieces = split_at_jumps(recording.path, recording.events.chunks())
+    outliers = OutlierFilter(recording.width or MAX_SIDE, recording.height or MAX_SIDE)
+    pieces = numbered_parts(recording, outliers)
     last = -1
     for last, events in takewhile(lambda piece: piece[0] < part, pieces):
         if last == part - 1:
             yield events
+    outliers.warn(recording.path)
     if not 0 <= last == part - 1:
         raise InputError(f"{recording.path} has no part {part}. `evseg info` lists its parts, from 1.")
 

@@ -1,5 +1,6 @@
 """Opening a recording, whatever its format."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,9 +18,10 @@ from evseg.formats.sequences.table import is_ground_truth
 from evseg.formats.source import Hints, Source, damaged
 from evseg.formats.stored import RECTIFY_MAP
 from evseg.formats.tables import text
+from evseg.formats.tables.archives import TEXT_SUFFIXES
 from evseg.formats.validation.checks import checked
 
-_TEXT_SUFFIXES = {".txt", ".csv", ".tsv"}
+_SOMETIMES_EVENTS = (*TEXT_SUFFIXES, ".zip", ".gz", ".bz2", ".xz", ".bin")
 
 
 def open_recording(
@@ -29,15 +31,19 @@ def open_recording(
     columns: str | None = None,
     time_unit: str | None = None,
     topic: str | None = None,
+    encoding: str | None = None,
+    clock: str | None = None,
 ) -> Recording:
     """Open a camera file, a ROS bag, a table of events, or a dataset's sequence. Events are read lazily.
 
     The options settle what a file does not state: the sensor's `size` (width and height), the order of its
-    `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read.
+    `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read. For
+    Prophesee RAW, `encoding` stands in for a missing header, and `clock="metavision"` starts times near 0.
     """
-    return validate(
-        open_source(Path(path), Hints.parse(size, columns=columns, time_unit=time_unit, topic=topic))
+    hints = Hints.parse(
+        size, columns=columns, time_unit=time_unit, topic=topic, encoding=encoding, clock=clock
     )
+    return validate(open_source(Path(path), hints))
 
 
 def open_source(path: Path, hints: Hints) -> Source:
@@ -45,7 +51,7 @@ def open_source(path: Path, hints: Hints) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the name.")
     if path.is_file():
-        source = file_format(path).read(path, hints)
+        source = file_format(path, hints).read(path, hints)
         source = replace(source, recording=_with_rectify_map(source.recording))
     elif not path.is_dir():
         raise InputError(f"{path} is a pipe or a device, but a recording is read twice. Name a file.")
@@ -55,6 +61,8 @@ def open_source(path: Path, hints: Hints) -> Source:
         inside = sorted(entry.name for entry in path.iterdir() if entry.suffix.lower() in SUFFIXES)
         remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
         raise InputError(f"{path} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
+    if hints.clock == "metavision" and not source.recording.format.startswith("Prophesee"):
+        warnings.warn(f"{path} is not Prophesee RAW, so --clock does not change it.", InputWarning, 1)
     return replace(source, recording=_sized(source.recording, hints))
 
 
@@ -75,33 +83,52 @@ def is_recording_folder(folder: Path) -> bool:
     return folder_format(folder) is not None
 
 
-def find_recordings(folder: Path) -> list[Path]:
-    """The recordings in and below a folder. Text files count only if they hold events."""
-    found = sorted(_walk(folder))
+def find_recordings(folder: Path, passed_over: list[Path] | None = None) -> list[Path]:
+    """The recordings in and below a folder. Its other files, unless hidden, are added to `passed_over`."""
+    found = []
+    for path in sorted(_walk(folder)):
+        if path.is_dir() or path.suffix.lower() in SUFFIXES or _holds_events(path):
+            found.append(path)
+        elif passed_over is not None:
+            passed_over.append(path)
     folders = {path.resolve() for path in found if path.is_dir()}
     return [path for path in found if not _is_second_half(path, folders)]
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    if is_recording_folder(folder):
+    try:
+        entries = None if is_recording_folder(folder) else list(folder.iterdir())
+    except OSError:  # Opening it reports the cause, and the other recordings are still read.
+        entries = None
+    if entries is None:
         yield folder
-        return
-    for entry in folder.iterdir():
-        suffix = entry.suffix.lower()
+    for entry in entries or ():
         if entry.name.startswith(".") or entry.name == RECTIFY_MAP or is_ground_truth(entry):
             continue
-        if entry.is_dir():
-            if not folder.resolve().is_relative_to(entry.resolve()):  # a link that leads back up
-                yield from _walk(entry)
-        elif suffix in SUFFIXES or (
-            suffix in _TEXT_SUFFIXES and entry.is_file() and text.holds_events(entry)
-        ):
+        if not entry.is_dir():
             yield entry
+        elif not folder.resolve().is_relative_to(entry.resolve()):  # a link that leads back up
+            yield from _walk(entry)
+
+
+def _holds_events(path: Path) -> bool:
+    """For suffixes that notes, tables of other things and weights have as well."""
+    if path.suffix.lower() not in _SOMETIMES_EVENTS or not path.is_file():
+        return False
+    try:
+        name = file_format(path, Hints()).name
+        return text.holds_events(path) if name in ("text", "NumPy") else True
+    except InputError:
+        return False
+    except OSError:
+        return True
 
 
 def _is_second_half(path: Path, found: set[Path]) -> bool:
     """DSEC's download keeps a sequence's labels apart from its events, and either folder opens both."""
-    if not path.is_dir() or (path / "events").is_dir() or (sequence := dsec.sequence_at(path)) is None:
+    if not os.access(path, os.R_OK | os.X_OK) or not path.is_dir() or (path / "events").is_dir():
+        return False
+    if (sequence := dsec.sequence_at(path)) is None:
         return False
     return any(part.resolve() in found and (part / "events").is_dir() for part in sequence.folders)
 

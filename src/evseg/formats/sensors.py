@@ -7,6 +7,7 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.streams import EventStream
 from evseg.formats.source import no_events
+from evseg.formats.validation.outliers import most_outliers
 
 MAX_SIDE = 8192
 KNOWN_SIZES = {
@@ -21,23 +22,33 @@ KNOWN_SIZES = {
     (1280, 800): "CeleX-V",
 }
 _ENOUGH_EVENTS = 2_000_000
+_EVENTS_PER_STRAY = 400  # Where more lie beyond a known sensor, they may belong to a slightly larger one.
 
 
 def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, bool]:
-    extent, seen = (0, 0), 0
-    for chunk in filter(len, events.chunks()):
-        extent = max(extent[0], int(chunk.x.max()) + 1), max(extent[1], int(chunk.y.max()) + 1)
-        if (seen := seen + len(chunk)) >= _ENOUGH_EVENTS and extent in KNOWN_SIZES:
+    """As `size_around`. Events that fill a known sensor get its size, even with a few outliers beyond it."""
+    columns, rows = counts = np.zeros((2, MAX_SIDE + 1), np.int64)  # The last bins take what no sensor has.
+    for chunk in events.chunks():
+        columns += np.bincount(np.minimum(chunk.x, MAX_SIDE), minlength=MAX_SIDE + 1)
+        rows += np.bincount(np.minimum(chunk.y, MAX_SIDE), minlength=MAX_SIDE + 1)
+        if columns.sum() >= _ENOUGH_EVENTS and _extent(counts, (MAX_SIDE, MAX_SIDE)) in KNOWN_SIZES:
             break
-        if max(extent) > MAX_SIDE:
-            stray = int(np.maximum(chunk.x, chunk.y).argmax())
-            raise InputError(
-                f"{path}: event {seen - len(chunk) + stray + 1:,} (x={chunk.x[stray]}, y={chunk.y[stray]}) "
-                f"is outside any sensor; a side has at most {MAX_SIDE} pixels. Check it, and --columns."
-            )
-    if not seen:
+    if not (seen := int(columns.sum())):
         raise no_events(path)
-    return size_around(extent)
+    if max(columns[-1], rows[-1]) > most_outliers(seen):
+        raise InputError(
+            f"{path}: {max(columns[-1], rows[-1]):,} events are outside any sensor; pixels count from 0 "
+            f"to at most {MAX_SIDE - 1}. Remove them, or check the order of its --columns."
+        )
+    few = min(most_outliers(seen), seen // _EVENTS_PER_STRAY)
+    nearly = [(w, h) for w, h in KNOWN_SIZES if columns[w:].sum() + rows[h:].sum() <= few]
+    guesses = [size_around(_extent(counts, limit)) for limit in [(MAX_SIDE, MAX_SIDE), *nearly]]
+    return next((guess for guess in guesses if guess[2]), guesses[0])
+
+
+def _extent(counts: np.ndarray, limit: tuple[int, int]) -> tuple[int, int]:
+    width, height = (int(np.flatnonzero(counts[i, : limit[i]]).max(initial=0)) + 1 for i in range(2))
+    return width, height
 
 
 def size_around(extent: tuple[int, int]) -> tuple[tuple[int, int], str, bool]:

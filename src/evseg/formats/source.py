@@ -19,6 +19,11 @@ from evseg.formats.tables.columns import NANOSECONDS
 MAX_HEADER_BYTES = 1 << 24
 _BLOCK_BYTES = 1 << 19
 _FEWEST_LOST_BYTES = 512
+_CHOICES: dict[str, Collection[str]] = {
+    "time_unit": NANOSECONDS,
+    "encoding": ("evt2", "evt2.1", "evt21", "evt3"),
+    "clock": ("sensor", "metavision"),
+}
 _PARSE_ERRORS = (EOFError, LookupError, OSError, OverflowError, SyntaxError, ValueError, struct.error)
 
 
@@ -30,9 +35,11 @@ class Hints:
     columns: str | None = None
     time_unit: str | None = None
     topic: str | None = None
+    encoding: str | None = None
+    clock: str | None = None
 
     @classmethod
-    def parse(cls, size: Any = None, *, time_unit: str | None = None, **others: Any) -> "Hints":
+    def parse(cls, size: Any = None, **options: Any) -> "Hints":
         if isinstance(size, str):
             if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×,]\s*(\d{1,9})\s*", size)):
                 raise InputError(f"{size!r} is not a sensor size. Give width and height, such as 346x260.")
@@ -40,9 +47,12 @@ class Hints:
         if size is not None:
             width, height = size
             size = int(width), int(height)
-        if time_unit is not None and (time_unit := re.sub("[µμ]", "u", time_unit.lower())) not in NANOSECONDS:
-            raise unknown_name("time unit", time_unit, NANOSECONDS)
-        return cls(size, time_unit=time_unit, **others)
+        for name, choices in _CHOICES.items():
+            if options.get(name) is not None:
+                options[name] = re.sub("[µμ]", "u", options[name].lower()).removesuffix(".0")
+                if options[name] not in choices:
+                    raise unknown_name(name.replace("_", " "), options[name], choices)
+        return cls(size, **options)
 
     def choose(self, path: Path, streams: Collection[str]) -> str:
         """The stream of events to read, among those in a file."""
@@ -80,8 +90,9 @@ def read_words(path: Path, offset: int, word: np.dtype) -> Iterator[np.ndarray]:
         size = path.stat().st_size
         end = offset + (_end_of_data(file, offset, size) - offset) // word.itemsize * word.itemsize
         file.seek(offset)
-        for position in range(offset, end, _BLOCK_BYTES):
-            yield np.frombuffer(file.read(min(_BLOCK_BYTES, end - position)), word)
+        block = _BLOCK_BYTES // word.itemsize * word.itemsize
+        for position in range(offset, end, block):
+            yield np.frombuffer(file.read(min(block, end - position)), word)
     if end < size:
         warn_cut_short(path, f"at byte {end:,}")
 

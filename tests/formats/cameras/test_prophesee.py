@@ -105,12 +105,35 @@ def test_the_header_names_the_sensor(tmp_path, line, size):
     assert (recording.width, recording.height) == size
 
 
-@pytest.mark.parametrize("write", [evt2_file, evt3_file])
-def test_the_words_show_an_encoding_that_the_header_omits(tmp_path, write):
+@pytest.mark.parametrize("header", [b"", b"% plugin_name hal_plugin_gen31_evk3\n"])
+@pytest.mark.parametrize("write", [evt2_file, evt21_file, lambda e: evt21_file(e, legacy=True), evt3_file])
+def test_the_words_show_an_encoding_that_the_header_omits(tmp_path, write, header):
     events = random_events()
-    words = re.sub(rb"^(% [ -~]+\n)+", b"", write(events))
-    (tmp_path / "a.raw").write_bytes(b"% plugin_name hal_plugin_gen31_evk3\n" + words)
+    (tmp_path / "a.raw").write_bytes(header + re.sub(rb"^(% [ -~]+\n)+", b"", write(events)))
     assert_same(open_recording(tmp_path / "a.raw").read(), events)
+
+
+def test_an_option_names_an_encoding_that_the_words_do_not_show(cli, tmp_path):
+    (tmp_path / "a.raw").write_bytes(b"\x00\xb0" * 999 + evt3_words(random_events()))
+    assert "--encoding" in cli("info", tmp_path / "a.raw").err
+    assert cli("convert", tmp_path / "a.raw", tmp_path / "a.h5", "--encoding", "EVT3").status == 0
+    assert_same(open_recording(tmp_path / "a.h5").read(), random_events())
+
+
+def test_evt3_events_wait_for_their_row_and_column():
+    words = np.array([0x8001, 0x2007, 0x3000, 0x4003, 0x0006, 0x2008], "<u2")
+    assert_same(Evt3Decoder()(words), Events([8], [6], [4096], [0]))
+    assert_same(Evt3Decoder()(words[[0, 4, 3, 5]]), Events([8], [6], [4096], [0]))
+
+
+@pytest.mark.parametrize(
+    ("write", "shift"), [(evt2_file, 4096 * 900 + 64), (evt21_file, 4096 * 900 + 64), (evt3_file, 4096 * 899)]
+)
+def test_metavisions_clock_starts_at_the_first_time_word(tmp_path, write, shift):
+    events = Events([1, 2], [3, 4], 4096 * 900 + np.array([70, 9000]), [0, 1])
+    (tmp_path / "a.raw").write_bytes(write(events))
+    assert open_recording(tmp_path / "a.raw").read().t.tolist() == events.t.tolist()
+    assert open_recording(tmp_path / "a.raw", clock="metavision").read().t.tolist() == list(events.t - shift)
 
 
 def test_data_that_starts_like_a_header_line(tmp_path):

@@ -3,9 +3,11 @@
 import pickle
 from dataclasses import replace
 
+import arro3.core as arro3
 import h5py
 import numpy as np
 import pytest
+from arro3.io import write_parquet
 from event_files import assert_same, random_events
 from labelled_data import write_dsec
 from scipy.io import loadmat, savemat
@@ -136,11 +138,45 @@ def test_objects_are_never_unpickled(tmp_path):
         open_recording(tmp_path / "a.npy")
 
 
-def test_prophesee_hdf5_is_named(tmp_path):
-    with h5py.File(tmp_path / "a.hdf5", "w") as file:
-        file.create_dataset("CD/events", (9,), STRUCTURED.dtype, compression=36559, allow_unknown_filter=True)
-    with pytest.raises(InputError, match=r"Prophesee's compressed HDF5.*metavision_file_to_dat"):
-        open_recording(tmp_path / "a.hdf5")
+@pytest.mark.parametrize("step", [1, 1000, 5000])
+def test_v2e_hdf5_with_unsigned_polarity_and_coarse_times(tmp_path, step):
+    events = replace(E, t=E.t // step * step)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["events"] = np.column_stack([events.t, E.x, E.y, 2 * E.p.astype(int) - 1]).astype(np.uint32)
+    assert_same(open_recording(tmp_path / "a.h5").read(), events)
+
+
+@pytest.mark.parametrize("p", [255 * E.p, 2 * E.p - 1, 2 * E.p.astype("u2") - 1, 2 * E.p.astype("u8") - 1])
+def test_unsigned_spellings_of_polarity(tmp_path, p):
+    np.savez(tmp_path / "a.npz", **COLUMNS | {"p": p})
+    assert_same(open_recording(tmp_path / "a.npz").read(), E)
+
+
+def test_columns_that_share_a_prefix(tmp_path):
+    left = {f"section_event_{name}": column for name, column in COLUMNS.items()}
+    savemat(tmp_path / "one.mat", left | {"imu_x": [1, 2]})
+    assert_same(open_recording(tmp_path / "one.mat").read(), E)
+
+    savemat(tmp_path / "two.mat", left | {f"right_{name}": column[1:] for name, column in COLUMNS.items()})
+    with pytest.raises(InputError, match="--topic from: right, section_event"):
+        open_recording(tmp_path / "two.mat")
+    assert_same(open_recording(tmp_path / "two.mat", topic="right").read(), E[1:])
+
+
+@pytest.mark.parametrize("t", [E.t, E.t / 1e6, E.t.astype("m8[us]"), E.t.astype("M8[us]").astype("M8[ns]")])
+def test_parquet(tmp_path, t):
+    columns = {"polarity": E.p > 0, "time": t, "y": E.y, "x": E.x}
+    table = {"note": arro3.Array(["a"] * len(E), arro3.DataType.string())}
+    table |= {name: arro3.Array.from_numpy(column) for name, column in columns.items()}
+    write_parquet(arro3.Table.from_pydict(table), tmp_path / "a", compression="snappy")
+    assert_same(open_recording(tmp_path / "a").read(), E)
+
+
+def test_parquet_with_an_empty_cell(tmp_path):
+    table = {name: arro3.Array([1, None if name == "y" else 1], arro3.DataType.int32()) for name in "xytp"}
+    write_parquet(arro3.Table.from_pydict(table), tmp_path / "a")
+    with pytest.raises(InputError, match="column y"):
+        open_recording(tmp_path / "a")
 
 
 @pytest.mark.parametrize("compressed", [False, True])

@@ -1,8 +1,15 @@
+import bz2
+import gzip
+import lzma
+from dataclasses import replace
+from zipfile import ZIP_DEFLATED, ZipFile
+
 import pytest
 from event_files import assert_same, random_events, rows
 
 from evseg import InputError, open_recording
 from evseg.core.errors import InputWarning
+from evseg.formats.open import find_recordings
 
 EVENTS = random_events()
 CLEAN = "".join(f"{t / 1e6:.6f} {x} {y} {p}\n" for x, y, t, p in rows(EVENTS))
@@ -40,6 +47,10 @@ FORMS = {
     "tuples": lines("({x}, {y}, {p}, {t})"),
     "on and off": "t,x,y,p\n" + lines("{t},{x},{y},{on}").replace("True", "ON").replace("False", "off"),
     "titles like signatures": "MATLAB 2024 export\n# 2024 05\n# packet size 16 32\n" + CLEAN,
+    "v2e with noise labels": "# Format is time (float s), x, y, polarity (0=off, 1=on), signal/noise (1/0)\n"
+    + lines("{s:.6f} {x} {y} {p} 1"),
+    "prefixed": "dvs.y,dvs.x,dvs.t,dvs.p,imu.x\n" + lines("{y},{x},{t},{p},0.5"),
+    "subpixel": "".join(f"{t} {x - 0.3} {y + 0.25} {p}\n" for x, y, t, p in rows(EVENTS)),
     "nanoseconds": lines("{ns} {x} {y} {p}"),
     "milliseconds": lines("{ms} {x} {y} {p}"),
     "exponents": lines("{s:.18e} {x:.18e} {y:.18e} {p:.18e}"),
@@ -98,7 +109,7 @@ def test_a_bad_line_is_named(tmp_path, bad, number):
 
 
 @pytest.mark.parametrize(
-    ("bad", "cause"), [("nan 5 5 1", "time"), ("0.3 -5 5 1", "x"), ("0.3 5 5 7", "polarity")]
+    ("bad", "cause"), [("nan 5 5 1", "time"), ("0.3 5.5 5 1", "x"), ("0.3 5 5 7", "polarity")]
 )
 def test_a_bad_value_is_named(tmp_path, bad, cause):
     with pytest.raises(InputError, match=f"the {cause} of event 3,001"):
@@ -130,3 +141,39 @@ def test_times_that_a_spreadsheet_rounded(tmp_path, heading, time, count):
     text = "".join(lines(time + ",{x},{y},{p}").splitlines(True)[:count])
     with pytest.raises(InputError, match="lost digits"):
         read(tmp_path, f"{heading},x,y,p\n{text}")
+
+
+@pytest.mark.parametrize(
+    "pack", [gzip.compress, bz2.compress, lzma.compress, lambda b: b.decode().encode("u16")]
+)
+def test_compressed_text_and_utf16(tmp_path, pack):
+    (tmp_path / "a").write_bytes(pack(CLEAN.encode()))
+    assert_same(open_recording(tmp_path / "a").read(), EVENTS)
+
+
+def test_zipped_text_beside_other_tables(tmp_path):
+    for name, members in {"a.zip": ["imu.txt", "run/events.txt"], "b.zip": ["imu.txt", "poses.txt"]}.items():
+        with ZipFile(tmp_path / name, "w", ZIP_DEFLATED) as archive:
+            for member in members:
+                archive.writestr(member, CLEAN if "events" in member else "1 2 3 4 5 6 7")
+    assert_same(open_recording(tmp_path / "a.zip").read(), EVENTS)
+    assert find_recordings(tmp_path) == [tmp_path / "a.zip"]
+    with pytest.raises(InputError, match="2 text tables"):
+        open_recording(tmp_path / "b.zip")
+
+
+def test_headings_that_state_the_size(tmp_path):
+    (tmp_path / "a.csv").write_text("t,y@720,x@1280,on\n" + lines("{t},{y},{x},{p}"))
+    recording = open_recording(tmp_path / "a.csv")
+    assert (recording.width, recording.height) == (1280, 720)
+    assert_same(recording.read(), EVENTS)
+
+
+def test_a_simulators_steps_of_several_ms_are_not_taken_for_ns(tmp_path):
+    events = replace(EVENTS, t=EVENTS.t // 5000 * 5000)
+    assert_same(read(tmp_path, "".join(f"{t} {x} {y} {p}\n" for x, y, t, p in rows(events))), events)
+
+
+def test_coordinates_scaled_to_one_are_not_rounded(tmp_path):
+    with pytest.raises(InputError, match="not a whole pixel"):
+        read(tmp_path, "t x y p\n" + "".join(f"{t} {x / 346} {y / 260} {p}\n" for x, y, t, p in rows(EVENTS)))

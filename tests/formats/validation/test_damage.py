@@ -1,11 +1,14 @@
 """Whole files are read exactly, and damaged ones give events or an InputError. Loops check their bounds."""
 
 import contextlib
+import gzip
 
 import event_files as files
 import lz4.frame
 import numpy as np
 import pytest
+from arro3.core import Table
+from arro3.io import write_parquet
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
@@ -13,7 +16,7 @@ from numba.core.dispatcher import Dispatcher
 from scipy.io import savemat
 
 from evseg import Events, InputError, convert, open_recording
-from evseg.formats.cameras import evt, raw_writer
+from evseg.formats.cameras import event_stream, evt, raw_writer
 from evseg.formats.open import open_source
 from evseg.formats.ros import events as ros_events
 from evseg.formats.source import Hints
@@ -27,7 +30,7 @@ EVENTS = files.random_events(300)
 @pytest.fixture(scope="module", autouse=True)
 def bounds_checks():
     with pytest.MonkeyPatch.context() as patch:
-        for module in (evt, ros_events, raw_writer, csv_writer):
+        for module in (evt, event_stream, ros_events, raw_writer, csv_writer):
             for name, loop in list(vars(module).items()):
                 if isinstance(loop, Dispatcher):
                     patch.setattr(module, name, njit(boundscheck=True)(loop.py_func))
@@ -41,6 +44,8 @@ def sample(name, folder):
         "evt3": files.evt3_file,
         "dat": files.dat_file,
         "aedat2": files.aedat2_file,
+        "aedat3": lambda events: files.aedat3_file(events, "DAVIS346"),
+        "es": files.event_stream_file,
         "aedat4": files.aedat4_file,
         "aedat4 lz4": lambda events: files.aedat4_file(events, (), lz4.frame.compress, 1),
     }
@@ -49,6 +54,11 @@ def sample(name, folder):
     if " " in name:
         bag = files.write_bag(folder / "bag", *name.split(), {"/events": EVENTS})
         return (bag if bag.is_file() else next(bag.glob("bag*"))).read_bytes()
+    if name == "gzip":
+        return gzip.compress(sample("csv", folder))
+    if name == "parquet":
+        write_parquet(Table.from_pydict(EVENTS.columns()), folder / "a.parquet")
+        return (folder / "a.parquet").read_bytes()
     if name.startswith("mat"):
         savemat(folder / "a.mat", {"events": EVENTS.columns()}, do_compression=name == "mat_zlib")
         return (folder / "a.mat").read_bytes()
@@ -79,6 +89,7 @@ def read_or_refuse(path):
 
 SAMPLES = ["evt2", "evt21", "evt3", "dat", "aedat2", "aedat4", "aedat4 lz4", "npy", "npz", "csv", "h5"]
 SAMPLES += ["mat", "mat_zlib", "ros1 dvs_msgs", "ros1 libcaer", "MCAP libcaer_cmp", "SQLITE3 evt3"]
+SAMPLES += ["aedat3", "es", "parquet", "gzip"]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -131,10 +142,11 @@ def test_writers_stay_within_their_buffers(tmp_path_factory, events, depth):
     ("content", "message"),
     [
         (b"", "empty"),
-        (b"#!AER-DAT3.1\r\n", "AEDAT 1 or 3"),
-        (b"\x1f\x8b\x08", "Unpack"),
+        (b"#!AER-DAT3.0\r\n", "AEDAT 1 or 3.0"),
+        (gzip.compress(bytes(99), mtime=0), "Unpack"),
         (bytes(99), "no format"),
     ],
+    ids=range(4),
 )
 def test_other_files_are_named(tmp_path, content, message):
     (tmp_path / "a.raw").write_bytes(content)

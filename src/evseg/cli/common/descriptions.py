@@ -33,6 +33,10 @@ def _recording(facts: Facts) -> Rows:
     yield "conditions", _settings(facts["conditions"])
     yield "out of order", facts["late_events"] and f"{facts['late_events']:,} events, sorted when read"
     yield "outside", facts["events_outside"] and f"{facts['events_outside']:,} events lie outside the sensor"
+    yield (
+        "dropped",
+        facts["dropped_events"] and f"{facts['dropped_events']:,} stray events, not counted above",
+    )
     if facts["clock_jumps"]:
         yield "clock jumps", f"{facts['clock_jumps']:,}; `evseg convert --part N` keeps one part"
         for number, part in enumerate(facts["parts"], 1):

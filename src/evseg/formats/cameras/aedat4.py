@@ -23,6 +23,7 @@ from evseg.formats.source import Hints, Source, parsing
 SIGNATURE = b"#!AER-DAT4.0\r\n"
 _COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
 _EVENT = np.dtype({"names": ["t", "x", "y", "p"], "formats": ["<i8", "<u2", "<u2", "u1"], "itemsize": 16})
+_SAMPLE_TYPES = ("u1", "i1", "<u2", "<i2", "<i4", "<f4", "<f8", "<f2")  # By OpenCV's code for a depth.
 _FRAME_TIME, _FRAME_FORMAT, _FRAME_WIDTH, _FRAME_PIXELS = 0, 5, 6, 10
 
 
@@ -90,13 +91,21 @@ class _Frames:
         _, frame = next(self.packets.of_stream(self.stream, self.positions[index]))
         with parsing(self.packets.path):
             width, height, x, y = (frame.number(field, "<h") for field in range(_FRAME_WIDTH, _FRAME_PIXELS))
-            pixels = frame.vector(_FRAME_PIXELS, np.dtype(np.uint8)).reshape(height, width, -1)
-            if frame.number(_FRAME_FORMAT, "<b") & 7:  # OpenCV's type code: 16 bits a sample.
-                pixels = pixels[..., 1::2]
-            pixels = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., 2::-1]
+            sample = _SAMPLE_TYPES[frame.number(_FRAME_FORMAT, "<b") & 7]
+            pixels = _eight_bit(frame.vector(_FRAME_PIXELS, np.dtype(np.uint8)).view(sample))
+            pixels = pixels.reshape(height, width, -1)
+            pixels = pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., 2::-1]
             image = np.zeros(self.size[::-1] + pixels.shape[2:], np.uint8)
             image[y : y + height, x : x + width] = pixels
         return image
+
+
+def _eight_bit(samples: np.ndarray) -> np.ndarray:
+    """Integers span their type. Floats span 0 to 1, as OpenCV shows them, unless they reach well past 1."""
+    if samples.dtype.kind == "f":
+        samples = np.nan_to_num(samples.astype(np.float32))
+        return np.rint(samples.clip(0, 255) if samples.max(initial=0) > 2 else 255 * samples.clip(0, 1))
+    return samples.clip(0, None) >> max(0, np.iinfo(samples.dtype).max.bit_length() - 8)
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -147,8 +156,10 @@ def _choose_camera(path: Path, streams: list[_StreamInfo], hints: Hints) -> _Str
 
 def _frame_stream(streams: list[_StreamInfo], camera: _StreamInfo) -> _StreamInfo | None:
     alone = sum(stream.kind == "EVTS" for stream in streams) == 1
-    candidates = (stream for stream in streams if stream.kind == "FRME" and stream.size == camera.size)
-    return next((stream for stream in candidates if alone or stream.source == camera.source), None)
+    frames = [stream for stream in streams if stream.kind == "FRME" and stream.size == camera.size]
+    # The camera's own output is named "frames". Others, such as accumulated events, are computed.
+    own = (stream for stream in frames if alone or stream.source == camera.source)
+    return min(own, key=lambda stream: stream.name != "frames", default=None)
 
 
 def _read_frames(packets: _Packets, stream: _StreamInfo) -> Timeline | None:

@@ -1,6 +1,6 @@
 """Prophesee's EVT 2.0, 2.1 and 3.0 encodings (docs.prophesee.ai, "Data Encoding Formats").
 
-Like the vendor's decoders, these skip triggers, and events before the first TIME_HIGH.
+Like the vendor's decoders, these skip triggers, and events whose time, row or column is yet to come.
 """
 
 from abc import ABC, abstractmethod
@@ -16,10 +16,10 @@ from evseg.core.runtime.jit import njit
 Columns = tuple[np.ndarray, ...]
 
 # The top four bits of a word give its kind.
-CD_ON, EVT2_TIME_HIGH = 0x1, 0x8
+CD_ON = 0x1
 ADDR_Y, ADDR_X, VECT_BASE_X, VECT_12, VECT_8, TIME_LOW, TIME_HIGH = 0x0, 0x2, 0x3, 0x4, 0x5, 0x6, 0x8
 
-_NOT_YET = -1
+_NOT_YET = -1  # All its bits are set, so it survives a bitwise or.
 _JITTER = 2  # TIME_HIGH steps that a sensor may go back by, even across a roll-over.
 
 
@@ -37,6 +37,13 @@ class Decoder(ABC):
     @abstractmethod
     def decode_into(self, words: np.ndarray, columns: Columns) -> int:
         """Returns how many rows it filled. It may scribble on one more."""
+
+    def kinds(self, words: np.ndarray) -> np.ndarray:
+        return words >> 8 * words.itemsize - 4
+
+    def time_highs(self, words: np.ndarray) -> np.ndarray:
+        """The values of the TIME_HIGH words."""
+        return words[self.kinds(words) == TIME_HIGH] & (1 << 8 * words.itemsize - 4) - 1
 
     def __call__(self, words: np.ndarray) -> Events:
         columns = _allocate(self.most_events(words) + 1)
@@ -81,6 +88,12 @@ class Evt21Decoder(Decoder):
     def __init__(self, legacy: bool) -> None:
         self._head, self._mask = (0, 1) if legacy else (1, 0)
 
+    def kinds(self, words: np.ndarray) -> np.ndarray:
+        return words[:, self._head] >> 28
+
+    def time_highs(self, words: np.ndarray) -> np.ndarray:
+        return Evt2Decoder().time_highs(words[words[:, self._mask] == 0, self._head])
+
     def most_events(self, words: np.ndarray) -> int:
         return int(np.bitwise_count(words[:, self._mask]).sum())
 
@@ -91,7 +104,7 @@ class Evt21Decoder(Decoder):
 
 class Evt3Decoder(Decoder):
     word = np.dtype("<u2")
-    _state: tuple[int, ...] = (_NOT_YET, 0, 0, 0, 0)
+    _state: tuple[int, ...] = (_NOT_YET, 0, _NOT_YET, _NOT_YET, 0)
 
     def most_events(self, words: np.ndarray) -> int:
         return _most_evt3_events(words)
@@ -127,7 +140,7 @@ def _decode_evt2(words: np.ndarray, others: np.ndarray, high: int, columns: Colu
                 x[row], y[row], p[row] = word >> 11 & 0x7FF, word & 0x7FF, word >> 28
                 t[row] = high << 6 | int64(word >> 22 & 0x3F)
             count += stop - start
-        if run < len(others) and words[stop] >> 28 == EVT2_TIME_HIGH:
+        if run < len(others) and words[stop] >> 28 == TIME_HIGH:
             high = _extend_high(high, int64(words[stop]) & 0xFFFFFFF, 1 << 28)
         start = stop + uint64(1)
     return count, high
@@ -140,7 +153,7 @@ def _decode_evt21(heads: np.ndarray, masks: np.ndarray, high: int, columns: Colu
     for i in range(len(heads)):
         head, mask = int64(heads[i]), int64(masks[i])
         kind = head >> 28
-        if kind == EVT2_TIME_HIGH:
+        if kind == TIME_HIGH:
             high = _extend_high(high, head & 0xFFFFFFF, 1 << 28)
         elif kind <= CD_ON and high != _NOT_YET:
             while mask:
@@ -172,7 +185,7 @@ def _decode_evt3(words: np.ndarray, state: tuple[int, ...], columns: Columns) ->
         row ^= (row ^ value & 0x7FF) & -int64(kind == ADDR_Y)
         low ^= (low ^ value) & -int64(kind == TIME_LOW)
         x[count], y[count], t[count], p[count] = value & 0x7FF, row, high << 12 | low, value >> 11
-        count += uint64((kind == ADDR_X) & (high != _NOT_YET))
+        count += uint64((kind == ADDR_X) & (high | row != _NOT_YET))
         if not (1 << VECT_BASE_X | 1 << VECT_12 | 1 << VECT_8 | 1 << TIME_HIGH) >> kind & 1:
             continue
         if kind == VECT_BASE_X:
@@ -180,7 +193,7 @@ def _decode_evt3(words: np.ndarray, state: tuple[int, ...], columns: Columns) ->
         elif kind == TIME_HIGH:
             previous, high = high, _extend_high(high, value, 1 << 12)
             low = low if high == previous else 0
-        elif high != _NOT_YET:
+        elif high | row | vector_x != _NOT_YET:
             length = 12 if kind == VECT_12 else 8
             mask = value & (1 << length) - 1
             for step in range(length):

@@ -13,7 +13,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import EventStream, SequentialStream
 from evseg.formats.cameras.evt import (
-    EVT2_TIME_HIGH,
+    TIME_HIGH,
     Columns,
     Decoder,
     Evt2Decoder,
@@ -39,6 +39,8 @@ _SENSOR_FIELDS = {
     "generation": "gen",
 }
 _EVT2_KINDS = (0x0, 0x1, 0x8, 0xA, 0xE, 0xF)
+_EVT3_KINDS = (0x0, 0x2, 0x3, 0x4, 0x5, 0x6, 0x7, 0x8, 0xA, 0xE, 0xF)
+_SAMPLE_WORDS = 1 << 16
 _DAT_EVENT_KINDS = (0x00, 0x0C)
 
 
@@ -92,15 +94,31 @@ class _Words(EventStream):
 
 def read(path: Path, hints: Hints) -> Source:
     fields, offset = _read_fields(path)
-    if name := _encoding(path, fields, offset):
+    t_offset = _number(path, fields, "t_offset")
+    if name := _encoding(path, fields, offset, hints):
         new_decoder = _raw_decoder(path, name, fields, offset)
+        if hints.clock == "metavision":
+            t_offset = -_metavision_shift(path, offset, name, new_decoder)
     else:
         name, new_decoder, offset = "DAT", _dat_decoder(path, fields, offset), offset + 2
-    events = _Words(path, offset, new_decoder, _number(path, fields, "t_offset"))
-    size, inferred = _sensor_size(path, fields)
+    events = _Words(path, offset, new_decoder, t_offset)
+    size, inferred = sensor_size(path, fields)
     if inferred and hints.size:
         size, inferred = hints.size, ()
     return Source(Recording(path, *size, events, format=f"Prophesee {name}", inferred=inferred))
+
+
+def is_headerless(path: Path) -> bool:
+    return path.suffix.lower() in (".raw", ".bin") and _guess_encoding(path, 0) is not None
+
+
+def _metavision_shift(path: Path, offset: int, encoding: str, new_decoder: NewDecoder) -> int:
+    """What OpenEB's decoders subtract: the first TIME_HIGH, and in EVT3 the one before that."""
+    decoder = new_decoder()
+    for words in read_words(path, offset, decoder.word):
+        if len(highs := decoder.time_highs(words)):
+            return max(0, int(highs[0]) - 1) << 12 if encoding == "EVT3" else int(highs[0]) << 6
+    return 0
 
 
 def _read_fields(path: Path) -> tuple[dict[str, str], int]:
@@ -115,16 +133,32 @@ def _read_fields(path: Path) -> tuple[dict[str, str], int]:
     return fields | dict(option.partition("=")[::2] for option in options), length
 
 
-def _encoding(path: Path, fields: dict[str, str], offset: int) -> str | None:
+def _encoding(path: Path, fields: dict[str, str], offset: int, hints: Hints) -> str | None:
     """None for a DAT file, whose header may repeat that of the RAW file it came from."""
     if "data" in fields or (path.suffix.lower() == ".dat" and "version" in fields):
         return None
-    if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}"):
+    if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}") or hints.encoding:
         return stated.upper().removesuffix(".0").replace("21", "2.1")
-    if "plugin_name" in fields or "system_id" in fields:
-        # The oldest recordings name no encoding. Most of EVT3's kinds of word do not exist in EVT2.
-        kinds = np.fromfile(path, Evt2Decoder.word, 1 << 16, offset=offset) >> 28
-        return "EVT2" if np.isin(kinds, _EVT2_KINDS).sum() >= 0.99 * len(kinds) else "EVT3"
+    return None if "version" in fields else _guess_encoding(path, offset)
+
+
+def _guess_encoding(path: Path, offset: int) -> str | None:
+    """The oldest recordings name none, and embedded boards write no header.
+
+    Under the right encoding the words are of known kinds, and the clock runs forwards.
+    """
+    for name, decoder, known in (
+        ("EVT2.1", Evt21Decoder(legacy=False), _EVT2_KINDS),
+        ("EVT2.1", Evt21Decoder(legacy=True), _EVT2_KINDS),
+        ("EVT2", Evt2Decoder(), _EVT2_KINDS),
+        ("EVT3", Evt3Decoder(), _EVT3_KINDS),
+    ):
+        words = np.fromfile(path, decoder.word, _SAMPLE_WORDS, offset=offset)
+        kinds, highs = decoder.kinds(words), decoder.time_highs(words)
+        times = np.count_nonzero(kinds == TIME_HIGH)
+        faults = times - len(highs) + np.count_nonzero(highs[1:] < highs[:-1])
+        if faults < 0.1 * times + (len(highs) > 1) and np.isin(kinds, known).mean() >= 0.99:
+            return name
     return None
 
 
@@ -136,21 +170,21 @@ def _raw_decoder(path: Path, encoding: str, fields: dict[str, str], offset: int)
     if encoding != "EVT2.1":
         raise InputError(
             f"{path} is a Prophesee RAW file in {encoding!r}; evseg reads EVT2, EVT2.1 and EVT3. "
-            "Convert it with Metavision's `metavision_file_to_dat`."
+            "Record in one of those. If it holds events, Metavision's `metavision_file_to_dat` converts it."
         )
     if "endianness" in fields:
         return partial(Evt21Decoder, legacy=fields["endianness"] == "legacy")
-    first, second = np.fromfile(path, Evt21Decoder.word, 1 << 16, offset=offset).reshape(-1, 2).T
-    return partial(Evt21Decoder, legacy=_time_words(first, second) > _time_words(second, first))
+    words = np.fromfile(path, Evt21Decoder.word, _SAMPLE_WORDS, offset=offset).reshape(-1, 2)
+    return partial(Evt21Decoder, legacy=_time_words(words, legacy=True) > _time_words(words, legacy=False))
 
 
-def _time_words(heads: np.ndarray, masks: np.ndarray) -> tuple[int, bool]:
+def _time_words(words: np.ndarray, legacy: bool) -> tuple[int, int]:
     """Evidence for this order of halves: how many words are TIME_HIGH, and whether the first is.
 
     One of time 0 is not counted, because an event in column 31 looks the same in the other order.
     """
-    is_time = (heads >> 28 == EVT2_TIME_HIGH) & (masks == 0)
-    return int(np.sum(is_time & (heads != EVT2_TIME_HIGH << 28))), bool(is_time[:1].any())
+    decoder = Evt21Decoder(legacy)
+    return int(np.count_nonzero(decoder.time_highs(words))), len(decoder.time_highs(words[:1]))
 
 
 def _dat_decoder(path: Path, fields: dict[str, str], offset: int) -> NewDecoder:
@@ -158,12 +192,12 @@ def _dat_decoder(path: Path, fields: dict[str, str], offset: int) -> NewDecoder:
     if kind not in _DAT_EVENT_KINDS or size != DatDecoder.word.itemsize:
         raise InputError(
             f"{path} has a Prophesee header, but names no encoding and is not a DAT file of events. "
-            "Use the camera's RAW file, or the DAT file whose name ends in _cd or _td."
+            "If it is RAW, give its --encoding. Of DAT files, use the one whose name ends in _cd or _td."
         )
     return partial(DatDecoder, _number(path, fields, "version") or 2)
 
 
-def _sensor_size(path: Path, fields: dict[str, str]) -> tuple[tuple[int, int], tuple[str, ...]]:
+def sensor_size(path: Path, fields: dict[str, str]) -> tuple[tuple[int, int], tuple[str, ...]]:
     if "geometry" in fields:
         fields = dict(zip(("width", "height"), fields["geometry"].split("x"), strict=False)) | fields
     if "width" in fields and "height" in fields:

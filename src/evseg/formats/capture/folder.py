@@ -16,8 +16,10 @@ from evseg.formats.images.files import LazyImages, read_image
 from evseg.formats.images.numbered import image_files
 from evseg.formats.open import open_recording, open_source
 from evseg.formats.source import Hints
+from evseg.formats.validation.clocks import refuse_shifted_times
 
 _CLOCK_SLACK_US = 50_000
+_FITTED_OFFSET_US = 1_000_000  # `label` finds an offset of this much by itself.
 
 
 def is_capture(path: Path) -> bool:
@@ -61,7 +63,10 @@ def events_overlap(recording: Recording, start: int, end: int) -> bool:
 
 def _require_overlap(recording: Recording, frame_times: np.ndarray) -> None:
     start, end = int(frame_times[0]), int(frame_times[-1])
-    if events_overlap(recording, start, end):
+    overlap = events_overlap(recording, start, end)
+    if not overlap or recording.format.startswith("Prophesee EVT"):
+        refuse_shifted_times(recording, frame_times, "the frames", _FITTED_OFFSET_US)
+    if overlap:
         return
     first = next(iter(recording), None)
     if first is None:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +19,32 @@ import numpy as np
 from isal import isal_zlib
 
 from evseg.core.errors import InputError
+from evseg.formats.hdf5.probe import survives
+from evseg.formats.source import damaged
 
+_LIBRARY_ERRORS: Any = OSError, KeyError, MemoryError, RuntimeError, TypeError, ValueError, isal_zlib.error
 _SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
 
 
+def open_hdf5(path: Path) -> AbstractContextManager[h5py.File]:
+    status = path.stat()
+    if not _is_safe(path.absolute(), (status.st_ino, status.st_size, status.st_ctime_ns)):
+        raise damaged(path, "its metadata makes the HDF5 library hang or crash")
+    return reopen_hdf5(path)
+
+
+@lru_cache(maxsize=64)
+def _is_safe(path: Path, version: tuple[int, ...]) -> bool:
+    return survives(path)
+
+
 @contextmanager
-def open_hdf5(path: Path) -> Iterator[h5py.File]:
+def reopen_hdf5(path: Path) -> Iterator[h5py.File]:
+    """For a file that `open_hdf5` has accepted, perhaps in another process."""
     try:
         with h5py.File(path) as file:
             yield file
-    except (OSError, KeyError, RuntimeError, isal_zlib.error) as error:  # type: ignore[misc]
+    except _LIBRARY_ERRORS as error:
         raise InputError(
             f"{path} cannot be read as HDF5: {error}. Copy it again, or finish writing it first."
         ) from error
@@ -60,7 +77,7 @@ class Hdf5Array:
         if not all(map(h5py.h5z.filter_avail, self.filters)):
             import hdf5plugin  # noqa: F401  Registers Blosc, which DSEC uses, and its like.
 
-        with open_hdf5(self.path) as file:
+        with reopen_hdf5(self.path) as file:
             dataset = h5py.Dataset(h5py.h5d.open(file.id, self.name.encode()), readonly=True)
             if isinstance(self.part, str):
                 return dataset.fields(self.part)[rows]

@@ -7,17 +7,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from evseg.core.errors import InputError
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
 from evseg.formats.sensors import size_around
 from evseg.formats.source import Hints, Source
 from evseg.formats.stored import ARRAYS, RECTIFY_MAP, is_stored, read_stored
-from evseg.formats.tables.arrays import Array, read_arrays, unread_arrays
+from evseg.formats.tables.arrays import UNIT_KEYS, Array, read_arrays, unread_arrays
 from evseg.formats.tables.guessing import column_name
 
-_PROPHESEE_FILTER = 36559
+_PROPHESEE_FILTER = 0x8ECF
 _DSEC_SIZE = 640, 480
-_METADATA = ("width", "height", "geometry", "sensor_resolution", "t_offset", "time_unit", "unit", "units")
+_METADATA = ("width", "height", "geometry", "sensor_resolution", "t_offset", *UNIT_KEYS)
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -25,11 +24,19 @@ def read(path: Path, hints: Hints) -> Source:
         if is_stored(file):
             return _read_stored(path, file, hints)
         if "CD/events" in file and _PROPHESEE_FILTER in Hdf5Array.of(file["CD/events"]).filters:
-            raise InputError(
-                f"{path} is Prophesee's compressed HDF5, which needs their ECF codec. Use the RAW file "
-                "that it was made from, or convert it with Metavision's `metavision_file_to_dat -i FILE`."
-            )
-        return read_arrays(path, "HDF5", *list_arrays(file), hints)
+            from evseg.formats.hdf5 import ecf  # It needs Numba, which is slow to import.
+
+            return ecf.read(path, file)
+        arrays, metadata = list_arrays(file)
+        if _counts_microseconds(arrays) and not metadata.keys() & set(UNIT_KEYS):
+            metadata["time_unit"] = np.array("us")
+        return read_arrays(path, "HDF5", arrays, metadata, hints)
+
+
+def _counts_microseconds(arrays: dict[str, Array]) -> bool:
+    """Whether it has Prophesee's layout or v2e's. v2e's times are often whole ms, and would pass for ns."""
+    events = arrays.get("events")
+    return "CD/events" in arrays or bool(events and events.shape[1:] == (4,) and events.dtype == np.uint32)
 
 
 def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:

@@ -16,11 +16,13 @@ from evseg.formats.tables.columns import Column, ColumnTable
 from evseg.formats.tables.guessing import (
     MOST_COLUMNS,
     SAMPLE_EVENTS,
-    column_name,
+    event_columns,
     infer_schema,
     names_events,
     unit_name,
 )
+
+UNIT_KEYS = ("time_unit", "unit", "units")
 
 Part = str | tuple[int, int] | None
 """A column of an array: a field's name, an axis and a position along it, or None for all of a flat one."""
@@ -60,9 +62,7 @@ def read_arrays(
     if names_events(headings):
         hints = replace(hints, columns=None)  # Named arrays have no order for it to describe.
     metadata = {name.lower(): value for name, value in metadata.items()}
-    unit = next(
-        (unit_name(_text(metadata[key])) for key in ("time_unit", "unit", "units") if key in metadata), None
-    )
+    unit = next((unit_name(as_text(metadata[key])) for key in UNIT_KEYS if key in metadata), None)
     schema = infer_schema(path, [column[:SAMPLE_EVENTS] for column in columns], headings, hints, unit)
     found = {name: columns[position] for name, position in schema.positions.items()}
     # A label for the whole recording is not a column.
@@ -76,7 +76,8 @@ def read_arrays(
     width, height = _stated_size(metadata, events)
     classes = tuple(map(str, np.ravel(metadata.get("classes", ()))))
     recording = Recording(path, width, height, events, kind, classes, inferred=tuple(schema.inferred))
-    used = {f"{table}/{headings[schema.positions[name]]}".lstrip("/") for name in found}
+    read = [headings[schema.positions[name]] for name in found]
+    used = {f"{table}{joint}{heading}".lstrip("/") for heading in read for joint in "/_. "}
     recording = replace(recording, unread=unread_arrays(arrays, {table, *used}))
     return Source(recording, tuple(schema.ambiguities))
 
@@ -110,11 +111,13 @@ def _vectors(arrays: Mapping[str, Array]) -> dict[str, dict[str, tuple[Array, Pa
 
 
 def _named_tables(arrays: Mapping[str, Array]) -> dict[str, dict[str, Column]]:
-    return {
-        group: {name: array.column(part) for name, (array, part) in members.items() if column_name(name)}
-        for group, members in _vectors(arrays).items()
-        if names_events(list(members))
-    }
+    tables = {}
+    for group, members in _vectors(arrays).items():
+        vectors = list(members.values())
+        for prefix, names in event_columns(list(members)).items():
+            name = f"{group}/{prefix[:-1]}".strip("/") or "/"
+            tables[name] = {heading: vectors[i][0].column(vectors[i][1]) for i, heading in names.items()}
+    return tables
 
 
 def _unnamed_tables(arrays: Mapping[str, Array]) -> dict[str, dict[str, Column]]:
@@ -135,7 +138,7 @@ def _stated_size(metadata: Mapping[str, np.ndarray], events: ColumnTable) -> tup
     """0 by 0 if the file states none."""
     sides = np.concatenate([_numbers(metadata.get("width")), _numbers(metadata.get("height"))])
     if "geometry" in metadata:  # Prophesee's, such as 1280x720.
-        sides = np.array(re.findall(r"\d{1,9}", _text(metadata["geometry"])), int)
+        sides = np.array(re.findall(r"\d{1,9}", as_text(metadata["geometry"])), int)
     elif len(pair := _numbers(metadata.get("sensor_resolution"))) == 2:
         # Tools disagree on its order, so it counts only if the events fit it with the longer side across.
         start = events.rows(0, SAMPLE_EVENTS)
@@ -152,6 +155,6 @@ def _numbers(entry: np.ndarray | None) -> np.ndarray:
     return np.empty(0) if entry is None or not _is_number(entry.dtype) else entry[np.isfinite(entry)]
 
 
-def _text(entry: np.ndarray) -> str:
+def as_text(entry: np.ndarray) -> str:
     value = entry.item() if entry.size == 1 else ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

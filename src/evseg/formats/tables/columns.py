@@ -13,9 +13,13 @@ from evseg.core.events import Events
 from evseg.core.streams import EventTable
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+POLARITIES = (-1, 0, 1, 2**8 - 1, 2**16 - 1, 2**32 - 1, 2.0**64)
+"""The large ones are -1 stored without a sign."""
 _LATEST_US = 2**62
+_FARTHEST_PIXEL = 2**15 - 1
 _SEARCHED_AT_ONCE = 1 << 15
 _ALL_SAMPLED = 1 << 17
+_MEDIAN_ROWS = 21
 
 
 class Column(Protocol):
@@ -26,11 +30,13 @@ class Column(Protocol):
 
 @dataclass(frozen=True)
 class Conventions:
-    """How a file's numbers become ours. `origin` is the number of its first pixel."""
+    """How a file's numbers become ours. `origin` numbers its first pixel, and `on` is its ON polarity."""
 
     time_unit: str = "us"
     t_offset: int = 0
     origin: int = 0
+    subpixel: bool = False
+    on: int = 1
 
     def events(self, path: Path, columns: Mapping[str, np.ndarray], first: int = 0) -> Events:
         """`first` is the position of these events in the file, for messages."""
@@ -38,9 +44,9 @@ class Conventions:
         for axis in "xy":
             converted[axis] = self._pixels(path, axis, columns[axis], first)
         if (p := columns["p"]).dtype != bool and len(p) and not (p.min() >= -1 and p.max() <= 1):
-            # -1 wraps to 255 in an unsigned byte.
-            _require(path, "polarity", p, np.isin(p, (-1, 0, 1, 255)), first, "0, 1 or -1")
-            converted["p"] = p == 1
+            valid = np.isin(p, POLARITIES if self.on == 1 else (0, self.on))
+            _require(path, "polarity", p, valid, first, "0, 1 or -1")
+            converted["p"] = p == self.on
         try:
             return Events(**converted)
         except InputError as error:
@@ -61,11 +67,12 @@ class Conventions:
     def _pixels(self, path: Path, axis: str, values: np.ndarray, first: int) -> np.ndarray:
         if values.dtype == np.uint16 and not self.origin:
             return values
+        values = np.rint(values) if self.subpixel else values
         with np.errstate(invalid="ignore"):
-            pixels = values.astype(np.uint16)
-        whole = (pixels == values) & (pixels >= self.origin)
-        _require(path, axis, values, whole, first, f"a whole pixel number from {self.origin} to 65535")
-        return pixels - np.uint16(self.origin)
+            pixels = values.astype(np.int32)
+        _require(path, axis, values, pixels == values, first, "a whole pixel number")
+        # A coordinate that 16 bits cannot hold must stay outside every sensor, where the checks find it.
+        return np.clip(pixels - self.origin, -_FARTHEST_PIXEL, _FARTHEST_PIXEL).astype(np.uint16)
 
 
 def _require(path: Path, name: str, values: np.ndarray, valid: np.ndarray, first: int, wanted: str) -> None:
@@ -73,7 +80,7 @@ def _require(path: Path, name: str, values: np.ndarray, valid: np.ndarray, first
         row = int(valid.argmin())
         raise InputError(
             f"{path}: the {name} of event {first + row + 1:,} is {values[row]}, which is not {wanted}. "
-            "Correct the file, or name its columns with --columns."
+            "Correct the file. If its columns have no names, check their order and give it with --columns."
         )
 
 
@@ -108,9 +115,10 @@ class ColumnTable(EventTable):
             if (low < found or low == 0) and (found < high or found == high == len(self)):
                 return found
         starts = range(0, len(self), _SEARCHED_AT_ONCE)
-        block = bisect_left(starts, time, key=lambda row: int(self._times(row, row + 1)[0]))
+        block = bisect_left(starts, time, key=self._time_near)
         low = max(0, block - 1) * _SEARCHED_AT_ONCE
-        return low + int(np.searchsorted(self._times(low, low + _SEARCHED_AT_ONCE), time))
+        # Counting, unlike bisection, is not led astray by an outlier.
+        return low + int(np.count_nonzero(self._times(low, low + _SEARCHED_AT_ONCE + _MEDIAN_ROWS) < time))
 
     def sample_times(self) -> np.ndarray:
         """All the times of a short table, and ever sparser ones of a long table.
@@ -123,6 +131,10 @@ class ColumnTable(EventTable):
             row = min(row * 3 // 2, len(self))
             times.append(self._times(row - 1, row))
         return np.concatenate(times)
+
+    def _time_near(self, row: int) -> int:
+        times = np.sort(self._times(row, row + _MEDIAN_ROWS))
+        return int(times[len(times) // 2])
 
     def _times(self, first: int, last: int) -> np.ndarray:
         return self.conventions.microseconds(self.path, self.columns["t"][first:last], first)

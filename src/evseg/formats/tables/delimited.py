@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from evseg.core.errors import InputError
 from evseg.formats.source import damaged
+from evseg.formats.tables.archives import open_text
 
 _BLOCK_CHARACTERS = 1 << 21
 _LONGEST_LINE = 1 << 16
@@ -40,7 +40,7 @@ class TextTable:
     def open(cls, path: Path, pick: ColumnPicker, fewest: int) -> "TextTable":
         """Reads down to the first row of at least `fewest` numbers. If there is none, the width is 0."""
         table, preamble = cls(path), list[str]()
-        with _open(path) as file:
+        with open_text(path) as file:
             for line in islice(iter(partial(file.readline, _LONGEST_LINE), ""), _MOST_TITLE_LINES):
                 table = table._fitted_to(line, fewest)
                 cells = row_cells(table._clean(line)[0])
@@ -58,7 +58,7 @@ class TextTable:
 
     def blocks(self) -> Iterator[tuple[int, list[str]]]:
         """Cleaned lines, with the number of the first. A block's last line is the one with no line end."""
-        with _open(self.path) as file:
+        with open_text(self.path) as file:
             for _ in self.preamble:
                 file.readline(_LONGEST_LINE)
             number = len(self.preamble) + 1
@@ -116,10 +116,12 @@ class TextTable:
         return " ".join(cells[i] if i < len(cells) else "?" for i in self.kept)
 
     def _headed_by(self, line: str, pick: ColumnPicker) -> "TextTable | None":
-        separator = _separator(line)
-        cells = _split(re.sub(r" (?=[(\[])", "", line.lstrip("#% ")).rstrip(f"\n {separator}"), separator)
-        if _is_comment(line):
-            cells[:1] = [cell.rpartition(":")[2] for cell in cells[:1] if not cell.endswith(":")]
+        # A note in brackets belongs to its heading, whatever it holds.
+        plain = re.sub(r" ?([(\[][^()\[\]]*[)\]])", lambda note: re.sub("[,;|]", "", note[1]), line)
+        separator = _separator(plain)
+        cells = _split(plain.lstrip("#% ").rstrip(f"\n {separator}"), separator)
+        if _is_comment(line) and cells:  # Words such as "Format is" or "columns:" may come first.
+            cells[:1] = filter(None, [re.sub(r"^[^(\[]*[:\s]", "", cells[0].strip())])
         known = tuple(pick(cells))
         # A comment in prose may mention the columns among other words.
         if not known or (_is_comment(line) and separator == " " and len(known) < len(cells)):
@@ -137,10 +139,6 @@ def numbers(cleaned: str) -> list[float] | None:
         return [float(cell) for cell in row_cells(cleaned)]
     except ValueError:
         return None
-
-
-def _open(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="replace")
 
 
 def _is_comment(line: str) -> bool:

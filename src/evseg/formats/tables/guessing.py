@@ -12,11 +12,12 @@ import numpy as np
 from evseg.core.errors import InputError, InputWarning
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
 from evseg.formats.source import Hints, no_events
-from evseg.formats.tables.columns import Conventions
+from evseg.formats.tables.columns import POLARITIES, Conventions
 from evseg.formats.tables.time_units import are_rounded, guess_unit, is_unchecked
 
 SAMPLE_EVENTS = 100_000
 MOST_COLUMNS = 8
+_UNUSUAL = 0.9  # The score of values that are possible in a role, but seldom seen in it.
 _MIN_SCORE, _SCORE_MARGIN = 0.6, 0.05  # What the best order of columns must score, and lead the next by.
 
 _UNITS = {
@@ -38,7 +39,7 @@ _NAMES = {
 
 def column_name(heading: str) -> str | None:
     """Our name for a heading such as "X", "Polarity (0/1)" or "time_us"."""
-    letters = _letters(re.split(r"(?<=.)[(\[]", heading)[0]).removeprefix("events").removeprefix("event")
+    letters = _letters(re.split(r"(?<=.)[(\[@]", heading)[0]).removeprefix("events").removeprefix("event")
     return next((name for name, pattern in _NAMES.items() if re.fullmatch(pattern, letters)), None)
 
 
@@ -48,6 +49,20 @@ def unit_name(text: str) -> str | None:
 
 def names_events(headings: Sequence[str]) -> bool:
     return {column_name(heading) for heading in headings} >= set("xytp")
+
+
+def event_columns(headings: Sequence[str]) -> dict[str, dict[int, str]]:
+    """Each set of event columns, by the prefix that their headings share, as in left_x and left_y.
+
+    A set maps positions to headings without the prefix.
+    """
+    matches = (re.fullmatch(r"(.*[_./ ])xs?", heading, re.IGNORECASE) for heading in headings)
+    sets = {}
+    for prefix in [""] if names_events(headings) else [match[1] for match in matches if match]:
+        rests = {i: name.removeprefix(prefix) for i, name in enumerate(headings) if name.startswith(prefix)}
+        if names_events(list(rests.values())):
+            sets[prefix] = {i: rest for i, rest in rests.items() if column_name(rest)}
+    return sets
 
 
 def _letters(text: str) -> str:
@@ -80,16 +95,20 @@ def infer_schema(
     schema = Schema()
     if hints.columns:
         headings = _given_headings(path, hints.columns, len(sample))
-    elif not names_events(headings):
+    elif named := next(iter(event_columns(headings).values()), None):
+        headings = [named.get(position, "_") for position in range(len(headings))]
+    else:
         headings = _guess_order(sample, schema)
     for position, heading in enumerate(headings):
         if name := column_name(heading):
             schema.positions.setdefault(name, position)
-    x, y, t = (sample[schema.positions[name]] for name in "xyt")
+    x, y, t, p = (sample[schema.positions[name]] for name in "xytp")
     stated = unit or _heading_unit(headings[schema.positions["t"]])
     pixels = float(x.max()) * float(y.max())
     unit = hints.time_unit or _infer_unit(path, t[np.isfinite(t)], pixels, stated, schema)
-    schema.conventions = Conventions(unit, origin=_guess_origin(x, y, schema))
+    schema.conventions = Conventions(
+        unit, origin=_guess_origin(x, y, schema), subpixel=_is_subpixel(x, y, schema), on=_on_polarity(p)
+    )
     return schema
 
 
@@ -133,12 +152,13 @@ def _orders(columns: int) -> Iterator[str]:
 
 def _role_scores(values: np.ndarray) -> dict[str, float]:
     """The share of a column's values that suit each role."""
-    pixel = np.mean((values == np.floor(values)) & (values >= 0) & (values < MAX_SIDE))
-    polarity = np.isin(values, (-1, 0, 1)).mean()
+    whole = np.where(values == np.floor(values), 1.0, _UNUSUAL)
+    pixel = np.mean(whole * ((values > -1) & (values < MAX_SIDE)))
+    polarity = np.isin(values, POLARITIES).mean()
     lag = max(1, len(values) // 20)  # Looking this far ahead sees past slight disorder.
     rising = np.mean(values[lag:] >= values[:-lag]) if len(values) > 1 else 1.0
     row_numbers = (values - np.arange(len(values)) == values[0]).all()
-    varied = 0.9 if (polarity == 1 or row_numbers) and len(values) > 2 else 1.0
+    varied = _UNUSUAL if (polarity == 1 or row_numbers) and len(values) > 2 else 1.0
     return {"x": varied * pixel, "y": varied * pixel, "t": varied * rising, "p": polarity}
 
 
@@ -172,3 +192,17 @@ def _guess_origin(x: np.ndarray, y: np.ndarray, schema: Schema) -> int:
         schema.inferred.append("Pixels are taken to count from 1.")
         return 1
     return 0
+
+
+def _is_subpixel(x: np.ndarray, y: np.ndarray, schema: Schema) -> bool:
+    """Undistorted coordinates are. A lone fraction is a fault, and so are coordinates scaled to about 1."""
+    if x.dtype.kind != "f" and y.dtype.kind != "f":
+        return False
+    if subpixel := bool(np.mean((x % 1 > 0) | (y % 1 > 0)) > 0.1 and max(x.max(), y.max()) > 4):
+        schema.inferred.append("Coordinates are rounded to whole pixels.")
+    return subpixel
+
+
+def _on_polarity(p: np.ndarray) -> int:
+    """Beside 0, 255 is ON, as in an image. Beside 1, it is -1 in an unsigned byte."""
+    return 255 if set(np.unique(p).tolist()) == {0, 255} else 1

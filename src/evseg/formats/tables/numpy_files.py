@@ -22,6 +22,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import COLUMN_TYPES, Events
 from evseg.core.streams import CHUNK_EVENTS, SequentialStream
 from evseg.formats.source import Hints, Source, parsing, warn_cut_short
+from evseg.formats.tables import text
 from evseg.formats.tables.arrays import Array, Part, read_arrays, select
 from evseg.formats.tables.columns import ColumnTable
 
@@ -104,7 +105,7 @@ def read_npz(path: Path, hints: Hints) -> Source:
     with parsing(path, *_ERRORS), ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         if not members:
-            raise InputError(f"{path} is a ZIP archive, not a recording. Unpack it, or export it as CSV.")
+            return text.read(path, hints)
         arrays, metadata = {}, {}
         for member in members:
             name = member.filename.removesuffix(".npy")

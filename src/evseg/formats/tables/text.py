@@ -12,11 +12,13 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import SequentialStream
 from evseg.formats.source import Hints, Source, warn_cut_short
+from evseg.formats.tables.archives import open_text
 from evseg.formats.tables.delimited import TextTable, numbers, row_cells
-from evseg.formats.tables.guessing import Schema, column_name, infer_schema, names_events
+from evseg.formats.tables.guessing import Schema, event_columns, infer_schema, names_events
 
 _SIZE = re.compile(
     r"(?:geometry|resolution|(?:sensor|^)\W{0,9}size)\W{1,9}(\d{1,9}) ?[x×, ] ?(\d{1,9})"
+    r"|^(?=.*\bx@(\d{1,9}))(?=.*\by@(\d{1,9}))"
     r"|width\W{1,9}(\d{1,9})\W{1,9}height\W{1,9}(\d{1,9})"
     r"|^[# ]{0,9}([1-9]\d{1,3})[ ,;x\t]([1-9]\d{1,3})[\s,;]*$",
     re.IGNORECASE,
@@ -44,13 +46,14 @@ def holds_events(path: Path) -> bool:
     try:
         table = TextTable.open(path, _event_columns, fewest=4)
     except InputError:
-        with path.open(errors="replace") as file:
+        with open_text(path) as file:
             return names_events(re.split(r"[\s;,|]", file.readline(1 << 12)))
     return table.width == 4 or bool(table.headings)
 
 
 def _event_columns(cells: list[str]) -> list[int]:
-    return [position for position, cell in enumerate(cells) if column_name(cell)] * names_events(cells)
+    sets = list(event_columns(cells).values())
+    return list(sets[0]) if len(sets) == 1 else []
 
 
 def _blocks(table: TextTable, ends_in_time: bool = False) -> Iterator[np.ndarray]:

@@ -44,7 +44,10 @@ def guess_unit(t: np.ndarray, pixels: float) -> tuple[str, bool]:
     whole_ticks = bool((np.abs(steps / tick - ticks) < 0.0025).all())
     ticks_fit = whole_ticks and bool((ticks == 1).any())
     if len(t) < 10_000 and seconds <= 5:  # Too short to be sure of anything but the convention.
-        return (finer, False) if can_judge and whole_ticks and np.ptp(ticks) else (unit, True)
+        # A simulator's steps of several ms are no sensor's ticks, if they give a credible rate as they are.
+        stepped = rate >= _SLOWEST_RATE and np.gcd.reduce(ticks.astype(np.int64)) > 1
+        unclear = can_judge and whole_ticks and np.ptp(ticks) and not stepped
+        return (finer, False) if unclear else (unit, True)
     if rate >= _SLOWEST_RATE and not ticks_fit:
         return unit, True
     certain = ticks_fit and len(t) >= 1000 and _SLOWEST_RATE / 100 <= rate < _SLOWEST_RATE

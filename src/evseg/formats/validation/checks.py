@@ -15,6 +15,7 @@ from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, Sequential
 from evseg.formats.source import no_events
 from evseg.formats.tables.columns import ColumnTable
 from evseg.formats.validation.jumps import MAX_DISORDER_US, continues, steady_events
+from evseg.formats.validation.outliers import CONTEXT, OutlierFilter
 
 _END_EVENTS = 1024
 _BUFFER_EVENTS = 1 << 22
@@ -25,15 +26,25 @@ class Checks:
     path: Path
     width: int
     height: int
+    length: int = 0
+    """The recording's number of events, if it is known beforehand."""
 
-    def __call__(self, chunks: Iterable[Events], position: int = 0) -> Iterator[Events]:
+    def __call__(
+        self, chunks: Iterable[Events], position: int = 0, start: int | None = None, end: int | None = None
+    ) -> Iterator[Events]:
+        """The events with start <= t < end. `position` is that of the first chunk in the file."""
+        outliers = OutlierFilter(self.width, self.height, self.length)
+        yield from SequentialStream(lambda: self._sorted(outliers(chunks), position)).chunks(start, end)
+        outliers.warn(self.path)
+
+    def _sorted(self, chunks: Iterable[tuple[Events, bool]], position: int) -> Iterator[Events]:
         """Sorted chunks, up to the first fault. The newest wait, as later events may go before them."""
         buffered: list[Events] = []
         latest = released = None
-        for chunk in filter(len, chunks):
+        for chunk, clean in chunks:
             latest = int(chunk.t[0]) if latest is None else latest
-            valid = self._events_inside(chunk)
-            if valid == len(chunk) and continues(chunk.t, latest):
+            valid = len(chunk) if clean else self._events_inside(chunk)
+            if valid == len(chunk) and continues(chunk.t[[0, -1]] if clean else chunk.t, latest):
                 buffered.append(chunk)
             elif valid := min(valid, steady_events(chunk.t, latest)):
                 buffered = _merge(buffered, chunk[:valid], released)
@@ -61,16 +72,18 @@ class Checks:
     def _fault(self, position: int, rest: Events, latest: int) -> InputError:
         x, y, t = rest.x[0], rest.y[0], rest.t[0]
         if x >= self.width or y >= self.height:
+            x, y = x.astype(np.int16), y.astype(np.int16)  # Readers let negative coordinates wrap.
             return InputError(
                 f"{self.path}: event {position + 1:,} (x={x}, y={y}, t={t} µs) is outside the "
-                f"{self.width}×{self.height} sensor. If the file states no size, give the true one with "
-                "--size. Otherwise it is damaged, and `evseg convert --end SECONDS` keeps what comes before."
+                f"{self.width}×{self.height} sensor, as are too many others to drop. If the file states no "
+                "size, give the true one with --size. Otherwise remove those events, or keep what comes "
+                "before them with `evseg convert --end SECONDS`."
             )
         jump = "goes back" if t < latest else "leaps ahead"
         return InputError(
-            f"{self.path}: at event {position + 1:,} the clock {jump}, from {latest} to {t} µs: a reset or a "
-            "stray timestamp. `evseg info` lists the parts between such jumps, and `evseg convert --part N` "
-            "keeps one."
+            f"{self.path}: at event {position + 1:,} the clock {jump}, from {latest} to {t} µs: a reset, or "
+            "too many stray times to drop. `evseg info` lists the parts between such jumps, and "
+            "`evseg convert --part N` keeps one."
         )
 
 
@@ -95,16 +108,14 @@ class CheckedTable(EventTable):
         return len(self.unchecked)
 
     def index(self, time: int) -> int:
-        if self._seems_to_reset:  # then a search could end on either side of the reset
-            deque(self.chunks(), maxlen=0)
-        return self.unchecked.index(time)
+        return self._searchable.index(time)
 
     def rows(self, first: int, last: int) -> Events:
         events = self.unchecked.rows(first, last)
         return Events.concatenate([events[:0], *self.checks([events], first)])
 
     def span(self) -> tuple[int, int]:
-        """A stray time at either end, or a clock that ends before it starts, is reported and not returned."""
+        """A clock that ends before it starts is reported, and not returned."""
         first, last = (
             self.rows(0, _END_EVENTS).t[0],
             self.rows(max(0, len(self) - _END_EVENTS), len(self)).t[-1],
@@ -114,25 +125,31 @@ class CheckedTable(EventTable):
         return int(first), int(last)
 
     def between(self, start: int | None = None, end: int | None = None) -> Events:
-        return self.rows(*self._around(start, end)).between(start, end)
+        first, last = self._around(start, end)
+        events = self.unchecked.rows(first, last)
+        return Events.concatenate([events[:0], *self.checks([events], first, start, end)])
 
     def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
         first, last = self._around(start, end)
         starts = range(first, last, CHUNK_EVENTS)
         pieces = (self.unchecked.rows(row, min(row + CHUNK_EVENTS, last)) for row in starts)
-        return filter(len, (chunk.between(start, end) for chunk in self.checks(pieces, first)))
+        return self.checks(pieces, first, start, end)
 
     @cached_property
-    def _seems_to_reset(self) -> bool:
-        if not isinstance(self.unchecked, ColumnTable):
-            return False
-        t = self.unchecked.sample_times()
-        return bool((t < np.maximum.accumulate(t) - MAX_DISORDER_US).any())
+    def _searchable(self) -> EventTable:
+        """A search could end on either side of a reset, so any sign of one has the whole table checked."""
+        if isinstance(self.unchecked, ColumnTable):
+            t = self.unchecked.sample_times()
+            if (t < np.maximum.accumulate(t) - MAX_DISORDER_US).any():
+                deque(self.chunks(), maxlen=0)
+        return self.unchecked
 
     def _around(self, start: int | None, end: int | None) -> tuple[int, int]:
-        return self._positions(
+        """Rows that hold every event of that time, with enough beside them to tell outliers by."""
+        first, last = self._positions(
             None if start is None else start - MAX_DISORDER_US, None if end is None else end + MAX_DISORDER_US
         )
+        return max(0, first - 2 * CONTEXT), min(len(self), last + 2 * CONTEXT)
 
 
 @dataclass(frozen=True)
@@ -141,18 +158,15 @@ class CheckedStream(EventStream):
     checks: Checks
 
     def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
-        return SequentialStream(self._all).chunks(start, end)
+        chunks = filter(len, self.unchecked.chunks())
+        if (first := next(chunks, None)) is None:
+            raise no_events(self.checks.path)
+        yield from self.checks(chain([first], chunks), 0, start, end)
 
     def between(self, start: int | None = None, end: int | None = None) -> Events:
         if start is None and end is None and len(events := self.unchecked.between()):
             return Events.concatenate(list(self.checks([events])))
         return super().between(start, end)
-
-    def _all(self) -> Iterator[Events]:
-        chunks = self.checks(self.unchecked.chunks())
-        if (first := next(chunks, None)) is None:
-            raise no_events(self.checks.path)
-        return chain([first], chunks)
 
 
 def checked(events: EventStream, path: Path, width: int, height: int) -> EventStream:
@@ -160,4 +174,4 @@ def checked(events: EventStream, path: Path, width: int, height: int) -> EventSt
         return CheckedStream(events, Checks(path, width, height))
     if not len(events):
         raise no_events(path)
-    return CheckedTable(events, Checks(path, width, height))
+    return CheckedTable(events, Checks(path, width, height, len(events)))

@@ -1,14 +1,17 @@
 """A recording in numbers, from one pass that goes on across whatever the checks would stop at."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
-from evseg.formats.sensors import MAX_SIDE, size_around
+from evseg.core.recording import Recording
+from evseg.formats.sensors import MAX_SIDE, infer_size
 from evseg.formats.source import Source, no_events
 from evseg.formats.validation.jumps import split_at_jumps
+from evseg.formats.validation.outliers import OutlierFilter
 
 _MOST_LISTED = 20
 _HOT_FACTOR = 10
@@ -59,15 +62,17 @@ class _Tally:
 def survey(source: Source) -> dict[str, Any]:
     """Ready for JSON."""
     recording, tally = source.recording, _Tally()
-    for part, events in split_at_jumps(recording.path, recording.events.chunks()):
-        tally.add(part, events)
-    if not tally.parts:
-        raise no_events(recording.path)
     width, height = recording.width, recording.height
     inferred, unclear = list(recording.inferred), list(source.ambiguities)
     if not width:
-        (width, height), reason, certain = size_around((tally.pixels.shape[1], tally.pixels.shape[0]))
+        (width, height), reason, certain = infer_size(recording.path, recording.events)
         (inferred if certain else unclear).append(reason)
+    outliers = OutlierFilter(width, height)
+    for part, events in numbered_parts(recording, outliers):
+        tally.add(part, events)
+    if not tally.parts:
+        raise no_events(recording.path)
+    outliers.warn(recording.path)
     count, pixels = sum(part.events for part in tally.parts), tally.pixels[:height, :width]
     duration = sum(part.end_us - part.start_us for part in tally.parts)
     hot = hot_pixels(pixels)
@@ -85,7 +90,8 @@ def survey(source: Source) -> dict[str, Any]:
         "hot_pixel_count": len(hot),
         "hot_pixels": [{"x": x, "y": y, "events": int(pixels[y, x])} for y, x in hot[:_MOST_LISTED].tolist()],
         "late_events": tally.late_events,
-        "events_outside": count - int(pixels.sum()),
+        "events_outside": outliers.outside + count - int(pixels.sum()),
+        "dropped_events": outliers.outside + outliers.mistimed,
         "clock_jumps": len(tally.parts) - 1,
         "parts": [asdict(part) for part in tally.parts[:_MOST_LISTED]],
         "columns": list(tally.columns),
@@ -99,6 +105,11 @@ def survey(source: Source) -> dict[str, Any]:
         "inferred": inferred,
         "unclear": unclear,
     }
+
+
+def numbered_parts(recording: Recording, outliers: OutlierFilter) -> Iterator[tuple[int, Events]]:
+    """Chunks with the number of clock jumps before them. A lone outlier starts no part."""
+    return split_at_jumps(recording.path, (chunk for chunk, _ in outliers(recording.events.chunks())))
 
 
 def hot_pixels(counts: np.ndarray) -> np.ndarray:
