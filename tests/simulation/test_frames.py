@@ -70,6 +70,8 @@ def test_a_video_is_recognised_and_its_events_are_labelled_where_the_edge_was(tm
     (recording,) = simulate(save(tmp_path / "in", pairs), fps=20)
     assert recording.masks.t.tolist() == [50_000, 150_000, 200_000]
     assert np.array_equal(recording.masks[1], pairs[3][1])
+    assert recording.frames.t.tolist() == list(range(0, 200_001, 50_000))
+    assert np.array_equal(recording.frames[2], np.dstack([pairs[2][0]] * 3))
     events = recording.read()
     known = events[events.label != 255]
     assert len(known) > 0.9 * len(events) > 5000
@@ -136,6 +138,16 @@ def test_what_mask_values_mean(tmp_path, monkeypatch, ids, options, classes, val
     (recording,) = simulate(save(tmp_path / "in", [still(ids=ids)]), duration=0.05, size="48x48", **options)
     assert recording.classes == classes and np.unique(recording.masks[0]).tolist() == values
     assert recording.masks[0].shape == (48, 48)
+
+
+def test_a_stills_frames_keep_its_colours_and_move_with_its_masks(tmp_path):
+    _, label = still()
+    (recording,) = simulate(save(tmp_path / "in", [(np.uint8([(200, 0, 0), (0, 0, 200)])[label], label)]))
+    assert recording.frames.t.tolist() == recording.masks.t.tolist()
+    assert not np.array_equal(recording.masks[0], recording.masks[4])
+    for index in range(5):
+        red, _, blue = recording.frames[index].transpose(2, 0, 1)
+        assert np.mean((blue > red) == recording.masks[index]) > 0.998
 
 
 def test_colour_masks_with_a_label_map(tmp_path):

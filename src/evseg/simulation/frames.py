@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -31,6 +32,14 @@ _HISTORY_US = 200_000  # a still's first mask waits for the four windows that KW
 _LINEAR = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
 
 
+class _Step(NamedTuple):
+    """An exposure, with the frame to keep at its time, if any, and whether to keep its labels as a mask."""
+
+    exposure: Exposure
+    frame: np.ndarray | None = None
+    is_masked: bool = False
+
+
 @dataclass(frozen=True)
 class _Setup:
     """What all the recordings of one call share."""
@@ -46,18 +55,18 @@ class _Setup:
         return self.fps or footage.stated_fps() or _DEFAULT_FPS
 
     def intensity(self, picture: np.ndarray) -> np.ndarray:
-        return self._fit(_LINEAR[picture], cv2.INTER_AREA)
+        return self.fit(_LINEAR[cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)])
 
     def expose(self, t: int, picture: np.ndarray, mask: Path | None) -> Exposure:
-        label = self.labels.read(mask) if mask else np.full_like(picture, UNKNOWN)
-        if label.shape != picture.shape:
-            sizes = [f"{width}×{height}" for height, width in (label.shape, picture.shape)]
+        label = self.labels.read(mask) if mask else np.full(picture.shape[:2], UNKNOWN, np.uint8)
+        if label.shape != picture.shape[:2]:
+            sizes = [f"{width}×{height}" for height, width in (label.shape, picture.shape[:2])]
             raise InputError(f"{mask} is {sizes[0]}, but its image is {sizes[1]}. Give them one size.")
-        return Exposure(t, self.intensity(picture), None, self._fit(label, cv2.INTER_NEAREST_EXACT))
+        return Exposure(t, self.intensity(picture), None, self.fit(label, cv2.INTER_NEAREST_EXACT))
 
-    def _fit(self, image: np.ndarray, method: int) -> np.ndarray:
+    def fit(self, image: np.ndarray, method: int = cv2.INTER_AREA) -> np.ndarray:
         """The largest central part that has the sensor's shape, at the sensor's size."""
-        height, width = image.shape
+        height, width = image.shape[:2]
         scale = min(width / self.width, height / self.height)
         left, top = int(width - scale * self.width) // 2, int(height - scale * self.height) // 2
         part = image[top : height - top, left : width - left]
@@ -119,7 +128,7 @@ def simulate_frames(
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
     if (size := Hints.parse(size).size) is None:
-        height, width = next(first.pictures()).shape
+        height, width, _ = next(first.pictures()).shape
         scale = min(1, _LONGEST_DEFAULT_SIDE / max(width, height))
         size = round(width * scale), round(height * scale)
     require_sensor_size(*size)
@@ -139,7 +148,7 @@ def _is_video(images: Sequence[Path], setup: _Setup) -> bool:
     """Whether most of a sample of the images follow from the one before."""
     sample = np.unique(np.linspace(1, len(images) - 1, 9).astype(int))
     pairs = (
-        [setup.intensity(read_image(image, "grey")) for image in images[at - 1 : at + 1]] for at in sample
+        [setup.intensity(read_image(image, "upright")) for image in images[at - 1 : at + 1]] for at in sample
     )
     return bool(np.mean([follows(*pair) for pair in pairs]) > 0.7)
 
@@ -151,33 +160,37 @@ def _record(setup: _Setup, slot: Slot) -> None:
         settings = SensorSettings(threshold=setup.threshold)
     sensor = Sensor(settings, setup.width, setup.height, rng)
     if len(footage.images) == 1:
-        name, exposures = footage.images[0].stem, _film_still(setup, footage, rng)
+        name, steps = footage.images[0].stem, _film_still(setup, footage, rng)
     else:
-        name, exposures = footage.name or "video", read_ahead(_film_video(setup, footage))
+        name, steps = footage.name or "video", read_ahead(_film_video(setup, footage))
     path = slot.path.with_name(f"{slot.path.name}-{name}.h5")
     with RecordingWriter(path, setup.width, setup.height, setup.labels.classes) as writer:
-        for exposure, is_masked in exposures:
+        for exposure, frame, is_masked in steps:
             writer.add_events(sensor.observe(exposure))
+            if frame is not None:
+                writer.add_frame(exposure.t, frame)
             if is_masked:
                 writer.add_mask(exposure.t, exposure.label)
 
 
-def _film_still(setup: _Setup, footage: Footage, rng: np.random.Generator) -> Iterator[tuple[Exposure, bool]]:
-    """Exposures, each with whether its labels are to be kept as a mask."""
-    still = setup.expose(0, next(footage.pictures()), footage.masks[0])
+def _film_still(setup: _Setup, footage: Footage, rng: np.random.Generator) -> Iterator[_Step]:
+    """Each mask comes with a frame: the still as the camera then sees it."""
+    picture = next(footage.pictures())
+    still, frame = setup.expose(0, picture, footage.masks[0]), setup.fit(picture)
     first_mask = min(_HISTORY_US, setup.duration_us)
-    for exposure in film_still(still.intensity, still.label, setup.duration_us, rng):
-        yield exposure, exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
+    for exposure, warp in film_still(still.intensity, still.label, setup.duration_us, rng):
+        is_masked = exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
+        yield _Step(exposure, warp(frame) if is_masked else None, is_masked)
 
 
-def _film_video(setup: _Setup, footage: Footage) -> Iterator[tuple[Exposure, bool]]:
-    """Likewise. The first frame's mask is not kept, since no event comes before it."""
+def _film_video(setup: _Setup, footage: Footage) -> Iterator[_Step]:
+    """Every frame is kept. The first frame's mask is not, since no event comes before it."""
     frame_us, previous, position = 1e6 / setup.fps_of(footage), None, 0
     for position, picture in enumerate(footage.pictures()):
-        frame = setup.expose(round(position * frame_us), picture, footage.masks.get(position))
+        exposure = setup.expose(round(position * frame_us), picture, footage.masks.get(position))
         if previous is not None:
-            yield from ((exposure, False) for exposure in exposures_between(previous, frame))
-        yield frame, position > 0 and position in footage.masks
-        previous = frame
+            yield from map(_Step, exposures_between(previous, exposure))
+        yield _Step(exposure, setup.fit(picture), position > 0 and position in footage.masks)
+        previous = exposure
     if (last := max(footage.masks)) > position:
         raise InputError(f"{footage.masks[last]}: the video ends at frame {position}. Number masks from 0.")

@@ -34,18 +34,24 @@ class LazyImages:
 
 
 def read_image(
-    source: Path | str, mode: Literal["rgb", "grey", "unchanged"] = "rgb", content: Any = None
+    source: Path | str, mode: Literal["rgb", "upright", "grey", "unchanged"] = "rgb", content: Any = None
 ) -> np.ndarray:
-    """uint8 RGB, uint8 grey, or the values as stored. `content` stands in for the file's bytes."""
+    """uint8 RGB, uint8 grey, or the values as stored. `content` stands in for the file's bytes.
+
+    "upright" is RGB that follows a photograph's EXIF orientation. A calibrated camera's frames must not.
+    """
     import cv2
 
-    # A calibration describes the sensor's own rows and columns, so colour frames are never turned upright.
-    rgb = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-    flags = {"rgb": rgb, "grey": cv2.IMREAD_ANYDEPTH, "unchanged": cv2.IMREAD_UNCHANGED}[mode]
+    flags = {
+        "rgb": cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION,
+        "upright": cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH,
+        "grey": cv2.IMREAD_ANYDEPTH,
+        "unchanged": cv2.IMREAD_UNCHANGED,
+    }[mode]
     encoded = np.fromfile(source, np.uint8) if content is None else np.frombuffer(content, np.uint8)
     if not len(encoded) or (image := cv2.imdecode(encoded, flags)) is None:
         raise _unreadable(source)
-    if mode != "grey" or image.dtype == np.uint8:
+    if mode == "unchanged" or image.dtype == np.uint8:
         return image
     if image.dtype != np.uint16 or 0 < image.max() < 1 << 12:  # 12-bit values would look black.
         raise InputError(f"{source} is {image.dtype}, up to {image.max()}. Scale it to fill 8 or 16 bits.")

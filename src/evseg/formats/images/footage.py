@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -33,9 +34,9 @@ class Footage:
     masks: dict[int, Path]
 
     def pictures(self) -> Iterator[np.ndarray]:
-        """Each image in turn, as uint8 grey."""
+        """Each image in turn, as uint8 RGB."""
         return (
-            (read_image(image, "grey") for image in self.images) if self.images else _video_frames(self.path)
+            map(partial(read_image, mode="upright"), self.images) if self.images else _video_frames(self.path)
         )
 
     def stated_fps(self) -> float | None:
@@ -91,7 +92,7 @@ def _video_frames(path: Path) -> Iterator[np.ndarray]:
     if not video.isOpened():
         raise InputError(f"{path} cannot be read as a video. Convert it to MP4, or to a folder of images.")
     while (frame := video.read()[1]) is not None:
-        yield cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
+        yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
 
 
 def _by_folder(root: Path) -> dict[Path, list[Path]]:
