@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,10 +8,12 @@ from typer import Argument, Option
 
 from evseg.cli.common.options import Arch, Device, Overwrite
 from evseg.cli.common.reading import with_reading_options
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, printable
 
 if TYPE_CHECKING:
     from evseg.inference.job.summary import FolderSummary, Summary
+
+_LONGEST_LIST = 20
 
 
 @with_reading_options
@@ -69,7 +72,18 @@ def _print_one(summary: Summary) -> None:
     print(f"Wrote {summary.out}")
 
 
+def _grouped(files: list[Path]) -> Iterator[str]:
+    """Each file's name, but one line for a long series such as a folder of frames."""
+    series: dict[Path, list[Path]] = {}
+    for file in files:
+        series.setdefault(file.with_name(f"*{file.suffix}"), []).append(file)
+    for pattern, alike in series.items():
+        yield from map(str, alike) if len(alike) <= _LONGEST_LIST else [f"{pattern} ({len(alike):,} files)"]
+
+
 def _print_folder(summary: FolderSummary) -> None:
+    for name in _grouped(summary.passed_over):
+        print(printable(f"{name}: passed over, as not a recording"))
     for path, done in summary.done.items():
         print(f"{path}: {_masks(done)}, {done.real_time_factor:.2f}× real time")
     print(

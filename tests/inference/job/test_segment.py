@@ -168,6 +168,30 @@ def test_a_folder_carries_on_past_a_bad_file_and_skips_what_is_done(cli, model, 
     assert other.status == 2 and "0 skipped" in other.out and "--overwrite" in other.err
 
 
+def test_a_folder_run_names_the_files_that_it_passes_over(cli, model, recording):
+    folder = recording.parent
+    (folder / "rgb").mkdir()
+    for name in ("notes.txt", "take2.bin", *(f"rgb/{number}.png" for number in range(21))):
+        (folder / name).write_text("not events")
+    for _ in range(2):  # The second run finds the first one's results in the folder.
+        run = cli("segment", folder, "--model", model, "-o", folder / "out")
+        named = [Path(line.split(": ")[0]).name for line in run.out.splitlines() if "passed over" in line]
+        assert run.status == 0 and named == ["notes.txt", "*.png (21 files)", "take2.bin"]
+
+
+def test_no_fault_of_one_file_ends_a_folder_run(tmp_path, model, recording, monkeypatch):
+    def open_recording(path):
+        return 1 / 0 if path.name == "0.h5" else evseg.open_recording(path)
+
+    monkeypatch.setattr("evseg.inference.job.pipeline.open_recording", open_recording)
+    save_events(recording.with_name("0.h5"))
+    recording.with_name("1.h5").symlink_to("1.h5")
+    recording.with_name("2.h5").symlink_to("gone.h5")
+    summary = evseg.segment(recording.parent, tmp_path / "out", model=model, video=False)
+    assert list(summary.done) == [recording] and names(tmp_path / "out") == ["a"]
+    assert [path.name for path in summary.failed] == ["0.h5", "1.h5", "2.h5"]
+
+
 def test_recordings_that_differ_only_in_suffix_get_their_own_folders(tmp_path, model, recording):
     np.savez(recording.with_suffix(".npz"), **random_events().columns())
     evseg.segment(recording.parent, tmp_path / "out", model=model, size=SIZE, time_unit="us", video=False)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -87,11 +88,16 @@ class _Request:
 
     def segment_folder(self, source: Path, out: Path, progress: bool) -> FolderSummary:
         """A bad file is noted and passed. A fault that every file would meet, like a full disk, stops all."""
-        targets, summary = _targets(source, out), FolderSummary(out)
+        summary = FolderSummary(out)
+        targets = _targets(source, out, summary.passed_over)
         unfinished = {path: target for path, target in targets.items() if not self._is_done(path, target)}
         summary.skipped.extend(path for path in targets if path not in unfinished)
         # A link among the recordings may lead to what an earlier run wrote for another of them.
-        linked = [path for path in targets if path.resolve().name in PRODUCTS and _lies_in(path, out)]
+        linked = [
+            path
+            for path in targets
+            if _real(path).name in PRODUCTS and _real(path).is_relative_to(_real(out))
+        ]
         if unfinished:
             _ = self.job
         with progress_bar("Segmenting", len(unfinished), progress) as update:
@@ -161,20 +167,30 @@ def _open(source: Recording | str | Path | None, reading: dict[str, Any]) -> Rec
     return source if isinstance(source, Recording) else open_recording(source, **reading)
 
 
-def _targets(source: Path, out: Path) -> dict[Path, Path]:
+def _targets(source: Path, out: Path, passed_over: list[Path]) -> dict[Path, Path]:
     """A folder for each recording, named like it. Its suffix stays only where names would clash."""
-    # What an earlier run wrote inside the folder is not new input.
-    found = (path for path in find_recordings(source) if not _is_result(path, out))
+
+    @cache
+    def is_result(product: Path) -> bool:
+        inside = product.name in PRODUCTS and _real(product).is_relative_to(_real(out))
+        return inside and finished_job(product.parent) is not None
+
+    # What an earlier run wrote inside the folder is neither new input nor worth a mention.
+    others: list[Path] = []
+    found = [path for path in find_recordings(source, others) if not is_result(path)]
+    passed_over += (path for path in others if not is_result(path) and not is_result(path.parent))
     if not (names := {path: path.relative_to(source) for path in found}):
-        raise InputError(f"{source} holds no recordings. Name a recording, or a folder with some in it.")
+        seen = (
+            f" Its other files, such as {passed_over[0].name}, are not named like any." if passed_over else ""
+        )
+        raise InputError(
+            f"{source} holds no recordings.{seen} Name a recording, or a folder with some in it."
+        )
     stems = {path: name if path.is_dir() else name.with_suffix("") for path, name in names.items()}
     uses = Counter([*stems.values(), *{folder for name in names.values() for folder in name.parents}])
     return {path: out / (stem if uses[stem] == 1 else names[path]) for path, stem in stems.items()}
 
 
-def _is_result(path: Path, out: Path) -> bool:
-    return path.name in PRODUCTS and _lies_in(path, out) and finished_job(path.parent) is not None
-
-
-def _lies_in(path: Path, folder: Path) -> bool:
-    return path.resolve().is_relative_to(folder.resolve())
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this does not raise for a link that leads to itself."""
+    return Path(os.path.realpath(path))

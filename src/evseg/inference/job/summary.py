@@ -45,12 +45,16 @@ class Summary:
 
 @dataclass(frozen=True)
 class FolderSummary:
-    """Each recording of a folder is in one of `done`, `skipped` (finished earlier) and `failed`."""
+    """Each recording of a folder is in one of `done`, `skipped` (finished earlier) and `failed`.
+
+    `passed_over` are the folder's files that were not taken for recordings.
+    """
 
     out: Path
     done: dict[Path, Summary] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
+    passed_over: list[Path] = field(default_factory=list)
 
 
 def finished_job(folder: Path) -> dict[str, Any] | None:
