@@ -47,11 +47,13 @@ class Shot:
 
 
 def random_sensor(rng: Generator) -> SensorSettings:
-    """`SensorSettings.random`, but now and then in dim light, where pixels are slow, uneven and noisy."""
+    """`SensorSettings.random`, but now and then slow and noisy, as in dim light, or insensitive."""
     settings = SensorSettings.random(rng)
     if rng.random() < 0.3:
         lag_us, noise_hz = log_uniform(rng, 1000, 12_000), log_uniform(rng, 0.1, 4)
         return replace(settings, lag_us=lag_us, noise_hz=noise_hz, spread=rng.uniform(0.15, 0.4))
+    if rng.random() < 0.2:
+        return replace(settings, threshold=log_uniform(rng, 0.5, 0.9), spread=rng.uniform(0.2, 0.4))
     return settings
 
 

@@ -17,7 +17,7 @@ from evseg.simulation.sensor import log_uniform
 PLACES = {"room": 0.56, "table": 0.14, "wall": 0.16, "street": 0.14}
 """With their shares. A wall is bare but for a few flat shapes, which tempts a model to call them moving."""
 _STYLE_SHARES = {  # in the order of STYLES
-    "room": (0.27, 0.42, 0.08, 0.08, 0.13, 0.02),
+    "room": (0.27, 0.38, 0.08, 0.08, 0.12, 0.07),
     "table": (0.2, 0.5, 0.08, 0.1, 0.12, 0),
     "wall": (0.1, 0.35, 0.25, 0.2, 0.1, 0),
     "street": (0.3, 0.15, 0.05, 0.02, 0.03, 0.45),
@@ -32,6 +32,7 @@ _PATTERNS, _SILHOUETTES = 7, 4
 _MESH = _PATTERNS + _SILHOUETTES
 _MID_GREY = -1.4  # in log intensity
 _USUAL_SIDES = (128, 300)  # Sizes and speeds in pixels are for these sensors, and are scaled for others.
+_USUAL_AREA = 256 * 192
 _FACING = [pose((0, np.pi / 2, 0)), pose((np.pi / 2, 0, 0)), pose()]  # a card turned to face each axis
 
 
@@ -99,7 +100,10 @@ class _Builder:
         self._eyes = self._camera(self._times)
 
     def build(self, movers: int) -> World:
-        rng, views = self._rng, min(1 + self._seconds / 2, 5)
+        rng, area = self._rng, self._lens.width * self._lens.height / self._pixel**2
+        views = min(1 + self._seconds / 2, 5) * np.sqrt(
+            area / _USUAL_AREA
+        )  # A longer look needs more to see.
         self._add_walls()
         if self._place == "wall":
             flat, solid = log_uniform(rng, 6, 30), rng.choice([0, 0, 0, 2, 5])
@@ -135,7 +139,7 @@ class _Builder:
     def _lay_out_room(self) -> np.ndarray:
         """Sets the corners of the room, around a camera at the origin, and returns that camera's pose."""
         rng = self._rng
-        side, floor, ahead = log_uniform(rng, 1.5, 8), log_uniform(rng, 0.3, 1.8), log_uniform(rng, 2, 10)
+        side, floor, ahead = log_uniform(rng, 1.5, 8), log_uniform(rng, 0.2, 1.8), log_uniform(rng, 2, 10)
         ceiling, pitch, yaw = log_uniform(rng, 1, 4), rng.normal(-0.15, 0.2), rng.uniform(-0.8, 0.8)
         if self._place == "table":
             pitch = -rng.uniform(0.5, 1.5)
