@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from evseg.simulation.motion.paths import Curve, direction, pose, shuttle, stop_and_go, wander
 
@@ -11,13 +12,19 @@ _ROLL_GAIN = 3  # A roll must be this much faster than a pan to move the image a
 
 
 def camera_path(
-    rng: Generator, style: str, base: np.ndarray, rate: float, distance: float, reach: float, seconds: float
+    rng: Generator,
+    style: str,
+    base: np.ndarray,
+    rate: float,
+    distance: float,
+    reach: ArrayLike,
+    seconds: float,
 ) -> Curve:
-    """Camera-to-world poses around `base`, no further from it than `reach` along any axis.
+    """Camera-to-world poses around `base`, no further from it along each axis than `reach` says.
 
     Things at `distance` cross the view at about `rate` radians a second.
     """
-    steady_turn, steady_travel = np.zeros(3), np.zeros(3)
+    reach, steady_turn, steady_travel = np.broadcast_to(reach, 3), np.zeros(3), np.zeros(3)
     sway, drift, shake = rng.random(3) ** 2 * (0.25, 0.25, 0.3) * (rng.random() < 0.7)
     if style == "resting":
         sway = drift = shake = 0
@@ -39,16 +46,15 @@ def camera_path(
         wander(rng, rate * shake * rng.random(3), 2, 12),
     ]
     travels = [
-        shuttle(rate * distance * steady_travel, reach),
+        shuttle(rate * distance * steady_travel, reach[2]),
         wander(rng, rate * distance * drift * rng.uniform(0.2, 1, 3) * (1, 0.4, 1), 0.15, 1),
     ]
     middle = seconds / 2
     clock = stop_and_go(rng, seconds, middle) if rng.random() < 0.08 else lambda t: t - middle
-    limit = reach * np.array([1, 0.5, 1])
 
     def path(t: np.ndarray) -> np.ndarray:
         t = clock(t)
-        position = limit * np.tanh(sum(travel(t) for travel in travels) / limit)
+        position = reach * np.tanh(sum(travel(t) for travel in travels) / reach)
         return pose(position=position) @ base @ pose(sum(turn(t) for turn in turns))
 
     return path

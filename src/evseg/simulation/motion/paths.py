@@ -23,6 +23,11 @@ def pose(rotation: ArrayLike = (0, 0, 0), position: ArrayLike = (0, 0, 0)) -> np
     return matrix
 
 
+def constant(value: ArrayLike) -> Curve:
+    """Its one row broadcasts over any number of times."""
+    return lambda _: np.asarray(value)[None]
+
+
 def wander(rng: Generator, speed: ArrayLike, low_hz: float, high_hz: float, zero_at: float = 0) -> Curve:
     """A smooth, bounded path [T, 3] with a root-mean-square `speed` along each axis."""
     frequency = 2 * np.pi * low_hz * (high_hz / low_hz) ** rng.random((_SINUSOIDS, 3))

@@ -8,8 +8,9 @@ from numpy.random import Generator
 
 from evseg.simulation.motion import textures, things
 from evseg.simulation.motion.cameras import STYLES, camera_path
-from evseg.simulation.motion.paths import Curve, direction, pose, shuttle, stop_and_go, wander
+from evseg.simulation.motion.paths import Curve, constant, direction, pose, shuttle, stop_and_go, wander
 from evseg.simulation.motion.raster import CARD, MATERIAL, OPAQUE
+from evseg.simulation.motion.room import VERTICAL, Room
 from evseg.simulation.motion.things import Part
 from evseg.simulation.motion.world import Lens, World
 from evseg.simulation.sensor import log_uniform
@@ -23,9 +24,18 @@ _STYLE_SHARES = {  # in the order of STYLES
     "street": (0.3, 0.15, 0.05, 0.02, 0.03, 0.45),
 }
 _MOVER_SHARES = (0.17, 0.33, 0.24, 0.13, 0.07, 0.04, 0.02)  # of scenes with 0, 1, 2... moving things
-_SHAPES = (things.lump, things.ball, things.rod, things.creature, things.person, things.vehicle)
-_STILL_SHAPES = (0.62, 0.1, 0.18, 0.03, 0.03, 0.04)
-_MOVING_SHAPES = (0.27, 0.2, 0.03, 0.1, 0.24, 0.16)
+_SHAPES = (
+    things.lump,
+    things.ball,
+    things.rod,
+    things.creature,
+    things.person,
+    things.vehicle,
+    things.sparks,
+)
+_STILL_SHAPES = (0.62, 0.1, 0.18, 0.03, 0.03, 0.04, 0)
+_MOVING_SHAPES = (0.27, 0.23, 0.03, 0.1, 0.2, 0.16, 0.01)
+_SHAPES_BEFORE_RESTING_CAMERAS = (0.18, 0.12, 0.03, 0.1, 0.36, 0.14, 0.07)
 _UPRIGHT = (things.person, things.vehicle)
 
 _PATTERNS, _SILHOUETTES = 7, 4
@@ -33,7 +43,10 @@ _MESH = _PATTERNS + _SILHOUETTES
 _MID_GREY = -1.4  # in log intensity
 _USUAL_SIDES = (128, 300)  # Sizes and speeds in pixels are for these sensors, and are scaled for others.
 _USUAL_AREA = 256 * 192
+_FARTHEST_FOCUS = 14  # metres: beyond this, things hardly show how the camera travels
 _FACING = [pose((0, np.pi / 2, 0)), pose((np.pi / 2, 0, 0)), pose()]  # a card turned to face each axis
+
+Maker = Callable[[Generator], list[Part]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +83,21 @@ def random_world(
     return _Builder(rng, width, height, seconds, place, style).build(movers)
 
 
+def _draw_thing(rng: Generator, moves: bool, resting: bool) -> tuple[Maker, float]:
+    """A kind of thing, and its radius in pixels."""
+    shares = _STILL_SHAPES if not moves else _SHAPES_BEFORE_RESTING_CAMERAS if resting else _MOVING_SHAPES
+    make = _SHAPES[rng.choice(len(_SHAPES), p=shares)]
+    if make is things.person:
+        return make, log_uniform(rng, 22, 300) if moves and resting else log_uniform(rng, 14, 150)
+    if make in (things.vehicle, things.sparks):
+        return make, log_uniform(rng, 12, 90)
+    pixels = log_uniform(rng, 4, 32) if rng.random() < 0.72 else log_uniform(rng, 20, 70)
+    return make, 0.7 * pixels if make is things.ball else pixels
+
+
 class _Builder:
+    """Sizes and speeds are drawn in pixels, so that every scene shows things at a useful scale."""
+
     def __init__(
         self, rng: Generator, width: int, height: int, seconds: float, place: str, style: str
     ) -> None:
@@ -86,16 +113,12 @@ class _Builder:
         self._parts: list[_Placed] = []
         self._sightings: list[tuple[np.ndarray, np.ndarray]] = []  # from the camera to each moving thing
 
-        base = self._lay_out_room()
-        self._distance = 0.7 * min(self._to_wall(np.zeros(3), base[:3, 2])[0], 14)
+        self._room = room = Room.random(rng, place, style)
+        self._distance = 0.7 * min(room.to_wall(np.zeros(3), room.viewpoint[:3, 2])[0], _FARTHEST_FOCUS)
         usual = rng.random() < 0.85
         self._speed = self._pixel * (log_uniform(rng, 25, 260) if usual else log_uniform(rng, 10, 800))
-        reach = (
-            50 if style == "driving" and place == "street" else 0.6 * min(*self._high[::2], 2 * self._high[1])
-        )
-        self._camera = camera_path(
-            rng, style, base, self._speed / self._lens.focal, self._distance, reach, seconds
-        )
+        rate = self._speed / self._lens.focal
+        self._camera = camera_path(rng, style, room.viewpoint, rate, self._distance, room.leeway, seconds)
         self._times = np.linspace(0, seconds, 9 + int(10 * seconds))
         self._eyes = self._camera(self._times)
 
@@ -136,36 +159,6 @@ class _Builder:
             distance=self._distance,
         )
 
-    def _lay_out_room(self) -> np.ndarray:
-        """Sets the corners of the room, around a camera at the origin, and returns that camera's pose."""
-        rng = self._rng
-        side, floor, ahead = log_uniform(rng, 1.5, 8), log_uniform(rng, 0.2, 1.8), log_uniform(rng, 2, 10)
-        ceiling, pitch, yaw = log_uniform(rng, 1, 4), rng.normal(-0.15, 0.2), rng.uniform(-0.8, 0.8)
-        if self._place == "table":
-            pitch = -rng.uniform(0.5, 1.5)
-        elif self._place == "wall":
-            side, floor, ceiling, ahead, pitch, yaw = (
-                6,
-                rng.uniform(0.8, 4),
-                6,
-                1.5,
-                rng.normal(0, 0.15),
-                yaw / 2,
-            )
-        elif self._place == "street":
-            side, floor, ceiling, ahead = rng.uniform(5, 18), rng.uniform(0.8, 2), rng.uniform(6, 25), 120
-            pitch, yaw = rng.normal(0, 0.07), rng.normal(0, 0.1 if self._style == "driving" else 0.8)
-            if self._style == "resting" and rng.random() < 0.5:  # a traffic camera
-                floor, pitch = rng.uniform(3, 9), -rng.uniform(0.2, 0.8)
-        self._low, self._high = np.array([-side, -ceiling, -ahead]), np.array([side, floor, ahead])
-        roll = rng.normal(0, 0.06 if rng.random() < 0.85 else 1)
-        return pose((0, yaw, 0)) @ pose((pitch, 0, 0)) @ pose((0, 0, roll))
-
-    def _to_wall(self, origin: np.ndarray, ray: np.ndarray) -> tuple[float, int]:
-        """How many times `ray` fits before it meets a wall, and the axis that this wall faces."""
-        lengths = np.abs(np.where(ray > 0, self._high, self._low) - origin) / (np.abs(ray) + 1e-9)
-        return float(lengths.min()), int(lengths.argmin())
-
     def _sight_line(self, spread: float) -> tuple[int, np.ndarray, np.ndarray]:
         """A random moment, the camera's position then, and the ray of depth 1 through a random pixel."""
         moment, lens = int(self._rng.integers(len(self._times))), self._lens
@@ -191,9 +184,13 @@ class _Builder:
         return shape, pattern, self._contrast * contrast, level, shading, texels, offset, cutout, repeats
 
     def _add_walls(self) -> None:
-        rng, middle, half = self._rng, (self._low + self._high) / 2, (self._high - self._low) / 2
+        rng, middle, half = (
+            self._rng,
+            (self._room.low + self._room.high) / 2,
+            (self._room.high - self._room.low) / 2,
+        )
         for axis, facing in enumerate(_FACING):
-            for corner in (self._low, self._high):
+            for corner in (self._room.low, self._room.high):
                 radii = np.abs(facing[:3, :3].T @ half) * (1, 1, 1e-3)
                 placed = pose(position=np.where(np.arange(3) == axis, corner, middle)) @ facing
                 depth = np.clip(abs(corner[axis]), self._distance, 3 * self._distance)
@@ -206,7 +203,7 @@ class _Builder:
         """Something flat on a wall or the floor. Those on a bare wall are alike, and mostly plain."""
         rng, alike = self._rng, self._place == "wall"
         _, eye, ray = self._sight_line(1.15)
-        depth, axis = self._to_wall(eye, ray)
+        depth, axis = self._room.to_wall(eye, ray)
         pixels = pixels * rng.lognormal(0, 0.25) if alike else log_uniform(rng, 5, 50)
         radii = pixels * self._pixel * depth / self._lens.focal * rng.lognormal(0, 0.25, 3) * (1, 1, 1e-3)
         cutout = _PATTERNS + rng.integers(_SILHOUETTES) if rng.random() < (0.85 if alike else 0.3) else OPAQUE
@@ -232,25 +229,16 @@ class _Builder:
     def _add_thing(self, instance: int) -> bool:
         """Puts a thing where the camera looks at some time. Returns False if it is in the way."""
         rng, resting = self._rng, self._style == "resting"
-        moment, eye, ray = self._sight_line(0.85 if instance else 1.15)
-        make: Callable[[Generator], list[Part]]
-        make = _SHAPES[rng.choice(len(_SHAPES), p=_MOVING_SHAPES if instance else _STILL_SHAPES)]
-        if instance and rng.random() < (0.08 if resting else 0.01):
-            make = things.sparks
-        pixels = log_uniform(rng, 4, 32) if rng.random() < 0.72 else log_uniform(rng, 20, 70)
-        if make is things.person:
-            pixels = log_uniform(rng, 14, 330 if instance and resting else 150)
-        elif make in (things.vehicle, things.sparks):
-            pixels = log_uniform(rng, 12, 90)
-        elif make is things.ball:
-            pixels *= 0.7
-        wall, axis = self._to_wall(eye, ray)
-        standing = axis == 1 and ray[1] > 0 and make is not things.sparks and rng.random() < 0.7
-        depth = wall * (rng.uniform(0.85, 1) if standing or rng.random() < 0.3 else rng.uniform(0.3, 0.95))
+        moment, eye, ray = self._sight_line(0.75 if instance else 1.15)
+        make, pixels = _draw_thing(rng, moves=instance > 0, resting=resting)
+        wall, axis = self._room.to_wall(eye, ray)
+        standing = axis == VERTICAL and ray[1] > 0 and make is not things.sparks and rng.random() < 0.7
+        by_wall = standing or (not instance and rng.random() < 0.3)  # A moving thing would vanish into it.
+        depth = wall * (rng.uniform(0.85, 1) if by_wall else rng.uniform(0.3, 0.9))
         depth = min(depth, log_uniform(rng, 8, 60))
         metres = self._pixel * depth / self._lens.focal  # that a pixel spans there
         size, position = pixels * metres, eye + ray * depth
-        position[1] = min(position[1], self._high[1] - size * (0.5 if make is things.vehicle else 0.8))
+        position[1] = min(position[1], self._room.floor - size * (0.5 if make is things.vehicle else 0.8))
         if make is things.person and pixels > 100:  # A close-up shows the head and shoulders.
             position[1] = (eye + ray * depth)[1] + 0.6 * size
         upright = make in _UPRIGHT or rng.random() < 0.6
@@ -259,8 +247,7 @@ class _Builder:
             [size, size, size, 1]
         )
 
-        track: Curve = lambda _: pose(position=position)[None]  # noqa: E731
-        clock: Curve = lambda _: np.zeros(1)  # noqa: E731
+        clock, track = constant(0.0), constant(pose(position=position))
         if instance:
             clock, track = self._motion(moment, position, metres, pixels, make, standing, heading)
         gaps = np.linalg.norm(track(self._times)[:, :3, 3] - self._eyes[:, :3, 3], axis=1)
@@ -271,7 +258,8 @@ class _Builder:
         elif self._hides_mover(position, size) and rng.random() < 0.85:
             return False
 
-        level = rng.normal(0, 0.75) if make is not things.sparks and rng.random() < 0.96 else 3
+        glows = make is things.sparks or rng.random() < 0.03
+        level = 3 if glows else rng.choice([-1, 1]) * rng.uniform(0.2, 1.3)
         flicker = log_uniform(rng, 0.1, 1) if not instance and rng.random() < self._lamps else 0
         for part in make(rng):
             cutout = _PATTERNS + rng.integers(_SILHOUETTES) if part.shape == CARD else OPAQUE
@@ -293,7 +281,7 @@ class _Builder:
         return False
 
     def _motion(
-        self, moment: int, position: np.ndarray, metres: float, pixels: float, make: Callable, standing: bool,
+        self, moment: int, position: np.ndarray, metres: float, pixels: float, make: Maker, standing: bool,
         heading: float,
     ) -> tuple[Curve, Curve]:  # fmt: skip
         """A moving thing's own clock, and its poses, which pass through `position` at the given moment."""
@@ -305,6 +293,8 @@ class _Builder:
             speed = np.clip(self._speed / self._pixel * log_uniform(rng, 0.3, 6), 14, 1500)
         if make is things.person:
             speed = min(speed, 6 * pixels, 6e4 / pixels)
+            if self._style == "resting" and rng.random() < 0.5:  # The limbs are far faster than the body.
+                speed = log_uniform(rng, 3, 40)
         if make in _UPRIGHT and rng.random() < 0.8:
             course = np.array([np.cos(heading), 0, -np.sin(heading)])
         else:

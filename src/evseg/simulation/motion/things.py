@@ -3,7 +3,7 @@
 A thing is a list of parts around its own origin, and about 1 in radius.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -92,7 +92,8 @@ def person(rng: Generator) -> list[Part]:
     for side in (-1, 1):
         limb((0, -0.6, side * 0.25), 0.33, 0.06, side * stride, rng.exponential(0.8))
         limb((0, 0, side * 0.1), 0.48, 0.095, -side * stride, 0)
-    return parts
+    sway = wander(rng, rng.uniform(0.02, 0.15) * np.array([1, 0.6, 1]), 0.6, 2)
+    return [_carried(part, lambda t: pose(position=sway(t))) for part in parts]
 
 
 def vehicle(rng: Generator) -> list[Part]:
@@ -128,3 +129,8 @@ def sparks(rng: Generator) -> list[Part]:
 
         parts.append(Part(ELLIPSOID, (rng.uniform(0.05, 0.25), width, width), joint=joint))
     return parts
+
+
+def _carried(part: Part, carrier: Curve) -> Part:
+    joint = part.joint
+    return replace(part, joint=carrier if joint is None else lambda t: carrier(t) @ joint(t))
