@@ -30,6 +30,11 @@ def test_a_lamp_is_stopped(hz):
     assert not passes(film(WIDTH, HEIGHT, 0.2, lamp_hz=hz, noise_hz=0.5, hot_pixels=10))
 
 
+def test_a_sparse_picture_passes():
+    events = film(WIDTH, HEIGHT, 0.2, disc_speed=200)
+    assert passes(events[np.random.default_rng(0).random(len(events)) < 0.05])
+
+
 @pytest.mark.parametrize("speed", [40, 500])
 def test_a_small_thing_in_noise_passes(speed):
     parts = film(WIDTH, HEIGHT, 0.2, disc_speed=speed), uneven_noise(WIDTH, HEIGHT, 0.2, 1)

@@ -33,6 +33,8 @@ class KwyafLite(ClipModel):
         slices: int = 5
         segments: int = 4
         instances: bool = False
+        noise_gate: bool = False
+        """Outside training, call everything background while the events are only noise."""
 
     encoder: nn.ModuleList
     needs = ("grid", "counts")
@@ -71,7 +73,7 @@ class KwyafLite(ClipModel):
         at4 = self.encoder[1](at2)
         segment = self.sme.prepare(self.encoder[2](at4).permute(0, 2, 3, 1), inputs.counts)
         skips = (at4,) if self.up2 is None else (at4, at2)
-        evidence = (edge_evidence(inputs.grid, inputs.counts),) if self.instances else ()
+        evidence = (edge_evidence(inputs.grid, inputs.counts),) if self.options.noise_gate else ()
         return *segment, *skips, *evidence
 
     def decode(self, history: Sequence[Encoded]) -> Tensor:
@@ -84,7 +86,7 @@ class KwyafLite(ClipModel):
         if self.up2 is not None:
             features = self.up2(features, latest[5])
         logits = self.head(features).unflatten(1, (self.slices, -1))
-        if self.instances and not self.training:  # Objects found in pure noise would be made up.
+        if self.options.noise_gate and not self.training:
             return gated(logits, [encoded[-1] for encoded in history])
         return logits
 

@@ -11,26 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-_NEAR = ((1, -1), (1, 0), (1, 1))  # none in the same row, since read-out faults pair those
-_FAR = ((4, -5), (6, 1), (5, 4))
-_REACH = 7  # pixels at the border, which lack some neighbours, give no evidence
-_CELL = 16  # pixels; evidence is summed over each square of 2×2 cells
-_SIGMAS = 4.5
+_NEIGHBOURS = (2, 5)  # rows and columns below a pixel; not its own row, since read-out faults pair those
+_DISTANCE = 4  # pixels, down and across, from the neighbours to as many distant pixels
+_CELL = 16  # pixels; a square is 2×2 cells
+_SQUARE_SIGMAS = 5.5  # higher than the picture's, since there are hundreds of squares to pass it by chance
+_PICTURE_SIGMAS = 4.5
 _CERTAIN = 10.0  # a logit
 
 
 def edge_evidence(grid: Tensor, counts: Tensor) -> Tensor:
-    """[B, 1, rows, columns]: for each square of a segment, the evidence in standard deviations of noise."""
+    """[B, 2, rows, columns]: each cell's sum of the evidence, and the variance that noise gives that sum."""
     polarity = grid.sum(1, keepdim=True).float() / counts.float().clamp(min=1)
-
-    def shifted(*offsets: tuple[int, int]) -> Tensor:
-        first, *others = (polarity[..., y : y - _REACH, _REACH + x : x - _REACH] for y, x in offsets)
-        return sum(others, first)
-
-    agreement = shifted((0, 0)) * (shifted(*_NEAR) - shifted(*_FAR))
-    cells = avg_pool2d(pad(torch.cat([agreement, agreement.square()], 1), (0, 2 * _CELL) * 2), _CELL)
-    squares = avg_pool2d(cells, 2, stride=1) * (2 * _CELL) ** 2
-    return (squares[:, :1] / (squares[:, 1:] + 1).sqrt()).to(grid.dtype)
+    (rows, columns), reach = _NEIGHBOURS, _DISTANCE
+    boxes = avg_pool2d(pad(polarity, (0, columns, 0, rows)), _NEIGHBOURS, stride=1) * (rows * columns)
+    boxes = boxes[..., :-rows, :-columns]  # Only whole ones count; the padding is for the tiniest sensors.
+    near, far = boxes[..., 1:-reach, :-reach], boxes[..., 1 + reach :, reach:]
+    centres = polarity[..., : -rows - reach, columns // 2 : -(columns // 2) - reach]
+    agreement = centres * (near - far)
+    both = pad(torch.cat([agreement, agreement.square()], 1), (0, 2 * _CELL, 0, 2 * _CELL))
+    return (avg_pool2d(both, _CELL) * _CELL**2).to(grid.dtype)
 
 
 def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
@@ -38,7 +37,17 @@ def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
 
     A thing that has just appeared shows in the latest segment, and a faint one in all of them together.
     """
-    together = torch.stack(list(history)).sum(0) / len(history) ** 0.5
-    only_noise = torch.maximum(history[-1], together).amax((1, 2, 3)) < _SIGMAS
+    sums = torch.stack(list(history)).float()
+    shows_something = _significant(sums[-1]) | _significant(sums.sum(0))
     background = pad(logits.new_full((1, 1, 1), _CERTAIN), (0, 0, 0, 0, 0, logits.shape[2] - 1))
-    return torch.where(only_noise[:, None, None, None, None], background, logits)
+    return torch.where(shows_something[:, None, None, None, None], logits, background)
+
+
+def _significant(cells: Tensor) -> Tensor:
+    """[B]: whether one square stands out, as for a small thing, or the whole picture, as for a sparse one."""
+
+    def sigmas(sums: Tensor) -> Tensor:
+        return (sums[:, 0] / (sums[:, 1] + 1).sqrt()).amax((1, 2))
+
+    squares, picture = 4 * avg_pool2d(cells, 2, stride=1), cells.sum((2, 3), keepdim=True)
+    return (sigmas(squares) > _SQUARE_SIGMAS) | (sigmas(picture) > _PICTURE_SIGMAS)
