@@ -1,5 +1,6 @@
 import pickle
 
+import h5py
 import numpy as np
 import pytest
 from labelled_data import CLASSES, write_recording
@@ -114,3 +115,19 @@ def test_a_recording_outside_the_splits_is_named(tmp_path):
         write_recording(tmp_path / f"{name}.h5")
     with pytest.warns(UserWarning, match=r"left out 1 .*b\.h5"):
         assert len(open_dataset(tmp_path).splits["train"]) == 1
+
+
+def test_train_takes_the_topic_that_its_error_asks_for(cli, tmp_path):
+    events = open_dataset(write_recording(tmp_path / "a.h5")).splits["train"][0].read()
+    with h5py.File(tmp_path / "stereo.h5", "w") as file:
+        file.attrs.update(width=48, height=32, time_unit="us")
+        file.update(
+            {
+                f"{side}/{name}": values
+                for side in ("left", "right")
+                for name, values in events.columns().items()
+            }
+        )
+    command = "train", tmp_path / "stereo.h5", "-o", tmp_path / "run", "--arch", "kwyaf-lite", "--steps", 1
+    assert "--topic" in cli(*command).err
+    assert cli(*command, "--topic", "left", "--set", "batch_size=2", "--set", "workers=0").status == 0

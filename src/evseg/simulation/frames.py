@@ -28,7 +28,8 @@ from evseg.simulation.stills import film_still
 
 _KINDS = ("auto", "video", "stills")
 _DEFAULT_FPS, _LONGEST_DEFAULT_SIDE = 30.0, 640
-_HISTORY_US = 200_000  # a still's first mask waits for the four windows that KWYAF looks back on
+_HISTORY_US = 200_000  # A still's first mask waits for the four windows that KWYAF looks back on.
+_VIDEO_SHARE = 0.7  # A video may have a few cuts or fast frames, which flow does not explain.
 _LINEAR = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
 
 
@@ -150,7 +151,7 @@ def _is_video(images: Sequence[Path], setup: _Setup) -> bool:
     pairs = (
         [setup.intensity(read_image(image, "upright")) for image in images[at - 1 : at + 1]] for at in sample
     )
-    return bool(np.mean([follows(*pair) for pair in pairs]) > 0.7)
+    return bool(np.mean([follows(*pair) for pair in pairs]) > _VIDEO_SHARE)
 
 
 def _record(setup: _Setup, slot: Slot) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.simulation.sensor import Exposure
 
-_MOST_EXPOSURES = 32  # between two frames
+_MOST_EXPOSURES = 32  # At most this many lie between two frames.
 _THUMBNAIL = (160, 120)
-_FOLLOWS_ABOVE = 0.75  # driving footage correlates by about 0.9 at 15 Hz, and by 0.5 at 1 Hz
+_FOLLOWS_ABOVE = 0.75  # Driving footage correlates by about 0.9 at 15 Hz, and by 0.5 at 1 Hz.
 
 
 def exposures_between(first: Exposure, second: Exposure) -> Iterator[Exposure]:

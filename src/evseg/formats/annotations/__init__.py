@@ -19,7 +19,7 @@ def read_export(folder: Path, export: Sequence[ExportFile], frames: Frames, obje
     """Ids stand for `objects`, or else for classes, of which a frame may show several instances."""
     pngs = [file for file in export if file.suffix == ".png"]
     documents = [file for file in export if file.suffix in (".xml", ".json")]
-    if pngs:  # beside PNGs, a document of another name is some tool's notes
+    if pngs:  # Beside PNGs, a document of another name is some tool's notes.
         documents = [file for file in documents if file.path.name.startswith(("annotations", "instances"))]
     if pngs and documents:
         raise InputError(

@@ -17,6 +17,7 @@ from evseg.formats.images.files import LazyImages, open_mask
 
 _ID_MODES = ("1", "L", "I", "I;16")
 _OPAQUE_BLACK = 0xFF << 24
+_MOST_COLOURS = 4096  # More mean a photograph or a smoothed mask, which further files cannot change.
 _MOST_SLIVERS = 8  # A few objects may be all but hidden. More such ids are a smoothed edge.
 _USUAL_IDS, _FEWEST_BLENDS = 40, 3  # Above the usual ids, fewer slivers give smoothing away.
 
@@ -106,7 +107,7 @@ def _legend_of(pngs: Sequence[ExportFile]) -> Legend:
         seen = dict.fromkeys(map(_unpacked, colours), file) | seen
         if not solid.issuperset(map(_unpacked, colours)):
             solid.update(map(_unpacked, _solid_values(pixels)))
-        if len(seen) > 4096:  # a photograph or a smoothed mask; more files would tell nothing new
+        if len(seen) > _MOST_COLOURS:
             break
     require_few(len(solid), pngs[0].path.parent)
     return guess_legend(seen, solid) if seen else Legend({})

@@ -20,7 +20,9 @@ _LENSES = {
     **dict.fromkeys(("equidistant", "equi", "fisheye"), "equidistant"),
 }
 _COEFFICIENT_COUNTS = {"radtan": (4, 5, 8), "equidistant": (4,)}
-_LONGEST_BASELINE = 3.0  # metres; more than this is a translation in other units
+_LONGEST_BASELINE = 3.0  # In metres. More than this is a translation in other units.
+# How far a principal point may be from the middle. If no size is stated, it is the only evidence of one.
+_MOST_OFF_CENTRE, _MOST_OFF_CENTRE_UNSIZED = 0.4, 0.15
 _EVENT_TOPIC = re.compile("event|dvs|davis|dvx|prophesee|metavision|evk|e2vid|reconstr", re.IGNORECASE)
 
 # OpenCV fixes no key names. These are the usual ones, in lower case and without underscores.
@@ -105,7 +107,7 @@ def with_size(member: RigCamera, source: object, width: int, height: int) -> Rig
     if camera.width:
         require_size(source, (width, height), (camera.width, camera.height))
     off_centre = max(abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5))
-    if off_centre > (0.4 if camera.width else 0.15):  # without a stated size, this is the only evidence
+    if off_centre > (_MOST_OFF_CENTRE if camera.width else _MOST_OFF_CENTRE_UNSIZED):
         raise InputError(
             f"{source} is {width}×{height}, but the calibration puts the centre of {member.name} at "
             f"({camera.cx:.0f}, {camera.cy:.0f}). Use data and a calibration of the same size."
@@ -251,7 +253,7 @@ def _opencv_camera(values: dict[str, Any], number: int | str) -> Camera:
     (fx, _, cx), (_, fy, cy), _ = first_of(_MATRIX_KEYS)
     distortion = first_of(_DISTORTION_KEYS)
     lens = values.get(f"distortionmodel{number}", values.get("distortionmodel"))
-    if lens is None and np.shape(distortion) == (4, 1) and np.any(distortion):  # as cv2.fisheye gives them
+    if lens is None and np.shape(distortion) == (4, 1) and np.any(distortion):  # cv2.fisheye gives these.
         raise ValueError(
             f"four coefficients fit two lenses; add distortion_model{number}: radtan or equidistant"
         )

@@ -134,7 +134,7 @@ def _open_event_camera(file: Path, member: RigCamera, frame_times: np.ndarray) -
         recording = open_recording(file, size=calibrated if all(calibrated) else None)
     except InputError:
         stated = open_source(file, Hints()).recording
-        if stated.width:  # if the sizes are the cause, say that the calibration is involved
+        if stated.width:  # If the sizes are the cause, the error should name the calibration.
             with_size(member, file, stated.width, stated.height)
         raise
     member = with_size(member, file, recording.width, recording.height)

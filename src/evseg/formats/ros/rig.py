@@ -56,7 +56,7 @@ class BagGeometry:
     def event_camera(self, name: str, topic: str) -> RigCamera:
         size = self._sizes[topic]
         info, from_colour = self._info(topic, size), None
-        if info and info.header.frame_id != self._colour_frame:  # many drivers call their frame "camera"
+        if info and info.header.frame_id != self._colour_frame:  # Many drivers call theirs "camera".
             from_colour = self._from_colour(info.header.frame_id)
         camera = self._camera(topic, info) or _uncalibrated(size)
         return RigCamera(name, camera, np.full((4, 4), np.nan) if from_colour is None else from_colour)
@@ -72,7 +72,7 @@ class BagGeometry:
             else:
                 body = message.pose if kind == "PoseStamped" else message.pose.pose
                 pose = _matrix(body.position, body.orientation)
-            if np.isfinite(pose).all():  # trackers publish zeros or NaN while they are lost
+            if np.isfinite(pose).all():  # Trackers publish zeros or NaN while they are lost.
                 yield stamp_us(message, recorded_ns), pose @ to_body
 
     def _to_body(self, topic: str, frame: str) -> np.ndarray:

@@ -25,7 +25,7 @@ from evseg.formats.tables.numpy_files import describe_array, read_npz
 
 _EVIMO2_SIZE = 640, 480  # Of all three of its event cameras.
 _TABLE = Hints(columns="t,x,y,p", time_unit="s")
-_ERRORS = BadZipFile, zlib.error, *meta.ERRORS
+_ERRORS = BadZipFile, RuntimeError, zlib.error, *meta.ERRORS
 _DEPTH_CHANNEL, _MASK_CHANNEL = 0, 2  # Of a depth_mask PNG, in OpenCV's order.
 
 
