@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evseg.core.errors import InputError as InputError
     from evseg.core.events import Events as Events
+    from evseg.core.geometry.view import rectify as rectify
+    from evseg.core.metrics import Confusion as Confusion
+    from evseg.core.metrics import Overlaps as Overlaps
     from evseg.core.recording import Recording as Recording
     from evseg.core.voxels import voxelize as voxelize
     from evseg.datasets.open import open_dataset as open_dataset
@@ -18,19 +21,31 @@ if TYPE_CHECKING:
     from evseg.inference.segmenter import Segmenter as Segmenter
     from evseg.labelling.pipeline import label as label
     from evseg.models.checkpoint import load_model as load_model
+    from evseg.models.checkpoint import save_model as save_model
+    from evseg.models.representations import representation as representation
     from evseg.rendering.view import view as view
     from evseg.simulation.simulate import simulate as simulate
+    from evseg.training.benchmark import benchmark as benchmark
+    from evseg.training.clip_dataset import ClipDataset as ClipDataset
+    from evseg.training.losses.semantic import CrossEntropyDice as CrossEntropyDice
+    from evseg.training.preparation import create_model as create_model
     from evseg.training.train import train as train
 
 __version__ = "0.1.0"
 
 # Each name loads on first use, so reading a file never waits for torch.
 _HOMES = {
+    "ClipDataset": "training.clip_dataset",
+    "Confusion": "core.metrics",
+    "CrossEntropyDice": "training.losses.semantic",
     "Events": "core.events",
     "InputError": "core.errors",
+    "Overlaps": "core.metrics",
     "Recording": "core.recording",
     "Segmenter": "inference.segmenter",
+    "benchmark": "training.benchmark",
     "convert": "formats.convert",
+    "create_model": "training.preparation",
     "evaluate": "evaluation.evaluate",
     "export": "inference.export",
     "info": "facts",
@@ -38,6 +53,9 @@ _HOMES = {
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
     "open_recording": "formats.open",
+    "rectify": "core.geometry.view",
+    "representation": "models.representations",
+    "save_model": "models.checkpoint",
     "segment": "inference.job.pipeline",
     "simulate": "simulation.simulate",
     "train": "training.train",

@@ -1,8 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+from labelled_scenes import TINY, write_scene
+from PIL import Image
 from scipy.spatial.distance import pdist
 
+import evseg
 from evseg.core.errors import InputError
 from evseg.core.palette import default_colours, recoloured
 
@@ -27,3 +30,20 @@ def test_colours_are_chosen_by_class_name():
     ]:
         with pytest.raises(InputError, match=cause):
             recoloured(classes, black, chosen)
+
+
+def test_chosen_colours_reach_the_model_its_masks_and_a_view(tmp_path, cli):
+    scene, teal = write_scene(tmp_path / "a.h5"), (1, 130, 131)
+    model = evseg.train(scene, tmp_path / "run", steps=1, **TINY, **{"colours.box": "#018283"}).model
+    assert (
+        cli(
+            "segment", scene, "--model", model, "--colour", "field=red", "--no-video", "-o", tmp_path / "out"
+        ).status
+        == 0
+    )
+    assert Image.open(next(tmp_path.glob("out/masks/*.png"))).getpalette()[:6] == [255, 0, 0, *teal]
+    assert (
+        cli("view", scene, "--show", "labels", "--colour", "box=#018283", "-o", tmp_path / "a.png").status
+        == 0
+    )
+    assert (np.array(Image.open(tmp_path / "a.png"))[..., :3] == teal).all(-1).sum() > 100

@@ -5,9 +5,11 @@ import gc
 import signal
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from evseg import __version__
 from evseg.cli import benchmark, convert, evaluate, export, info, label, segment, simulate, train, view
 from evseg.core.errors import InputError, InputWarning
 
@@ -19,6 +21,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"evseg {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
 
 app.command()(segment.segment)
 app.command()(label.label)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Arch, Device, Overwrite
+from evseg.cli.common.options import Arch, Colours, Device, Overwrite, parse_colours
 from evseg.cli.common.reading import with_reading_options
 from evseg.core.errors import InputError, printable
 
@@ -36,6 +36,7 @@ def segment(
     window_events: Annotated[int | None, Option(min=1, help="Cut windows by this count instead.")] = None,
     device: Device = None,
     arch: Arch = None,
+    colours: Colours = None,
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
@@ -48,7 +49,7 @@ def segment(
         out or Path("segmented", recording.resolve().stem if recording else "demo"),
         model=model, events=events, video=video, window_events=window_events, device=device, arch=arch,
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
-        **reading,
+        colours=parse_colours(colours), **reading,
     )  # fmt: skip
     if isinstance(summary, Summary):
         _print_one(summary)

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from evseg.cli.common.options import Overwrite
+from evseg.cli.common.options import Colours, Overwrite, parse_colours
 from evseg.cli.common.reading import with_reading_options
 
 
@@ -20,6 +20,7 @@ def view(
     window_ms: Annotated[float, Option(min=0.001, max=3.6e6, help="The time that each picture covers.")] = 50,
     start: Annotated[float, Option(help="Seconds from the first event.")] = 0,
     end: Annotated[float | None, Option(help="Seconds from the first event.")] = None,
+    colours: Colours = None,
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
@@ -29,6 +30,6 @@ def view(
     out = out or Path(f"{path.resolve().stem}.mp4")
     view(
         path, out, show=show, window_us=round(window_ms * 1000), start=start, end=end,
-        overwrite=overwrite, progress=True, **reading,
+        colours=parse_colours(colours), overwrite=overwrite, progress=True, **reading,
     )  # fmt: skip
     print(f"Wrote {out}")

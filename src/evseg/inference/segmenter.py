@@ -1,6 +1,6 @@
 """The streaming segmenter: windows of events go in, masks and labelled events come out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.geometry.view import View
+from evseg.core.palette import Colour, recoloured
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import read_ahead
@@ -32,7 +33,7 @@ class Segmenter:
 
     `model` is a bundled model's name, a model file or a loaded model. `size` (width, height) and
     `rectify_map` describe the live camera. `window_us` or `window_events` replaces the model's own window.
-    `arch` names the model's architecture again, if it comes from outside evseg.
+    `arch` names the model's architecture again, if it comes from outside evseg. `colours` go by class name.
     """
 
     def __init__(
@@ -45,9 +46,12 @@ class Segmenter:
         window_events: int | None = None,
         device: str | None = None,
         arch: str | None = None,
+        colours: Mapping[str, str | Colour] | None = None,
     ) -> None:
         self.network = load_network(model, device, arch)
-        self.classes, self.colours = self.network.spec.classes, self.network.spec.colours
+        spec = self.network.spec
+        self.classes, self.colours = spec.classes, recoloured(spec.classes, spec.colours, colours or {})
+        self.network = replace(self.network, spec=replace(spec, colours=self.colours))
         self.settings = _with_window(self.network.spec.inputs, window_us, window_events)
         self._backend = lru_cache(1)(self.network.open)  # Streams of one size share a back end.
         size = Hints.parse(size).size

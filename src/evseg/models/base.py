@@ -1,7 +1,7 @@
 """What every architecture offers to training, streaming and export."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -62,6 +62,14 @@ class Model(nn.Module):
     def __init__(self, spec: ModelSpec, options: Any) -> None:
         super().__init__()
         self.spec, self.options = spec, options
+
+    @property
+    def spec(self) -> ModelSpec:
+        return replace(self._spec, output="instances" if self.instances else "classes")
+
+    @spec.setter
+    def spec(self, spec: ModelSpec) -> None:
+        self._spec = spec
 
     def encoders(self) -> tuple[nn.Module, ...]:
         """What pretrained weights fill."""

@@ -37,6 +37,4 @@ def build_model(spec: ModelSpec) -> Model:
     """A model with random weights. Its spec spells out every option, so later defaults cannot change it."""
     model_class = architecture(spec.arch)
     options = from_mapping(model_class.Options, spec.options, f"{spec.arch} option")
-    model = model_class(replace(spec, options=plain(options)), options)
-    model.spec = replace(model.spec, output="instances" if model.instances else "classes")
-    return model
+    return model_class(replace(spec, options=plain(options)), options)

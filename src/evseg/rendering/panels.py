@@ -1,6 +1,6 @@
 """One window of a recording, drawn once for each kind of thing that is known about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.view import View
+from evseg.core.palette import Colour, recoloured
 from evseg.core.recording import Recording, Timeline
 from evseg.core.windows import Window
 from evseg.rendering import pictures
@@ -18,7 +19,15 @@ from evseg.rendering.pictures import INSTANCE_COLOURS
 class Panels:
     """The panels named in `show`, or all that the recording has. `sample` is a chunk of its events."""
 
-    def __init__(self, recording: Recording, sample: Events, show: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        sample: Events,
+        show: Sequence[str] = (),
+        colours: Mapping[str, str | Colour] | None = None,
+    ) -> None:
+        classes = recording.classes[:UNKNOWN] or tuple(map(str, range(UNKNOWN)))
+        self._colours = recoloured(classes, INSTANCE_COLOURS, colours or {})
         self._recording, self._sample = recording, sample
         self._size = recording.width, recording.height
         self._mask_view = View(*self._size, recording.rectify_map if recording.rectified else None)
@@ -55,7 +64,7 @@ class Panels:
         if "events" in self._shown:
             entries += [("ON", pictures.POLARITY[1]), ("OFF", pictures.POLARITY[0])]
         if self._shown.keys() & {"labels", "masks"}:
-            entries += [(name, INSTANCE_COLOURS[label]) for label, name in self._class_names().items()]
+            entries += [(name, self._colours[label]) for label, name in self._class_names().items()]
         if "depth" in self._shown and self._depths:
             near, far = self._depths
             entries += [
@@ -77,7 +86,7 @@ class Panels:
         return pictures.draw_events(window.events, *self._size)
 
     def _labels(self, window: Window) -> np.ndarray:
-        return pictures.draw_events(window.events, *self._size, INSTANCE_COLOURS)
+        return pictures.draw_events(window.events, *self._size, self._colours)
 
     def _instances(self, window: Window) -> np.ndarray:
         return pictures.draw_instances(window.events, *self._size)
@@ -104,7 +113,7 @@ class Panels:
             return picture
         recording.check_mask(mask)
         return pictures.overlay(
-            picture, mask if recording.masks else pictures.instance_shades(mask), INSTANCE_COLOURS
+            picture, mask if recording.masks else pictures.instance_shades(mask), self._colours
         )
 
 

@@ -1,6 +1,6 @@
 """A look at a recording: a video of all of it, or a contact sheet of moments spread over it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.palette import Colour
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import new_file
 from evseg.core.runtime.progress import progress_bar
@@ -35,6 +36,7 @@ def view(
     window_us: float = 50_000,
     start: float = 0,
     end: float | None = None,
+    colours: Mapping[str, str | Colour] | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **reading: Any,
@@ -54,7 +56,7 @@ def view(
     with new_file(out, overwrite, verb="view", inputs=[recording.path]) as staged:
         if (sample := next(recording.windows(count=_SAMPLE_EVENTS), None)) is None:
             raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
-        panels, origin = Panels(recording, sample.events, names), int(sample.events.t[0])
+        panels, origin = Panels(recording, sample.events, names, colours), int(sample.events.t[0])
         first, last = origin + round(start * 1e6), None if end is None else origin + round(end * 1e6)
         chunks = recording.events.chunks(first, last)
         if (opening := next(chunks, None)) is None:

@@ -21,13 +21,12 @@ from evseg.datasets.open import open_dataset
 from evseg.evaluation.comparison import Comparison, Entry
 from evseg.evaluation.cost import measure_cost
 from evseg.evaluation.protocol import first_events
-from evseg.formats.source import Hints
 from evseg.inference.backends.pytorch import pick_device
 from evseg.models.checkpoint import load_model
 from evseg.models.plugins import class_name
 from evseg.models.registry import ARCHITECTURES, architecture, is_architecture
 from evseg.models.spec import BUNDLED, find_model, read_spec
-from evseg.training.recipe import BUDGETS, RECIPES, Recipe, load_recipe
+from evseg.training.recipe import BUDGETS, RECIPES, Recipe, load_recipe, pop_reading_options
 from evseg.training.run_folder import open_run
 from evseg.training.train import train
 
@@ -93,7 +92,7 @@ def benchmark(
     """
     if seeds < 1:
         raise InputError(f"seeds is {seeds}. Ask for at least one.")
-    reading = {key: overrides.pop(key) for key in Hints.__dataclass_fields__ if key in overrides}
+    reading = pop_reading_options(overrides)
     out, names = Path(out), list(dict.fromkeys(str(class_name(model)) for model in models))
     shared, own = _divide(overrides, names)
     common = load_recipe(recipe, **shared)

@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from math import prod
+from pathlib import Path
+from typing import Any
 
-import torch
 from torch import nn
 
 from evseg.core.errors import InputError, InputWarning, unknown_name
@@ -13,6 +15,7 @@ from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours, recoloured
 from evseg.core.recording import Recording
 from evseg.datasets.dataset import Dataset
+from evseg.datasets.open import open_dataset
 from evseg.evaluation.protocol import OBJECT_CLASSES, has_event_labels, is_unnamed
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
@@ -21,38 +24,74 @@ from evseg.models.spec import InputSettings, ModelSpec
 from evseg.training.data.labels import has_only_instances, unused_ids
 from evseg.training.data.recordings import IndexedRecording
 from evseg.training.fine_tuning import transfer_weights
-from evseg.training.recipe import Recipe
+from evseg.training.recipe import Recipe, load_recipe
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
 _UNUSED_CLASS_BIAS = -10.0
-_INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise")
+INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise")
+_MODEL_KEYS = (
+    *INPUT_KEYS,
+    "options",
+    "init",
+    "pretrained",
+    "class_count",
+    "class_agnostic",
+    "colours",
+    "sensor",
+)
+
+
+def create_model(
+    arch: str | type = DEFAULT_ARCHITECTURE,
+    classes: int | Sequence[str] | str | Path | Dataset = 2,
+    **settings: Any,
+) -> Model:
+    """A new model for some classes: their number, their names, or a dataset, whose view it then has too.
+
+    `settings` are the architecture's options, and recipe keys such as `bins`, `encoding` and `pretrained`.
+    """
+    keys = {key if key in _MODEL_KEYS else f"options.{key}": value for key, value in settings.items()}
+    recipe = load_recipe(arch=arch, **keys)
+    if isinstance(classes, str | Path):
+        classes = open_dataset(classes, class_count=recipe.class_count)
+    if not isinstance(classes, Dataset):
+        names = tuple(map(str, classes if isinstance(classes, Sequence) else range(classes)))
+        classes = Dataset(Path("The model"), "", names, default_colours(len(names)), {})
+    model = initial_model(recipe, classes)
+    sensors = [
+        (one.width, model.spec.inputs.crop_height or one.height) for one in classes.splits.get("train", ())
+    ]
+    sensor = recipe.sensor or max(sensors, key=prod, default=None)
+    model.spec = replace(model.spec, inputs=replace(model.spec.inputs, sensor=sensor))
+    return model
 
 
 def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     """A model for the dataset's classes and geometry, with random, pretrained or `init`'s weights."""
-    _check_splits(dataset, recipe)
     earlier = load_model(recipe.init, arch=f"{recipe.arch},{recipe.encoding}") if recipe.init else None
     arch = recipe.arch or (earlier.spec.arch if earlier else DEFAULT_ARCHITECTURE)
     inputs, options = architecture(arch).default_inputs, {}
-    example = dataset.splits["train"][0]
+    example = next(iter(dataset.splits.get("train", ())), None)
     if earlier and earlier.spec.arch.split(":")[-1] == arch.split(":")[-1]:
         inputs, options = earlier.spec.inputs, earlier.spec.options
-    if has_only_instances(example) and hasattr(architecture(arch).Options, "instances"):
+    only_instances = example is not None and has_only_instances(example)
+    if only_instances and hasattr(architecture(arch).Options, "instances"):
         options = options | {"instances": True}
     classes, colours = dataset.classes, dataset.colours
-    if (class_agnostic := _is_class_agnostic(recipe, dataset, earlier)) and classes != OBJECT_CLASSES:
+    if (
+        class_agnostic := _is_class_agnostic(recipe, dataset, earlier, only_instances)
+    ) and classes != OBJECT_CLASSES:
         classes, colours = OBJECT_CLASSES, default_colours(2)
     _check_classes(classes, dataset, recipe)
     colours = recoloured(classes, colours, recipe.colours)
-    torch.manual_seed(recipe.seed)
-    inputs, options = _input_settings(inputs, recipe, example), options | recipe.options
+    inputs, options = input_settings(inputs, recipe, example), options | recipe.options
     notes = {
         "class_agnostic": class_agnostic,
         "recordings": earlier.spec.notes.get("recordings", []) if earlier else [],
     }
     model = build_model(ModelSpec(arch, classes, colours, inputs, options, notes))
-    if is_unnamed(classes):
+    if is_unnamed(classes) and example is not None:
         recordings = chain.from_iterable(dataset.splits.get(name, ()) for name in recipe.train_on)
         _suppress_classes(model, unused_ids(recordings, len(classes)))
     if earlier:
@@ -108,7 +147,7 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
         clip_segments=segments,
         crop=(width, height),
         mask_points=min(recipe.mask_points, width * height),
-        **{key: getattr(model.spec.inputs, key) for key in _INPUT_KEYS},
+        **{key: getattr(model.spec.inputs, key) for key in INPUT_KEYS},
     )
 
 
@@ -125,7 +164,7 @@ def validation_split(recipe: Recipe, dataset: Dataset) -> Sequence[Recording]:
     return recordings
 
 
-def _is_class_agnostic(recipe: Recipe, dataset: Dataset, earlier: Model | None) -> bool:
+def _is_class_agnostic(recipe: Recipe, dataset: Dataset, earlier: Model | None, only_instances: bool) -> bool:
     """Whether all objects form one class: by default, if the data or the earlier model names none."""
     if recipe.class_agnostic is not None:
         return recipe.class_agnostic
@@ -137,10 +176,10 @@ def _is_class_agnostic(recipe: Recipe, dataset: Dataset, earlier: Model | None) 
             InputWarning,
             stacklevel=2,
         )
-    return inherited or has_only_instances(dataset.splits["train"][0])
+    return inherited or only_instances
 
 
-def _check_splits(dataset: Dataset, recipe: Recipe) -> None:
+def check_splits(dataset: Dataset, recipe: Recipe) -> None:
     if not dataset.splits.get("train"):
         raise InputError(f"{dataset.path} has no training split. Put recordings in its train/ folder.")
     if not dataset.splits.keys() & recipe.train_on:
@@ -162,10 +201,12 @@ def _check_classes(classes: Sequence[str], dataset: Dataset, recipe: Recipe) -> 
         )
 
 
-def _input_settings(base: InputSettings, recipe: Recipe, example: Recording) -> InputSettings:
-    chosen = {key: value for key in _INPUT_KEYS if (value := getattr(recipe, key)) is not None}
+def input_settings(base: InputSettings, recipe: Recipe, example: Recording | None) -> InputSettings:
+    chosen = {key: value for key in INPUT_KEYS if (value := getattr(recipe, key)) is not None}
     if recipe.window_us is not None:
         chosen["window_events"] = recipe.window_events
+    if example is None:
+        return replace(base, **chosen)
     rows = len(masks[0]) if (masks := example.masks or example.instance_masks) else example.height
     # Training sees its data as it is: at full size, and at the pace of its own window unless told otherwise.
     base = replace(base, sensor=None, follow_motion=False, rectify=example.rectified)

@@ -11,11 +11,15 @@ from msgspec import Meta
 
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.settings import from_mapping, plain
+from evseg.formats.source import Hints
 from evseg.models.plugins import class_name
 
 RECIPES = Path(__file__).parent / "recipes"
 BUDGETS = ("steps", "epochs", "minutes")
 DEFAULT_STEPS = 500
+AUGMENTATION = (
+    "scale", "horizontal_flip", "vertical_flip", "polarity_flip", "time_stretch", "drop_events", "noise_hz",
+)  # fmt: skip
 _TABLES = ("options", "loss_options", "colours")
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
@@ -113,6 +117,11 @@ def load_recipe(name: str | Path | None = None, /, **overrides: Any) -> Recipe:
     if table.get("init") and table.get("pretrained"):
         raise InputError("init names a whole model, and pretrained its encoder. Keep one of them.")
     return from_mapping(Recipe, table, "recipe key")
+
+
+def pop_reading_options(keys: dict[str, Any]) -> dict[str, Any]:
+    """Takes the options of `open_recording` out from among recipe keys."""
+    return {name: keys.pop(name) for name in Hints.__dataclass_fields__ if name in keys}
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

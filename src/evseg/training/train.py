@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning_fabric import Fabric
 
 from evseg.core.errors import InputError
@@ -14,7 +15,6 @@ from evseg.datasets.dataset import Dataset
 from evseg.datasets.open import open_dataset
 from evseg.evaluation.protocol import fingerprint
 from evseg.evaluation.ranks import is_first_rank
-from evseg.formats.source import Hints
 from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
@@ -23,8 +23,8 @@ from evseg.training.data.simulated import SIMULATED_MOTION, SimulatedClips, simu
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
 from evseg.training.losses.objective import Objective
 from evseg.training.monitor import training_progress
-from evseg.training.preparation import freeze, initial_model, resolve, validation_split
-from evseg.training.recipe import Recipe, load_recipe
+from evseg.training.preparation import check_splits, freeze, initial_model, resolve, validation_split
+from evseg.training.recipe import Recipe, load_recipe, pop_reading_options
 from evseg.training.run_folder import Progress, RunFolder, open_run
 from evseg.training.trainer import Trainer, make_optimiser
 
@@ -69,7 +69,7 @@ def train(
     unfinished run of the same recipe and data, that run resumes. `source(model, recipe)` supplies the
     clips in place of `data`, which then gives the classes, the view and the validation split.
     """
-    reading = {key: overrides.pop(key) for key in Hints.__dataclass_fields__ if key in overrides}
+    reading = pop_reading_options(overrides)
     plan = load_recipe(recipe, **overrides)
     if str(data) == SIMULATED_MOTION:
         data, source = simulated_dataset(plan), SimulatedClips
@@ -130,6 +130,8 @@ def _prepare(
     recipe: Recipe, dataset: Dataset, source: SourceFactory | None, progress: bool
 ) -> tuple[Model, Recipe, BatchSource]:
     """The model to start from, the recipe with its open keys filled in, and the clips to train on."""
+    check_splits(dataset, recipe)
+    torch.manual_seed(recipe.seed)
     model, indexed = initial_model(recipe, dataset), []
     for name, recordings in dataset.splits.items():
         if name in recipe.train_on:

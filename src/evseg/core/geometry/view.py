@@ -153,6 +153,17 @@ class View:
         return np.minimum(y * self.width + x, self.height * self.width)
 
 
+def rectify(events: Events, recording: Recording) -> Events:
+    """The events moved through the recording's rectify map, or else undistorted, less those that leave the image."""
+    if (rectify_map := recording.rectify_map) is None:
+        if recording.camera is None:
+            raise InputError(
+                f"{recording.path} has no calibration. Put the camera's rectify_map.h5 beside it."
+            )
+        rectify_map = _undistorting_map(recording.camera)
+    return View(recording.width, recording.height, rectify_map).move(Window.around(events)).events
+
+
 def keep_events(window: Window, kept: np.ndarray) -> Window:
     """The window with only the events for which `kept` is true."""
     if kept.all():

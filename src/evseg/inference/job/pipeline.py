@@ -6,7 +6,7 @@ import errno
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,9 +16,11 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from evseg.core.errors import InputError, InputWarning
+from evseg.core.palette import Colour
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import claim_folder, new_folder
 from evseg.core.runtime.progress import progress_bar
+from evseg.core.settings import plain
 from evseg.formats.open import find_recordings, is_recording_folder, open_recording
 from evseg.inference.job.summary import FILE, FolderSummary, Summary, fingerprint, finished_job
 from evseg.models.spec import find_model, read_spec
@@ -43,6 +45,7 @@ def segment(
     window_events: int | None = None,
     device: str | None = None,
     arch: str | None = None,
+    colours: Mapping[str, str | Colour] | None = None,
     overwrite: bool = False,
     progress: bool = False,
     **reading: Any,
@@ -55,7 +58,9 @@ def segment(
     if isinstance(model, str | Path):
         read_spec(model)
     given = {name: value for name, value in reading.items() if value is not None}
-    request = _Request(model, events, video, window_us, window_events, device, arch, overwrite, given)
+    request = _Request(
+        model, events, video, window_us, window_events, device, arch, dict(colours or {}), overwrite, given
+    )
     if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
         with claim_folder(Path(out), (), verb="segment", inputs=()):
             return request.segment_folder(path, Path(out), progress)
@@ -73,6 +78,7 @@ class _Request:
     window_events: int | None
     device: str | None
     arch: str | None
+    colours: dict[str, str | Colour]
     overwrite: bool
     reading: dict[str, Any]
 
@@ -120,7 +126,7 @@ class _Request:
         from evseg.inference.segmenter import Segmenter
 
         window = {"window_us": self.window_us, "window_events": self.window_events}
-        segmenter = Segmenter(self.model, device=self.device, arch=self.arch, **window)
+        segmenter = Segmenter(self.model, device=self.device, arch=self.arch, colours=self.colours, **window)
         return Job(segmenter, self.events, self.video)
 
     @contextmanager
@@ -140,6 +146,7 @@ class _Request:
             "recording": path.name,
             "recording_fingerprint": fingerprint(path),
             "reading": {name: str(value) for name, value in self.reading.items()},
+            **({"colours": plain(self.colours)} if self.colours else {}),
             "model_sha256": self._model_digest,
             **{name: getattr(self, name) for name in ("window_us", "window_events", "events", "video")},
         }

@@ -50,10 +50,14 @@ class BatchSource(ABC):
     def clip(self, number: int) -> Clip: ...
 
     def batch(self, numbers: range) -> Batch:
-        clips = [self.clip(number) for number in numbers]
+        return self.collate(
+            list(map(self.clip, numbers)), np.random.default_rng([self.recipe.seed, numbers.start, 1])
+        )
+
+    def collate(self, clips: list[Clip], rng: np.random.Generator) -> Batch:
         by_time = [window for step in zip(*(clip.windows for clip in clips), strict=True) for window in step]
         events = PackedEvents.of(by_time, *self.recipe.crop)
-        if noise := self._noise(clips, numbers) if self.recipe.noise_hz else None:
+        if noise := self._noise(clips, rng) if self.recipe.noise_hz else None:
             events = PackedEvents(*map(torch.cat, zip(events, noise, strict=True)))
         grids = None
         if self._settings.encoding not in BATCHED and "grid" in self._needs:
@@ -75,8 +79,7 @@ class BatchSource(ABC):
         needed = Inputs(**{name: getattr(inputs, name) for name in self._needs})
         return needed, batch.points.to(device, non_blocking=device.type == "cuda")
 
-    def _noise(self, clips: list[Clip], numbers: range) -> PackedEvents:
-        rng = np.random.default_rng([self.recipe.seed, numbers.start, 1])
+    def _noise(self, clips: list[Clip], rng: np.random.Generator) -> PackedEvents:
         segments, pixels = len(clips[0].windows), int(np.prod(self.recipe.crop))
         owner = np.repeat(np.arange(len(clips), dtype=np.int32), [clip.noise_events for clip in clips])
         segment, pixel = (rng.integers(size, size=len(owner), dtype=np.int32) for size in (segments, pixels))
@@ -112,18 +115,22 @@ class RecordedClips(BatchSource):
             )
 
     def clip(self, number: int) -> Clip:
-        """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
-        rng = np.random.default_rng([self.recipe.seed, number])
         epoch, turn = divmod(number, self.per_epoch)
         place = _shuffled(self.per_epoch, self.recipe.seed, epoch)[turn]
+        return self.draw(place, np.random.default_rng([self.recipe.seed, number]))
+
+    def draw(self, place: int, rng: np.random.Generator) -> Clip:
+        """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
         for _ in range(_DRAWS):
-            owner = int(np.searchsorted(self._firsts, place, side="right")) - 1
-            if (
-                clip := self.sampler.draw(self._recordings[owner], place - self._firsts[owner], rng)
-            ).labelled:
+            if (clip := self.sampler.draw(*self.locate(place), rng)).labelled:
                 break
-            place = rng.integers(self.per_epoch)
+            place = int(rng.integers(self.per_epoch))
         return clip
+
+    def locate(self, place: int) -> tuple[IndexedRecording, int]:
+        """The recording of a place in an unshuffled epoch, and the place within it."""
+        owner = int(np.searchsorted(self._firsts, place, side="right")) - 1
+        return self._recordings[owner], int(place - self._firsts[owner])
 
 
 @lru_cache(maxsize=2)

@@ -31,6 +31,9 @@ class Clip:
 
 
 class ClipSampler:
+    last_mask_only = False
+    """Otherwise a window with several masks is trained on a random one."""
+
     def __init__(self, model: Model, recipe: Recipe) -> None:
         assert recipe.clip_segments is not None
         self._recipe, self._settings, self._with_frames = recipe, model.spec.inputs, "frame" in model.needs
@@ -49,14 +52,16 @@ class ClipSampler:
             return -(-len(source.table) // count)
         return -(-(source.end - source.start) // self._settings.window_us)
 
-    def draw(self, source: IndexedRecording, index: int, rng: np.random.Generator) -> Clip:
-        """The clip at mask `index`, or, when events are targets, at a random time."""
+    def draw(
+        self, source: IndexedRecording, index: int, rng: np.random.Generator, end: int | None = None
+    ) -> Clip:
+        """The clip up to `end`. By default that is near mask `index`, or, if events are targets, at random."""
         augmentation = Augmentation.draw(self._recipe, source.view, rng)
         settings, stretch = self._settings, augmentation.stretch
         duration = max(1, round(settings.window_us * stretch))
         count = settings.window_events and max(1, round(settings.window_events * stretch))
         settings = replace(settings, window_us=duration, window_events=count)
-        end = self._end_time(source, index, duration, rng)
+        end = self._end_time(source, index, duration, rng) if end is None else end
 
         table = source.table if count else source.read(end - self._segments * duration, end)
         raw = read_clip(
@@ -103,6 +108,6 @@ class ClipSampler:
             targets.fill_from_events(points[:split], window, truth, self._slices, rng)
         masks = source.masks if self._mask_points else None
         if masks and (found := targets.masks_within(masks.t, window.start, end, self._slices)):
-            index, time_slice = found[rng.integers(len(found))]
+            index, time_slice = found[-1 if self.last_mask_only else rng.integers(len(found))]
             label, instance = read_masks(recording, index, self.classes)
             targets.fill_from_mask(points[split:], label, instance, time_slice, augmentation, rng)
