@@ -36,7 +36,8 @@ def benchmark(
     from evseg.training.benchmark import ESD_MODELS, benchmark
     from evseg.training.recipe import parse_setting
 
-    overrides = dict(map(parse_setting, settings or ())) | ({} if steps is None else {"steps": steps})
+    overrides: dict[str, Any] = {"arch": arch}
+    overrides |= dict(map(parse_setting, settings or ())) | ({} if steps is None else {"steps": steps})
     comparison = benchmark(
         data,
         out,
@@ -47,7 +48,7 @@ def benchmark(
         device=device,
         overwrite=overwrite,
         progress=True,
-        **{"arch": arch} | overrides,
+        **overrides,
         **reading,
     )
     print(f"{comparison.table()}\nReport: {out / 'report.html'}")

@@ -118,7 +118,7 @@ def fingerprint(recording: Recording) -> str:
     """Tells a recording by its first events, under any name, in any format and on any clock."""
     events = first_events(recording, _FINGERPRINT_EVENTS)
     return sha256(
-        np.stack([events.x, events.y, events.p, events.t - events.t[:1]]).astype("<i8")
+        np.stack([events.x, events.y, events.p, events.t - events.t[:1]]).astype("<i8").tobytes()
     ).hexdigest()[:12]
 
 

@@ -60,7 +60,7 @@ class _Row:
         return asdict(replace(self.plan, seed=self.plan.seed + repeat, validations=validations))
 
     def own_code(self) -> str | None:
-        return self.plan and f"{self.plan.arch},{self.plan.encoding}"
+        return f"{self.plan.arch},{self.plan.encoding}" if self.plan else None
 
     def entry(self) -> Entry:
         if self.plan is None:
@@ -192,7 +192,7 @@ def _scored_splits(dataset: Dataset, requested: Sequence[str], trained_on: set[s
             raise InputError(
                 f"{dataset.path} has no held-out split {split!r}. Choose from {', '.join(held_out)}."
             )
-    usual = [split for split in ("test", "unknown") if split in held_out]
+    usual: list[str] = [split for split in ("test", "unknown") if split in held_out]
     return list(dict.fromkeys(map(str.lower, requested))) or usual or held_out
 
 

@@ -80,7 +80,7 @@ class ClipDataset(torch.utils.data.Dataset):
 
         if not self._augment:
             whole = max(one.view.width for one in indexed), max(one.view.height for one in indexed)
-            plan = replace(plan, **{key: getattr(Recipe, key) for key in AUGMENTATION} | {"crop": whole})
+            plan = replace(plan, crop=whole, **{key: getattr(Recipe, key) for key in AUGMENTATION})
             plan = replace(plan, targets="masks" if all(one.masks for one in indexed) else plan.targets)
         plan = resolve(replace(plan, clip_segments=reader.segments), reader, indexed)
         pixels = plan.crop[0] * plan.crop[1]

@@ -141,7 +141,7 @@ def _prepare(
     recipe = resolve(recipe, model, indexed)
     sensor = recipe.sensor or max(((one.view.width, one.view.height) for one in indexed), key=math.prod)
     notes = {"dataset": dataset.name, "recipe": _shareable(recipe)}
-    learnt = [] if source else [fingerprint(replace(one.recording, events=one.table)) for one in indexed]
+    learnt = [] if source else [fingerprint(one.recording) for one in indexed]
     notes["recordings"] = sorted({*model.spec.notes["recordings"], *learnt})
     inputs = replace(model.spec.inputs, sensor=sensor)
     model.spec = replace(model.spec, inputs=inputs, notes=model.spec.notes | notes)

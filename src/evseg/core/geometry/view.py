@@ -154,7 +154,7 @@ class View:
 
 
 def rectify(events: Events, recording: Recording) -> Events:
-    """The events moved through the recording's rectify map, or else undistorted, less those that leave the image."""
+    """Moves events through the rectify map, or else undistorts them. Those that leave the image are lost."""
     if (rectify_map := recording.rectify_map) is None:
         if recording.camera is None:
             raise InputError(

@@ -55,7 +55,7 @@ class ClipSampler:
     def draw(
         self, source: IndexedRecording, index: int, rng: np.random.Generator, end: int | None = None
     ) -> Clip:
-        """The clip up to `end`. By default that is near mask `index`, or, if events are targets, at random."""
+        """The clip up to `end`. By default that is near mask `index`, or at random if events are targets."""
         augmentation = Augmentation.draw(self._recipe, source.view, rng)
         settings, stretch = self._settings, augmentation.stretch
         duration = max(1, round(settings.window_us * stretch))

@@ -42,9 +42,7 @@ class IndexedRecording:
         """`recording` must have events."""
         table = recording.events.table()
         (first, last), view = table.span(), View.of(recording, settings)
-        return cls(
-            recording, table, view, first, last + 1, has_event_labels(replace(recording, events=table))
-        )
+        return cls(recording, table, view, first, last + 1, has_event_labels(recording))
 
     @property
     def masks(self) -> Timeline | None:
@@ -97,8 +95,8 @@ def _open_block(
             recording = replace(recording, instance_masks=None)
         if in_memory:
             recording = _read_whole(recording, instances)
-        if len(recording.events.table()):
-            indexed.append(IndexedRecording.of(recording, settings))
+        if len(table := recording.events.table()):
+            indexed.append(IndexedRecording.of(replace(recording, events=table), settings))
     return indexed
 
 
