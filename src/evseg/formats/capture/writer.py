@@ -53,7 +53,10 @@ class CaptureWriter:
     def add_events(self, name: str, events: Events) -> None:
         """Keeps only what a camera records, so that no simulated truth reaches the capture."""
         if name not in self._recordings:
-            self._recordings[name] = self._files.enter_context(self._recording(name))
+            path, camera = self._folder / "events" / f"{name}.h5", self._cameras[name]
+            known = camera if np.isfinite(camera.fx) else None
+            writer = RecordingWriter(path, camera.width, camera.height, camera=known)
+            self._recordings[name] = self._files.enter_context(writer)
         self._recordings[name].add_events(Events(events.x, events.y, events.t, events.p))
 
     def __enter__(self) -> Self:
@@ -64,9 +67,3 @@ class CaptureWriter:
         self._files.__exit__(*error)
         if not has_poses:
             (self._folder / "poses.txt").unlink()
-
-    def _recording(self, name: str) -> RecordingWriter:
-        path, camera = self._folder / "events" / f"{name}.h5", self._cameras[name]
-        return RecordingWriter(
-            path, camera.width, camera.height, camera=camera if np.isfinite(camera.fx) else None
-        )

@@ -1,7 +1,6 @@
 """A DDD17 sequence as ESS released it: a dirN folder of raw arrays, an index of frames, and masks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
@@ -16,6 +15,7 @@ from evseg.formats.images.numbered import LabelFiles, last_number, numbered_pngs
 from evseg.formats.sequences.layout import Download, warn_if_incomplete
 from evseg.formats.source import Hints
 from evseg.formats.tables.columns import ColumnTable, Conventions
+from evseg.formats.tables.numpy_files import StoredColumn
 
 WIDTH, HEIGHT = 346, 260
 CLASSES: dict[str, Colour] = {
@@ -80,8 +80,10 @@ def _events(folder: Path) -> ColumnTable:
     count, remainder = divmod(t.stat().st_size, 8)
     if not count or remainder or xyp.stat().st_size != 6 * count:
         raise InputError(f"{t} and {xyp.name} do not hold the same events. Unpack {ARCHIVE} again.")
-    columns = {name: _RawColumn(xyp.absolute(), "<i2", count, 3, part) for part, name in enumerate("xyp")}
-    return ColumnTable(folder, {"t": _RawColumn(t.absolute(), "<i8", count), **columns}, _NANOSECONDS)
+    table = partial(StoredColumn, xyp.absolute(), None, 0, (count, 3), np.dtype("<i2"))
+    columns = {name: table((1, position)) for position, name in enumerate("xyp")}
+    columns["t"] = StoredColumn(t.absolute(), None, 0, (count,), np.dtype("<i8"))
+    return ColumnTable(folder, columns, _NANOSECONDS)
 
 
 def _frame_times(folder: Path) -> np.ndarray:
@@ -127,23 +129,3 @@ def _number(image: Path) -> int:
 
 def _missing(folder: Path, piece: str) -> InputError:
     return InputError(f"{folder}: this DDD17 sequence has no {piece}. Unpack it from {ARCHIVE}.")
-
-
-@dataclass(frozen=True)
-class _RawColumn:
-    """One of `columns` interleaved in a file with no header. Unlike a memory map, it pickles to a path."""
-
-    path: Path
-    dtype: str
-    length: int
-    columns: int = 1
-    part: int = 0
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        first, last, _ = rows.indices(self.length)
-        offset = first * self.columns * np.dtype(self.dtype).itemsize
-        values = np.fromfile(self.path, self.dtype, max(0, last - first) * self.columns, offset=offset)
-        return values[self.part :: self.columns]

@@ -98,17 +98,14 @@ def _write_frames(capture: Capture, cameras: dict[str, EventCamera], folder: Pat
         write_image(folder / "RGB" / "images" / f"{index + 1}.png", colour)
         if mask is not None:
             write_image(folder / "RGB" / "masks" / f"{index + 1}.png", mask)
+        grey = cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY)
         for side, view in views.items():
             sources = view.sources(depth)
-            frames[side][0, index] = _gathered(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), sources, 0)
+            frames[side][0, index] = np.where(sources < 0, 0, grey.ravel()[sources])
             if mask is not None:
-                masks[side][0, index] = _gathered(mask, sources, UNKNOWN)
+                masks[side][0, index] = np.where(sources < 0, UNKNOWN, mask.ravel()[sources])
     _save(folder / "events" / esd.FRAMES_FILE, {f"event_frame_{side}_list": frames[side] for side in views})
     _save(folder / "events" / esd.MASKS_FILE, {f"mask_{side}": masks[side] for side in views})
-
-
-def _gathered(image: np.ndarray, sources: np.ndarray, unseen: int) -> np.ndarray:
-    return np.where(sources < 0, np.uint8(unseen), image.ravel()[sources])
 
 
 def _cells(count: int) -> np.ndarray:

@@ -31,7 +31,7 @@ _ERRORS = BadZipFile, RuntimeError, TokenError, zlib.error
 
 
 @dataclass(frozen=True)
-class _Stored:
+class StoredColumn:
     """One column of an array in a file, or in a `member` of an archive. `shape` is in C order."""
 
     path: Path
@@ -79,14 +79,14 @@ def describe_array(path: Path, member: str | None) -> Array:
             npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         )
         shape, transposed, dtype = read_header(file)
-        stored = _Stored(path, member, file.tell(), shape[::-1] if transposed else shape, dtype)
+        stored = StoredColumn(path, member, file.tell(), shape[::-1] if transposed else shape, dtype)
     available = path.stat().st_size - stored.offset
     if member is None and not transposed and prod(shape) * dtype.itemsize > available:
         rows = available // (prod(shape[1:]) * dtype.itemsize)
         warn_cut_short(path, f"after {rows:,} of its {shape[0]:,} rows")
         stored = replace(stored, shape=(shape := (rows, *shape[1:])))
 
-    def column(part: Part) -> _Stored:
+    def column(part: Part) -> StoredColumn:
         return replace(
             stored, part=(1 - part[0], part[1]) if transposed and isinstance(part, tuple) else part
         )
@@ -120,7 +120,7 @@ def read_npz(path: Path, hints: Hints) -> Source:
 
 
 def _decode(table: ColumnTable) -> Iterator[Events]:
-    columns = {name: column for name, column in table.columns.items() if isinstance(column, _Stored)}
+    columns = {name: column for name, column in table.columns.items() if isinstance(column, StoredColumn)}
     with ExitStack() as stack:
         files = {
             name: stack.enter_context(_open(table.path, column.member)) for name, column in columns.items()
