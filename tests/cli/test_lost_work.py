@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from folders import contents
+from labelled_data import write_dsec
 from labelled_scenes import write_scene
 from small_capture import write_capture
 from small_models import small_model
@@ -45,6 +46,13 @@ def test_segment_keeps_a_captures_masks_and_timestamps(refuse):
 def test_convert_keeps_a_captures_events(run, refuse):
     assert run(f"{LABEL} labelled").status == 0
     refuse("convert C C --esd labelled", "events")
+
+
+def test_convert_keeps_the_events_of_the_sequence_that_it_reads(run, refuse, tmp_path):
+    write_dsec(tmp_path, "train", "zurich_city_00_a", labels=1)
+    (tmp_path / (events := "zurich_city_00_a/events/left/events.h5")).rename("first.h5")
+    assert run(f"convert first.h5 {events} --size 640x480").status == 0
+    refuse(f"convert zurich_city_00_a {events}", "is an input")
 
 
 def test_evaluate_keeps_the_recording(refuse, tmp_path):

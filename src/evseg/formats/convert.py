@@ -73,7 +73,10 @@ def convert(
         recording = with_drawn_masks(recording, Path(masks), classes)
     recording, chunks = _cut(recording, span)
     count = 0
-    output = new_file(target, overwrite, verb="convert", inputs=[source, recording.path, masks, classes])
+    # A file inside a sequence's folder may be the sequence's own events.
+    inside = target if target.resolve().is_relative_to(recording.path.resolve()) else None
+    inputs = [source, recording.path, inside, masks, classes]
+    output = new_file(target, overwrite, verb="convert", inputs=inputs)
     with output as staged, progress_bar("Converting", None, progress) as update:
 
         def counted() -> Iterator[Events]:

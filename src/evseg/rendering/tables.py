@@ -19,7 +19,10 @@ _LATEX |= {"–": "--", "[": "{[}", "*": "{*}"}  # After a row's end, LaTeX woul
 
 def cells_of(corner: str, rows: Rows) -> list[list[str]]:
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [[corner, *columns], *([name, *map(row.get, columns)] for name, row in rows.items())]
+    lines: list[list[Any]] = [
+        [corner, *columns],
+        *([name, *map(row.get, columns)] for name, row in rows.items()),
+    ]
     return [
         [percent(c) if isinstance(c, float | None) else printable(str(c)) for c in line] for line in lines
     ]
@@ -44,7 +47,8 @@ def text_table(corner: str, rows: Rows) -> str:
 def csv_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     columns, table = list(dict.fromkeys(column for row in rows for column in row)), StringIO()
-    for cells in (columns, *([row.get(column) for column in columns] for row in rows)):
+    lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
+    for cells in lines:
         inert = (re.sub(r"^(?=\s*[=+@-])", "'", printable(c)) if isinstance(c, str) else c for c in cells)
         csv.writer(table).writerow(inert)
     return table.getvalue()
