@@ -16,6 +16,7 @@ from evseg.core.geometry.cameras import Camera
 from evseg.core.recording import Recording, Timeline
 from evseg.formats.hdf5.arrays import Appender, Hdf5Array, Sink
 from evseg.formats.source import damaged
+from evseg.formats.tables.arrays import as_text
 from evseg.formats.tables.columns import ColumnTable, Conventions
 
 FORMAT_VERSION = 1
@@ -213,10 +214,6 @@ def _number(value: Any) -> int:
 def _names(value: Any) -> tuple[str, ...]:
     """From an array of strings, or one string: JSON, or names with commas between."""
     if isinstance(value, str | bytes):
-        text = _text(value).strip()
+        text = as_text(value).strip()
         value = json.loads(text) if text.startswith("[") else filter(None, map(str.strip, text.split(",")))
-    return tuple(map(_text, value))
-
-
-def _text(value: object) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+    return tuple(map(as_text, value))

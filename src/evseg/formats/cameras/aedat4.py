@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -113,9 +114,8 @@ def read(path: Path, hints: Hints) -> Source:
         file.seek(len(SIGNATURE))
         prefix = read_exactly(file, 4)
         header = _Table(prefix + read_exactly(file, int.from_bytes(prefix, "little")))
-        packets = _Packets(
-            path, _COMPRESSIONS[header.number(0, "<i")], file.tell(), header.number(1, "<q", -1)
-        )
+        compression = _COMPRESSIONS[header.number(0, "<i")]
+        packets = _Packets(path, compression, file.tell(), header.number(1, "<q", -1))
         streams = _streams(header.vector(2, np.dtype(np.uint8)).tobytes())
         camera = _choose_camera(path, streams, hints)
         aps = _frame_stream(streams, camera)
@@ -124,8 +124,7 @@ def read(path: Path, hints: Hints) -> Source:
     return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames))
 
 
-@dataclass(frozen=True)
-class _StreamInfo:
+class _StreamInfo(NamedTuple):
     id: int
     kind: str
     name: str
@@ -137,11 +136,9 @@ def _streams(description: bytes) -> list[_StreamInfo]:
     streams = []
     for node in ElementTree.fromstring(description).iterfind("node[@name='outInfo']/node"):
         metadata = {attribute.get("key"): attribute.text or "" for attribute in node.iter("attr")}
-        kind, name, source = (
-            metadata.get(key, "") for key in ("typeIdentifier", "originalOutputName", "source")
-        )
+        names = (metadata.get(key, "") for key in ("typeIdentifier", "originalOutputName", "source"))
         size = int(metadata.get("sizeX", 0)), int(metadata.get("sizeY", 0))
-        streams.append(_StreamInfo(int(node.attrib["name"]), kind, name, source, size))
+        streams.append(_StreamInfo._make((int(node.attrib["name"]), *names, size)))
     return streams
 
 

@@ -46,16 +46,14 @@ class Decoder(ABC):
         return words[self.kinds(words) == TIME_HIGH] & (1 << 8 * words.itemsize - 4) - 1
 
     def __call__(self, words: np.ndarray) -> Events:
-        columns = _allocate(self.most_events(words) + 1)
-        count = self.decode_into(words, columns)
-        return Events(*(column[:count] for column in columns))
+        return self.decode_all([words], 0)
 
     def decode_all(self, blocks: Iterable[np.ndarray], expected_events: int) -> Events:
         """Straight into one set of columns, since joining chunks would take as long as decoding them."""
-        columns, count = _allocate(expected_events + 1), 0
+        columns, count = _allocate(expected_events), 0
         for words in blocks:
             if (needed := count + self.most_events(words) + 1) > len(columns[0]):
-                smaller, columns = columns, _allocate(2 * needed)
+                smaller, columns = columns, _allocate(needed + count)
                 for old, new in zip(smaller, columns, strict=True):
                     new[:count] = old[:count]
             count += self.decode_into(words, tuple(column[count:] for column in columns))

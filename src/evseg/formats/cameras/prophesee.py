@@ -12,14 +12,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import EventStream, SequentialStream
-from evseg.formats.cameras.evt import (
-    TIME_HIGH,
-    Columns,
-    Decoder,
-    Evt2Decoder,
-    Evt3Decoder,
-    Evt21Decoder,
-)
+from evseg.formats.cameras.evt import TIME_HIGH, Columns, Decoder, Evt2Decoder, Evt3Decoder, Evt21Decoder
 from evseg.formats.source import Hints, RollingClock, Source, damaged, read_header, read_words
 
 _HEADER_LINE = rb"% [ -~][^\x00-\x08\n-\x1f]*\r?\n|% ?\r?\n(?=% )"
@@ -42,6 +35,7 @@ _EVT2_KINDS = (0x0, 0x1, 0x8, 0xA, 0xE, 0xF)
 _EVT3_KINDS = (0x0, 0x2, 0x3, 0x4, 0x5, 0x6, 0x7, 0x8, 0xA, 0xE, 0xF)
 _SAMPLE_WORDS = 1 << 16
 _DAT_EVENT_KINDS = (0x00, 0x0C)
+NewDecoder = Callable[[], Decoder]
 
 
 class DatDecoder(Decoder):
@@ -64,9 +58,6 @@ class DatDecoder(Decoder):
         return len(words)
 
 
-NewDecoder = Callable[[], Decoder]
-
-
 @dataclass(frozen=True)
 class _Words(EventStream):
     path: Path
@@ -75,7 +66,9 @@ class _Words(EventStream):
     t_offset: int
 
     def chunks(self, start: int | None = None, end: int | None = None) -> Iterator[Events]:
-        return SequentialStream(self._decode).chunks(start, end)
+        decoder = self.new_decoder()
+        chunks = (self._shifted(decoder(words)) for words in read_words(self.path, self.offset, decoder.word))
+        return SequentialStream(lambda: chunks).chunks(start, end)
 
     def between(self, start: int | None = None, end: int | None = None) -> Events:
         if start is not None or end is not None:
@@ -83,10 +76,6 @@ class _Words(EventStream):
         decoder = self.new_decoder()
         words = self.path.stat().st_size // decoder.word.itemsize
         return self._shifted(decoder.decode_all(read_words(self.path, self.offset, decoder.word), words))
-
-    def _decode(self) -> Iterator[Events]:
-        decoder = self.new_decoder()
-        return (self._shifted(decoder(words)) for words in read_words(self.path, self.offset, decoder.word))
 
     def _shifted(self, events: Events) -> Events:
         return replace(events, t=events.t + self.t_offset) if self.t_offset else events

@@ -23,6 +23,7 @@ from evseg.formats.hdf5.probe import survives
 from evseg.formats.source import damaged
 
 _LIBRARY_ERRORS: Any = OSError, KeyError, MemoryError, RuntimeError, TypeError, ValueError, isal_zlib.error
+_FILTERS = {"shuffle": True, "compression": "gzip"}
 _SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
 
 
@@ -146,15 +147,8 @@ class Appender:
     ) -> None:
         self._chunk: np.ndarray = np.zeros((chunk_rows, *row_shape), dtype)
         self._rows = 0
-        self.dataset = file.create_dataset(
-            name,
-            (0, *row_shape),
-            dtype,
-            maxshape=(None, *row_shape),
-            chunks=self._chunk.shape,
-            shuffle=True,
-            compression="gzip",
-        )
+        layout = {"maxshape": (None, *row_shape), "chunks": self._chunk.shape}
+        self.dataset = file.create_dataset(name, (0, *row_shape), dtype, **layout, **_FILTERS)
 
     def __len__(self) -> int:
         return self._rows

@@ -30,7 +30,7 @@ _SPARE_ROWS = 8  # The last mask, or the last group of four, may reach past the 
 
 
 def read(path: Path, file: h5py.File) -> Source:
-    fields = {name.lower(): as_text(np.asarray(value)).lower() for name, value in file.attrs.items()}
+    fields = {name.lower(): as_text(value).lower() for name, value in file.attrs.items()}
     size, inferred = sensor_size(path, fields)
     events = _Table(path, {"t": _Times(path.absolute(), len(file[_DATASET]))})
     return Source(Recording(path, *size, events, format="Prophesee HDF5", inferred=inferred))

@@ -35,10 +35,6 @@ class Array:
     dtype: np.dtype
     column: Callable[[Part], Column]
 
-    @classmethod
-    def in_memory(cls, values: np.ndarray) -> "Array":
-        return cls(values.shape, values.dtype, lambda part: select(values, part))
-
 
 def select(values: np.ndarray, part: Part) -> np.ndarray:
     if isinstance(part, tuple):
@@ -155,6 +151,6 @@ def _numbers(entry: np.ndarray | None) -> np.ndarray:
     return np.empty(0) if entry is None or not _is_number(entry.dtype) else entry[np.isfinite(entry)]
 
 
-def as_text(entry: np.ndarray) -> str:
-    value = entry.item() if entry.size == 1 else ""
+def as_text(entry: object) -> str:
+    value = np.asarray(entry).item() if np.asarray(entry).size == 1 else ""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,7 @@ from evseg.formats.hdf5.arrays import open_hdf5
 from evseg.formats.hdf5.reader import list_arrays
 from evseg.formats.source import Hints, Source
 from evseg.formats.tables import mat5
-from evseg.formats.tables.arrays import Array, read_arrays
+from evseg.formats.tables.arrays import Array, read_arrays, select
 from evseg.formats.tables.columns import ColumnTable
 
 _DOMEL_FIELDS = {"X", "Y", "Time", "Polarity", "Label"}
@@ -51,7 +52,7 @@ def read(path: Path, hints: Hints) -> Source:
             return _read_arrays(path, "MAT v7.3", *list_arrays(file), hints)
     values = dict(_flatten("", mat5.load(path, mat5.names(path))))
     metadata = {name.rpartition("/")[2]: one.reshape(()) for name, one in values.items() if one.size == 1}
-    arrays = {name: Array.in_memory(value) for name, value in values.items()}
+    arrays = {name: Array(one.shape, one.dtype, partial(select, one)) for name, one in values.items()}
     return _read_arrays(path, "MAT v5", arrays, metadata, hints)
 
 
@@ -69,9 +70,8 @@ def _read_arrays(
 ) -> Source:
     if not {name.rpartition("/")[2] for name in arrays} >= _DOMEL_FIELDS:
         return read_arrays(path, kind, arrays, metadata, hints)
-    recording = read_arrays(
-        path, f"DOMEL, {kind}", arrays, {"time_unit": np.array("s")} | metadata, hints
-    ).recording
+    metadata_in_seconds = {"time_unit": np.array("s")} | metadata
+    recording = read_arrays(path, f"DOMEL, {kind}", arrays, metadata_in_seconds, hints).recording
     table = recording.events
     assert isinstance(table, ColumnTable)
     x, y = (table.columns[axis][:] for axis in "xy")

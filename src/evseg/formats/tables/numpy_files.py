@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz files, read and written a piece at a time. Nothing is unpickled."""
 
-from __future__ import annotations
-
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -57,9 +55,8 @@ class StoredColumn:
         if isinstance(self.part, tuple) and self._is_one_row:
             return self._values(file, self.part[1] * len(self) + first, count)
         width = prod(self.shape[1:])
-        return select(
-            self._values(file, first * width, count * width).reshape(-1, *self.shape[1:]), self.part
-        )
+        rows = self._values(file, first * width, count * width).reshape(-1, *self.shape[1:])
+        return select(rows, self.part)
 
     def _values(self, file: IO[bytes], first: int, count: int) -> np.ndarray:
         file.seek(self.offset + first * self.dtype.itemsize)
@@ -75,10 +72,8 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
 
 def describe_array(path: Path, member: str | None) -> Array:
     with _open(path, member) as file:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, transposed, dtype = read_header(file)
+        oldest = npy.read_magic(file) == (1, 0)
+        shape, transposed, dtype = (npy.read_array_header_1_0 if oldest else npy.read_array_header_2_0)(file)
         stored = StoredColumn(path, member, file.tell(), shape[::-1] if transposed else shape, dtype)
     available = path.stat().st_size - stored.offset
     if member is None and not transposed and prod(shape) * dtype.itemsize > available:
@@ -87,9 +82,8 @@ def describe_array(path: Path, member: str | None) -> Array:
         stored = replace(stored, shape=(shape := (rows, *shape[1:])))
 
     def column(part: Part) -> StoredColumn:
-        return replace(
-            stored, part=(1 - part[0], part[1]) if transposed and isinstance(part, tuple) else part
-        )
+        part = (1 - part[0], part[1]) if transposed and isinstance(part, tuple) else part
+        return replace(stored, part=part)
 
     return Array(shape, dtype, column)
 
@@ -122,13 +116,9 @@ def read_npz(path: Path, hints: Hints) -> Source:
 def _decode(table: ColumnTable) -> Iterator[Events]:
     columns = {name: column for name, column in table.columns.items() if isinstance(column, StoredColumn)}
     with ExitStack() as stack:
-        files = {
-            name: stack.enter_context(_open(table.path, column.member)) for name, column in columns.items()
-        }
+        opened = [(name, c, stack.enter_context(_open(c.path, c.member))) for name, c in columns.items()]
         for first in range(0, len(table), CHUNK_EVENTS):
-            rows = {
-                name: columns[name].read(file, first, first + CHUNK_EVENTS) for name, file in files.items()
-            }
+            rows = {name: column.read(file, first, first + CHUNK_EVENTS) for name, column, file in opened}
             yield table.conventions.events(table.path, rows, first)
 
 

@@ -65,9 +65,7 @@ class Checks:
 
     def _events_inside(self, chunk: Events) -> int:
         """How many events come before the first one outside the sensor."""
-        if chunk.x.max() < self.width and chunk.y.max() < self.height:
-            return len(chunk)
-        return int(np.argmax((chunk.x >= self.width) | (chunk.y >= self.height)))
+        return int(np.argmax(np.append((chunk.x >= self.width) | (chunk.y >= self.height), True)))
 
     def _fault(self, position: int, rest: Events, latest: int) -> InputError:
         x, y, t = rest.x[0], rest.y[0], rest.t[0]
@@ -116,10 +114,8 @@ class CheckedTable(EventTable):
 
     def span(self) -> tuple[int, int]:
         """A clock that ends before it starts is reported, and not returned."""
-        first, last = (
-            self.rows(0, _END_EVENTS).t[0],
-            self.rows(max(0, len(self) - _END_EVENTS), len(self)).t[-1],
-        )
+        first = self.rows(0, _END_EVENTS).t[0]
+        last = self.rows(max(0, len(self) - _END_EVENTS), len(self)).t[-1]
         if last < first:
             deque(self.chunks(), maxlen=0)
         return int(first), int(last)
