@@ -121,8 +121,8 @@ class RollingClock:
         if not len(t):
             return t
         previous, self._previous = t[0] if self._previous is None else self._previous, int(t[-1])
-        if max(t.max(), previous) - min(t.min(), previous) < self._period // 2:
-            return t + self._turns * self._period
+        if max(int(counter.max()), previous) - min(int(counter.min()), previous) < self._period // 2:
+            return t + self._turns * self._period if self._turns else t
         steps = np.diff(t, prepend=previous)
         forwards, late = steps < -0.875 * self._period, steps > 0.9999 * self._period
         turns = self._turns + np.cumsum(forwards.astype(np.int64) - late)

@@ -34,7 +34,8 @@ class _Layout(NamedTuple):
     on: int = 1
 
     def fields(self, addresses: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(addresses >> shift & (1 << bits) - 1 for shift, bits in (self.x, self.y, self.p))
+        fields = self.x, self.y, self.p
+        return tuple((addresses >> shift).astype(np.uint16) & (1 << bits) - 1 for shift, bits in fields)
 
     @property
     def unused(self) -> int:
@@ -59,12 +60,11 @@ def read(path: Path, hints: Hints) -> Source:
     header = read_header(path, _HEADER_LINE)
     named = re.search(rb"AEChip: *(\S+)", header)
     chip = named[1].decode("latin-1").lower() if named else ""
-    addresses = _first_addresses(path, len(header))
     layout = next((layout for pattern, layout in _CHIPS.items() if re.search(pattern, chip)), _DAVIS)
     size = davis_size(chip) if layout is _DAVIS else layout.sizes[0]
     inferred = ambiguities = tuple[str, ...]()
-    if size is None or not _uses(layout, addresses):
-        layout, size, reached = _guess_camera(path, addresses, hints)
+    if size is None or not _uses(layout, _first_addresses(path, len(header), blocks=1)):
+        layout, size, reached = _guess_camera(path, _first_addresses(path, len(header), blocks=16), hints)
         inferred = (f"The header names no camera that fits; the addresses fit a {size[0]}×{size[1]} sensor.",)
         if not hints.size and (chip or not reached):
             ambiguities = ("Turning the image upright needs the sensor's size. Give it with --size.",)
@@ -79,9 +79,9 @@ def davis_size(chip: str) -> Size | None:
     return _MODELS[model[1]] if model else _MODELS["240"] if "sbret" in chip else None
 
 
-def _first_addresses(path: Path, offset: int) -> np.ndarray:
-    blocks = [words[:, 0] for words in islice(read_words(path, offset, _WORD), 16)]
-    return np.concatenate([np.empty(0, np.uint32), *blocks])
+def _first_addresses(path: Path, offset: int, blocks: int) -> np.ndarray:
+    first = islice(read_words(path, offset, _WORD), blocks)
+    return np.concatenate([np.empty(0, np.uint32), *(words[:, 0] for words in first)])
 
 
 def _uses(layout: _Layout, addresses: np.ndarray) -> bool:
@@ -113,11 +113,11 @@ def _decode(path: Path, offset: int, layout: _Layout, size: Size) -> Iterator[Ev
     clock = RollingClock(32)
     for words in read_words(path, offset, _WORD):
         addresses, times = words.T.astype(np.uint32, order="C")
-        kept = addresses & layout.other == 0
-        x, y, p = layout.fields(addresses[kept])
+        if not (kept := addresses & layout.other == 0).all():
+            addresses, times = addresses[kept], times[kept]
+        x, y, p = layout.fields(addresses)
         # An address beyond the sensor wraps far outside it, where the checks find it.
-        x, y = (size[0] - 1 - x).astype(np.uint16), (size[1] - 1 - y).astype(np.uint16)
-        yield Events(x, y, clock.extend(times[kept]), p == layout.on)
+        yield Events(size[0] - 1 - x, size[1] - 1 - y, clock.extend(times), p == layout.on)
 
 
 @dataclass

@@ -22,7 +22,9 @@ from evseg.core.errors import InputError
 from evseg.formats.hdf5.probe import survives
 from evseg.formats.source import damaged
 
-_LIBRARY_ERRORS: Any = OSError, KeyError, MemoryError, RuntimeError, TypeError, ValueError, isal_zlib.error
+# Damage can make any object pass for one of another kind or size.
+_MISTAKEN = AttributeError, KeyError, MemoryError, TypeError, ValueError
+_LIBRARY_ERRORS: Any = OSError, RuntimeError, isal_zlib.error, *_MISTAKEN
 _FILTERS = {"shuffle": True, "compression": "gzip"}
 _SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
 
