@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from evseg.cli.common.options import Colours, Device, Overwrite, parse_colours
 from evseg.cli.common.reading import with_reading_options
@@ -9,6 +9,7 @@ from evseg.cli.common.reading import with_reading_options
 
 @with_reading_options
 def train(
+    context: Context,
     data: Annotated[
         Path, Argument(help="A dataset, labelled recordings, one recording, or simulated:motion.")
     ],
@@ -37,21 +38,10 @@ def train(
     """Train a model. Repeat an interrupted command to resume it."""
     from evseg.datasets.open import open_dataset
     from evseg.evaluation.ranks import is_first_rank
-    from evseg.training.recipe import load_recipe, parse_setting
+    from evseg.training.recipe import Recipe, load_recipe, parse_setting
 
-    flags: dict[str, Any] = {
-        "arch": arch,
-        "steps": steps,
-        "epochs": epochs,
-        "minutes": minutes,
-        "batch_size": batch_size,
-        "learning_rate": learning_rate,
-        "init": init,
-        "pretrained": pretrained,
-        "freeze": freeze or None,
-        "seed": seed,
-        "colours": parse_colours(colours) or None,
-    }
+    flags = {key: value for key, value in context.params.items() if key in Recipe.__dataclass_fields__}
+    flags |= {"freeze": freeze or None, "colours": parse_colours(colours) or None}
     overrides = dict(map(parse_setting, settings or ())) | {k: v for k, v in flags.items() if v is not None}
     # A typo in either is refused before torch loads.
     class_count = load_recipe(recipe, **overrides).class_count

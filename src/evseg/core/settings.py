@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 import msgspec
 from msgspec import inspect
@@ -11,6 +11,7 @@ from msgspec import inspect
 from evseg.core.errors import InputError, unknown_name
 
 Settings = TypeVar("Settings")
+Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
 
 def from_mapping(settings: type[Settings], values: Mapping[str, Any], kind: str) -> Settings:

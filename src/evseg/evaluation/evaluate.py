@@ -140,6 +140,5 @@ def _score_model(
     from evseg.evaluation.score import score
     from evseg.models.checkpoint import load_model
 
-    return score(
-        load_model(model, arch=arch) if isinstance(model, str | Path) else model, recordings, **options
-    )
+    loaded = load_model(model, arch=arch) if isinstance(model, str | Path) else model
+    return score(loaded, recordings, **options)

@@ -33,9 +33,8 @@ def torchrun_group(device: str | None) -> Iterator[str | None]:
 
 def process_counts() -> tuple[int, int]:
     """The processes of this job: in all, and on this machine."""
-    names = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
-    world, local = (int(os.environ[name]) if _under_torchrun() else 1 for name in names)
-    return world, local
+    job = os.environ if _under_torchrun() else {}
+    return int(job.get("WORLD_SIZE", 1)), int(job.get("LOCAL_WORLD_SIZE", 1))
 
 
 def is_first_rank() -> bool:

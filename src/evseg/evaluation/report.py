@@ -37,6 +37,10 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
     )
     counts = result.confusion.counts
     present = np.flatnonzero(~np.isnan(result.confusion.iou)).tolist()
+    bars = {
+        condition: {value: scores.headline() for value, scores in values.items()}
+        for condition, values in result.by_condition().items()
+    }
     return render_page(
         "evaluation.html",
         title,
@@ -45,7 +49,7 @@ def evaluation_page(result: Evaluation, title: str, colours: Sequence[Colour]) -
         rows=present,
         columns=present + [len(counts)] * bool(counts[:, -1].any()),
         shares=counts / np.maximum(counts.sum(axis=1, keepdims=True), 1),
-        conditions=plot_conditions(_by_condition(result), "%") if result.by_condition() else None,
+        conditions=plot_conditions(bars, "%") if bars else None,
         recordings=ranked[:LISTED_RECORDINGS],
         unlisted=len(ranked[LISTED_RECORDINGS:]),
         examples={"Worst": examples[: len(examples) // 2], "Best": examples[len(examples) // 2 :][::-1]},
@@ -66,13 +70,6 @@ def evaluation_csv(result: Evaluation) -> str:
         iou = {f"iou_{one}": scores.iou.get(one) for one in result.classes}
         rows.append({"recording": name, **numbers, **iou, **rules})
     return csv_table(rows)
-
-
-def _by_condition(result: Evaluation) -> dict[str, dict[str, dict[str, float | None]]]:
-    return {
-        condition: {value: scores.headline() for value, scores in values.items()}
-        for condition, values in result.by_condition().items()
-    }
 
 
 def _as_matched(predicted: np.ndarray, matches: Sequence[Match]) -> np.ndarray:

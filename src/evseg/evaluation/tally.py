@@ -1,9 +1,7 @@
 """Counting samples as they come, in memory that does not grow with their number."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -22,10 +20,6 @@ class Counts:
     samples: int
     confusion: Confusion
     overlaps: Overlaps
-
-    @classmethod
-    def empty(cls, classes: int) -> "Counts":
-        return cls(0, Confusion.empty(classes), Overlaps.empty())
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(
@@ -49,20 +43,21 @@ def tally(
     samples: Iterable[Sample], recordings: Sequence[Recording], protocol: Protocol, keep: int = 0
 ) -> Evaluation:
     """Scores the samples of all ranks, and holds on to the `keep` best and the `keep` worst."""
-    counts: dict[int, Counts] = defaultdict(partial(Counts.empty, len(protocol.classes)))
+    nothing = Counts(0, Confusion.empty(len(protocol.classes)), Overlaps.empty())
+    counts: dict[int, Counts] = {}
     extremes: list[_Ranked] = []
     for sample in samples:
         if protocol.class_agnostic:
             sample = replace(sample, truth=_without_classes(sample.truth))
         own = _count(sample, recordings[sample.recording], protocol)
         if own.confusion.total:
-            counts[sample.recording] += own
+            counts[sample.recording] = counts.get(sample.recording, nothing) + own
             extremes = _extremes([*extremes, _rank(sample, own, protocol)], keep) if keep else []
 
     shares = gather((counts, extremes))
     scored = []
     for position, name in enumerate(recording_names(recordings)):
-        total = sum((share[position] for share, _ in shares), Counts.empty(len(protocol.classes)))
+        total = sum((share.get(position, nothing) for share, _ in shares), nothing)
         scored.append(ScoredRecording(name, recordings[position], total.scores(protocol)))
     pooled = Scores.pooled([one.scores for one in scored])
     if not pooled.samples:

@@ -22,7 +22,7 @@ _SECONDS_BETWEEN_LINES = 30
 @contextmanager
 def training_progress(start: Progress, show: bool) -> Iterator[Callable[[float, Progress], None]]:
     """Yields `report(share_done, progress)`, which draws a bar, or writes lines to a log file."""
-    last_line = start.seconds
+    last_line, to_log_file = start.seconds, show and not sys.stderr.isatty()
 
     def report(done: float, progress: Progress) -> None:
         nonlocal last_line
@@ -30,12 +30,7 @@ def training_progress(start: Progress, show: bool) -> Iterator[Callable[[float, 
         if progress.best_score is not None:
             status += f", best validation mIoU {progress.best_score:.3f}"
         update(completed=done, description=status)
-        if (
-            show
-            and done
-            and not sys.stderr.isatty()
-            and progress.seconds - last_line >= _SECONDS_BETWEEN_LINES
-        ):
+        if to_log_file and done and progress.seconds - last_line >= _SECONDS_BETWEEN_LINES:
             last_line, left = progress.seconds, timedelta(seconds=round(progress.seconds * (1 / done - 1)))
             print(f"{status}; {left} left.", file=sys.stderr)
 

@@ -10,7 +10,7 @@ import tomli_w
 from msgspec import Meta
 
 from evseg.core.errors import InputError, unknown_name
-from evseg.core.settings import from_mapping, plain
+from evseg.core.settings import Count, from_mapping, plain
 from evseg.formats.source import Hints
 from evseg.models.plugins import class_name
 
@@ -22,7 +22,6 @@ AUGMENTATION = (
 )  # fmt: skip
 _TABLES = ("options", "loss_options", "colours")
 
-Count = Annotated[int, Meta(ge=1, le=10**9)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
 Share = Annotated[float, Meta(ge=0, le=1)]

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from evseg.core.errors import InputError
+from evseg.core.settings import Count
 from evseg.models.baselines.base import SingleSegmentModel, gating
 from evseg.models.layers.encoders import Scale
 from evseg.models.layers.mit import HEADS, MixTransformer, initialise
@@ -90,7 +90,7 @@ class Cmx(SingleSegmentModel):
     @dataclass(frozen=True)
     class Options:
         encoder: Literal["mit_b0", "mit_b1", "mit_b2", "mit_b3", "mit_b4", "mit_b5"] = "mit_b2"
-        width: int = 512
+        width: Count = 512
         """Of the decoder."""
 
     needs = ("frame", "grid")
@@ -100,8 +100,6 @@ class Cmx(SingleSegmentModel):
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
-        if options.width < 1:
-            raise InputError("The cmx option width must be at least 1.")
         self.encoder = MixTransformer(options.encoder, 3)
         self.event_encoder = MixTransformer(options.encoder, spec.inputs.channels)
         widths = self.encoder.widths

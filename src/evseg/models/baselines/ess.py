@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from evseg.core.errors import InputError
+from evseg.core.settings import Count
 from evseg.models.base import Inputs, State
 from evseg.models.baselines.base import TransferModel
 from evseg.models.layers.convolution import conv_block
@@ -95,9 +95,9 @@ class Ess(TransferModel):
 
     @dataclass(frozen=True)
     class Options:
-        segments: int = 20
+        segments: Count = 20
         """How many grids lead up to a mask in training and evaluation."""
-        width: int = 32
+        width: Count = 32
         """Of the first layer. The others scale with it."""
         transfer: bool = False
         """Train only the last four encoder convolutions, the decoder and the classifier."""
@@ -107,8 +107,6 @@ class Ess(TransferModel):
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
-        if min(options.segments, options.width) < 1:
-            raise InputError("The ess options segments and width must be at least 1.")
         self.segments = options.segments
         self.encoder = encoder = RecurrentEncoder(spec.inputs.channels, options.width)
         self.decoder = Decoder(options.width, len(spec.classes))

@@ -7,8 +7,10 @@ compared across the image, and the decoder returns to a fine stride and gives se
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import torch
+from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, scaled_dot_product_attention
 
@@ -28,10 +30,9 @@ class KwyafLite(ClipModel):
     class Options:
         widths: tuple[int, ...] = (32, 48, 96, 128, 192)
         """Channels at strides 2, 4, 8, 16 and 32."""
-        stride: int = 4
-        """Of the output: 2 or 4."""
-        slices: int = 5
-        segments: int = 4
+        stride: Literal[2, 4] = 4
+        slices: Annotated[int, Meta(ge=1, le=100)] = 5
+        segments: Annotated[int, Meta(ge=1, le=32)] = 4
         instances: bool = False
         noise_gate: bool = False
         """Outside training, call everything background while the events are only noise."""
@@ -43,8 +44,6 @@ class KwyafLite(ClipModel):
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
-        if options.stride not in (2, 4) or not (1 <= options.slices <= 100 and 1 <= options.segments <= 32):
-            raise InputError("kwyaf-lite takes a stride of 2 or 4, 1 to 100 slices and 1 to 32 segments.")
         widths = options.widths
         if len(widths) != 5 or not 1 <= min(widths) <= max(widths) <= 4096 or widths[-1] % _HEAD_WIDTH:
             raise InputError(

@@ -1,6 +1,6 @@
 """Reading a dataset's labels, and refusing those that cannot be learnt."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -46,20 +46,17 @@ def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> N
 def check_first_labels(recordings: Iterable[Recording], classes: int) -> None:
     """All of a small dataset, and a moment's worth of a large one, whose clips check the rest."""
     checked = 0
-    for labels, path, holder in _all_labels(recordings):
-        if checked >= _CHECKED_AT_START:
-            return
-        check_labels(labels, classes, path, holder)
-        checked += max(labels.size, _LEAST_READ)
+    for recording in recordings:
+        for labels, holder in recording.labels():
+            if checked >= _CHECKED_AT_START:
+                return
+            check_labels(labels, classes, recording.path, holder)
+            checked += max(labels.size, _LEAST_READ)
 
 
 def unused_ids(recordings: Iterable[Recording], classes: int) -> list[int]:
     unused = set(range(classes))
-    for labels, _, _ in _all_labels(recordings):
+    for labels, _ in (held for one in recordings for held in one.labels()):
         if not (unused := unused - set(np.unique(labels).tolist())):
             break
     return sorted(unused)
-
-
-def _all_labels(recordings: Iterable[Recording]) -> Iterator[tuple[np.ndarray, Path, str]]:
-    return ((ids, one.path, holder) for one in recordings for ids, holder in one.labels())

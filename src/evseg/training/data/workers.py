@@ -34,7 +34,7 @@ def in_workers(
         sampler=arguments,
         num_workers=workers,
         prefetch_factor=_AHEAD if workers else None,
-        collate_fn=_SharedBuffers() if workers else _unchanged,
+        collate_fn=_SharedBuffers() if workers else lambda result: result,
         pin_memory=pin,
         worker_init_fn=partial(_start_worker, os.getpid()),
         generator=torch.Generator(),
@@ -88,7 +88,3 @@ class _SharedBuffers:
         if name not in buffers or len(buffers[name]) < size:
             buffers[name] = value.new_empty(size + size // 4).share_memory_()
         return buffers[name][:size].view_as(value).copy_(value)
-
-
-def _unchanged(result: Result) -> Result:
-    return result
