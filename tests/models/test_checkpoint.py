@@ -6,13 +6,15 @@ from pathlib import Path
 import pytest
 import torch
 from labelled_scenes import write_scene
+from safetensors import safe_open
 from safetensors.torch import save_file
 from small_models import random_clip, small_model
 
 from evseg import InputError, info, load_model
 from evseg.core.errors import InputWarning
 from evseg.models.checkpoint import save_model
-from evseg.models.spec import read_spec
+from evseg.models.checksum import checksum
+from evseg.models.spec import find_model, read_spec
 from evseg.training.recipe import load_recipe
 
 
@@ -68,6 +70,12 @@ def test_a_path_is_the_users_folder_and_a_bare_name_the_bundled_model(model, tmp
         read_spec(Path("tabletop"))
     facts = [json.loads(cli("info", name, "--json").out) for name in ("./motion", "./tabletop")]
     assert (facts[0]["arch"], facts[1]["kind"]) == ("kwyaf", "dataset")
+
+
+@pytest.mark.parametrize("name", ["motion", "tabletop"])
+def test_the_bundled_models_have_checksums(name):
+    with safe_open(find_model(name), "numpy") as file:
+        assert file.metadata()["checksum"] == checksum(find_model(name).read_bytes(), file.metadata())
 
 
 def test_files_that_are_not_models(model, tmp_path):

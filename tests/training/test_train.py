@@ -123,7 +123,7 @@ def test_tasks_that_slurm_reserved_are_not_processes_of_the_run(data, tmp_path, 
 def test_reading_options_reach_the_reader(tmp_path):
     np.savez(tmp_path / "a.npz", x=[0, 1, 2], y=[0, 1, 2], t=[0, 1, 2], p=[0, 1, 0], label=[0, 1, 0])
     model = train(tmp_path / "a.npz", tmp_path / "run", size="64x48", time_unit="ms", steps=1, **QUICK).model
-    assert load_model(model).spec.notes["sensor"] == [64, 48]
+    assert load_model(model).spec.inputs.sensor == (64, 48)
 
 
 def test_the_test_split_chooses_nothing(tmp_path):
@@ -155,6 +155,17 @@ def test_an_interrupted_run_resumes_to_the_weights_of_an_unbroken_one(
     torch.testing.assert_close(
         load_file(train(data, tmp_path / "run", **keys).model), unbroken, rtol=0, atol=0
     )
+
+
+def test_a_run_does_not_resume_from_a_flipped_bit(data, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fail_at(patch, 0, interrupt)
+        train(data, tmp_path, steps=1, **QUICK)
+    state = bytearray((tmp_path / "resume.safetensors").read_bytes())
+    state[-4] ^= 1
+    (tmp_path / "resume.safetensors").write_bytes(state)
+    with pytest.raises(InputError, match="checksum does not match"):
+        train(data, tmp_path, steps=1, **QUICK)
 
 
 def test_two_processes_end_where_accumulation_in_one_does(data, tmp_path):

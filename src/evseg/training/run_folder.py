@@ -8,14 +8,15 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch.utils.tensorboard import SummaryWriter
 
+from evseg.core.errors import InputError
 from evseg.core.runtime.output import Output, claim_folder
 from evseg.core.settings import plain
 from evseg.evaluation.ranks import is_first_rank
 from evseg.models.base import Model
-from evseg.models.checkpoint import save_model
+from evseg.models.checkpoint import save_model, serialised
+from evseg.models.checksum import verify
 from evseg.training.recipe import Recipe
 
 _STATE, _LAST, _BEST, _MODEL = (f"{name}.safetensors" for name in ("resume", "last", "best", "model"))
@@ -91,15 +92,18 @@ class RunFolder:
         for name, parameter in model.named_parameters():
             tensors |= {f"{kind}/{name}": value for kind, value in optimiser.state.get(parameter, {}).items()}
         copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        self._write(_STATE, save(copies, {"progress": json.dumps(asdict(progress))}))
+        self._write(_STATE, serialised(copies, {"progress": json.dumps(asdict(progress))}))
         if progress.step:
             self.save(model, self.last)
 
     def resume(self, model: Model, optimiser: torch.optim.Optimizer, job: str) -> Progress:
         try:
+            verify(self.state)
             with safe_open(self.state, "pt") as file:
                 progress = Progress(**json.loads(file.metadata()["progress"]))
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except InputError:
+            raise self._output.refusal(f"{self.state} is damaged: its checksum does not match.") from None
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise self._output.refusal(f"{self.state} is damaged ({error}).") from None
         if not _same_job(progress.job, job):

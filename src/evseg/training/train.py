@@ -64,10 +64,10 @@ def train(
 ) -> TrainingResult:
     """Train on a dataset, a folder of recordings or one recording, and write `out`/model.safetensors.
 
-    `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys, or reading
-    options of `open_recording`. If `out` holds an
-    unfinished run of the same recipe and data, that run resumes. `source(model, recipe)` supplies the
-    clips in place of `data`, which then gives the classes, the view and the validation split.
+    `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys, or reading options of
+    `open_recording`. If `out` holds an unfinished run of the same recipe and data, that run resumes.
+    `source(model, recipe)` supplies the clips in place of `data`, which then gives the classes, the view and
+    the validation split.
     """
     reading = pop_reading_options(overrides)
     plan = load_recipe(recipe, **overrides)

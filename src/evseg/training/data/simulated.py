@@ -91,6 +91,7 @@ class SimulatedClips(BatchSource):
         events = targets.no_points(0 if self.recipe.targets == "masks" else self.recipe.event_points)
         pixels = targets.no_points(0 if self.recipe.targets == "events" else self.recipe.mask_points)
         if len(events):
+            assert window.events.label is not None
             truth = Labels(window.events.label, window.events.instance)
             targets.fill_from_events(events, window, truth, self._slices, rng)
         if len(pixels):
