@@ -55,5 +55,5 @@ def stop_and_go(rng: Generator, seconds: float, zero_at: float) -> Curve:
 
 def direction(rng: Generator, weights: ArrayLike = (1, 1, 1)) -> np.ndarray:
     """A random unit vector that favours the axes with large weights."""
-    vector = rng.standard_normal(3) * weights
+    vector = rng.standard_normal(3) * np.asarray(weights)
     return vector / np.linalg.norm(vector)

@@ -95,6 +95,11 @@ def _draw_thing(rng: Generator, moves: bool, resting: bool) -> tuple[Maker, floa
     return make, 0.7 * pixels if make is things.ball else pixels
 
 
+def _silhouette(rng: Generator) -> int:
+    """A row of the textures."""
+    return _PATTERNS + int(rng.integers(_SILHOUETTES))
+
+
 class _Builder:
     """Sizes and speeds are drawn in pixels, so that every scene shows things at a useful scale."""
 
@@ -206,7 +211,7 @@ class _Builder:
         depth, axis = self._room.to_wall(eye, ray)
         pixels = pixels * rng.lognormal(0, 0.25) if alike else log_uniform(rng, 5, 50)
         radii = pixels * self._pixel * depth / self._lens.focal * rng.lognormal(0, 0.25, 3) * (1, 1, 1e-3)
-        cutout = _PATTERNS + rng.integers(_SILHOUETTES) if rng.random() < (0.85 if alike else 0.3) else OPAQUE
+        cutout = _silhouette(rng) if rng.random() < (0.85 if alike else 0.3) else OPAQUE
         plain = alike and ink < -1.2
         level = ink + rng.normal(0, 0.15) if alike else rng.normal(0, 0.8)
         material = self._material(CARD, radii, depth, level, 0 if plain else None, cutout)
@@ -262,7 +267,7 @@ class _Builder:
         level = 3 if glows else rng.choice([-1, 1]) * rng.uniform(0.2, 1.3)
         flicker = log_uniform(rng, 0.1, 1) if not instance and rng.random() < self._lamps else 0
         for part in make(rng):
-            cutout = _PATTERNS + rng.integers(_SILHOUETTES) if part.shape == CARD else OPAQUE
+            cutout = _silhouette(rng) if part.shape == CARD else OPAQUE
             radii = size * np.asarray(part.radii)
             material = self._material(part.shape, radii, depth, level + rng.normal(0, 0.5), cutout=cutout)
 

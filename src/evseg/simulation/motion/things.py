@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
-from evseg.simulation.motion.paths import Curve, direction, pose, wander
+from evseg.simulation.motion.paths import Curve, constant, direction, pose, wander
 from evseg.simulation.motion.raster import BOX, CARD, ELLIPSOID
 from evseg.simulation.sensor import log_uniform
 
@@ -38,7 +38,7 @@ def lump(rng: Generator) -> list[Part]:
     radii = rng.lognormal(-0.15, 0.35, 3)
     parts = [Part(rng.choice([BOX, BOX, ELLIPSOID, CARD]), radii)]
     for _ in range(rng.choice([0, 0, 1, 2, 3, 4])):
-        parts.append(Part(rng.integers(3), rng.lognormal(-1, 0.55, 3), radii * rng.uniform(-1, 1, 3)))
+        parts.append(Part(int(rng.integers(3)), rng.lognormal(-1, 0.55, 3), radii * rng.uniform(-1, 1, 3)))
     return parts
 
 
@@ -105,14 +105,9 @@ def vehicle(rng: Generator) -> list[Part]:
         Part(rng.choice([BOX, BOX, ELLIPSOID]), (1, height, 0.42)),
     ]
     turning = np.array([0, 0, rng.normal(0, 8)])
-    for hub in ((x, height, z) for x in (-0.62, 0.62) for z in (-0.42, 0.42)):
-        axle = pose(position=hub)
-        parts.append(
-            Part(
-                ELLIPSOID, (wheel, wheel, 0.07), joint=lambda t, axle=axle: axle @ pose(t[:, None] * turning)
-            )
-        )  # type: ignore[misc]
-    return parts
+    tyre = Part(ELLIPSOID, (wheel, wheel, 0.07), joint=lambda t: pose(t[:, None] * turning))
+    hubs = [pose(position=(x, height, z)) for x in (-0.62, 0.62) for z in (-0.42, 0.42)]
+    return parts + [_carried(tyre, constant(hub)) for hub in hubs]
 
 
 def sparks(rng: Generator) -> list[Part]:
