@@ -30,7 +30,7 @@ _POOL = 24  # scenes, whose clips are shuffled together
 _SPARE_SEGMENTS = 2  # by which a scene outlasts a clip
 _STREAM_STARTS = 0.15  # The share of clips whose first target has nothing before it.
 _PACE_CHANGES = 0.15  # The share of segments that are up to twice or half as long as the one before.
-_FAINT_PIXELS, _FAINT_SHARE = 0.35, 0.12
+_FAINT_PIXELS, _FAINT_SHARE = 0.5, 0.25
 
 
 def simulated_dataset(recipe: Recipe) -> Dataset:
