@@ -1,5 +1,6 @@
 """What goes wrong on the user's side, as opposed to a bug."""
 
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,10 @@ class InputError(Exception):
 
 class InputWarning(UserWarning):
     """Input that is usable but not whole, such as a recording cut short."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,13 +1,12 @@
 """A user's own data: train/, val/ and test/ folders of recordings, a flat folder, or one recording."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
@@ -64,10 +63,7 @@ def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
     if "train" not in placed:
         return _grouped(paths, [split or "train" for split in placed]), any(placed)
     if left_out := [path for path, split in zip(paths, placed, strict=True) if not split]:
-        message = (
-            f"{root}: left out {len(left_out)} recording(s) in no split's folder, such as {left_out[0]}."
-        )
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{root}: left out {len(left_out)} recording(s) in no split's folder, such as {left_out[0]}.")
     return _grouped(paths, placed), True
 
 

@@ -1,6 +1,5 @@
 """The rules of one evaluation: what is scored, against which classes, and how."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.errors import InputError, unknown_name, warn
 from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
@@ -140,7 +139,7 @@ def _common_classes(own: tuple[str, ...], recording: Recording) -> tuple[str, ..
     only_renamed = len(own) == len(theirs) and 0 < sum(same) == len(set(ours_folded) & set(theirs_folded))
     if not only_renamed:
         raise InputError(f"{disagreement} Choose a model for these classes, or train one with `evseg train`.")
-    warnings.warn(f"{disagreement} They are compared by id.", InputWarning, stacklevel=2)
+    warn(f"{disagreement} They are compared by id.")
     return own
 
 

@@ -1,14 +1,13 @@
 """Opening a recording, whatever its format."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.recording import Recording
 from evseg.formats.detect import SUFFIXES, file_format, folder_format
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
@@ -62,7 +61,7 @@ def open_source(path: Path, hints: Hints) -> Source:
         remedy = f"Name a file in it, such as {inside[0]}" if inside else "Name a file of events"
         raise InputError(f"{path} is a folder, but not a ROS 2 bag or a dataset's sequence. {remedy}.")
     if hints.clock == "metavision" and not source.recording.format.startswith("Prophesee"):
-        warnings.warn(f"{path} is not Prophesee RAW, so --clock does not change it.", InputWarning, 1)
+        warn(f"{path} is not Prophesee RAW, so --clock does not change it.")
     return replace(source, recording=_sized(source.recording, hints))
 
 
@@ -75,7 +74,7 @@ def validate(source: Source) -> Recording:
         (width, height), reason, certain = infer_size(path, recording.events)
         recording = replace(recording, width=width, height=height, inferred=(*recording.inferred, reason))
         if not certain:
-            warnings.warn(f"{path}: {reason}", InputWarning, 1)
+            warn(f"{path}: {reason}")
     return replace(recording, events=checked(recording.events, path, recording.width, recording.height))
 
 

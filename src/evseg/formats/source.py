@@ -2,7 +2,6 @@
 
 import re
 import struct
-import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.errors import InputError, unknown_name, warn
 from evseg.core.recording import Recording
 from evseg.formats.tables.columns import NANOSECONDS
 
@@ -131,7 +130,7 @@ class RollingClock:
 
 
 def warn_cut_short(path: Path, where: str) -> None:
-    warnings.warn(f"{path} is cut short {where}. The events before that are read.", InputWarning, 1)
+    warn(f"{path} is cut short {where}. The events before that are read.")
 
 
 def no_events(path: Path) -> InputError:

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
@@ -12,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.errors import InputError, unknown_name, warn
 from evseg.core.geometry.view import View
 from evseg.core.runtime.output import Output, claim_folder
 from evseg.core.settings import plain
@@ -134,7 +133,7 @@ def benchmark(
                 entry.add(model, dataset, splits, **options)
             except (InputError, RuntimeError) as error:  # Torch's include running out of memory.
                 entry.failure = str(error)
-                warnings.warn(f"{row.name} failed: {error}", InputWarning, stacklevel=2)
+                warn(f"{row.name} failed: {error}")
             _save(output, comparison)
         _write(output, _MARKDOWN, comparison.table())
         _write(output, _CSV, comparison.csv())

@@ -1,10 +1,8 @@
 """Starting a model from the weights of another."""
 
-import warnings
-
 import torch
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.evaluation.protocol import is_unnamed
 from evseg.models.base import Model
 from evseg.models.instances import CHANNELS
@@ -45,7 +43,7 @@ def transfer_weights(model: Model, earlier: Model, origin: str) -> None:
         fresh += ["the instance channels"] * (model.instances and not earlier.instances)
     if fresh:
         listed = ", ".join(fresh[:3]) + (f" and {len(fresh) - 3} more" if len(fresh) > 3 else "")
-        warnings.warn(f"{origin} has no fitting weights for {listed}; they start at random.", InputWarning, 2)
+        warn(f"{origin} has no fitting weights for {listed}; they start at random.")
 
 
 def _same_channels(model: Model, earlier: Model) -> dict[int, int]:

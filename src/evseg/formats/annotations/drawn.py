@@ -1,6 +1,5 @@
 """A recording's own frames out to an annotation tool, and the masks that were drawn on them back in."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.runtime.output import new_folder
@@ -74,9 +73,7 @@ def with_drawn_masks(recording: Recording, masks: Path, classes: Classes | None)
             )
     first = next(iter(recording))
     if recording.masks or recording.instance_masks or first.label is not None:
-        warnings.warn(
-            f"{masks} takes the place of the labels of {recording.path}.", InputWarning, stacklevel=2
-        )
+        warn(f"{masks} takes the place of the labels of {recording.path}.")
         recording = replace(recording, events=SequentialStream(partial(_unlabelled, recording)))
     return replace(recording, classes=named, masks=timeline, instance_masks=None)
 

@@ -1,13 +1,12 @@
 """Masks as PNGs of ids or colours, which includes CVAT's "Segmentation mask" export."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
 from evseg.core.runs import run_lengths
@@ -47,7 +46,7 @@ def read_pngs(pngs: Sequence[ExportFile], labelmap: ExportFile | None, frames: F
     if annotated:
         require_sharp(masks[annotated[0]], files[annotated[0]])
     if not labelmap and _are_binary(masks, annotated):
-        warnings.warn(f"{pngs[0].path.parent}: reading white as object 1.", InputWarning, stacklevel=2)
+        warn(f"{pngs[0].path.parent}: reading white as object 1.")
         masks = LazyImages(files, partial(read_png, legend=legend, binary=True))
     return Annotations(masks, tuple(annotated), legend.classes if legend else ())
 

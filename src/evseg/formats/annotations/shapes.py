@@ -1,6 +1,5 @@
 """Annotated shapes, and the masks that they paint."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from evseg.core.errors import InputWarning
+from evseg.core.errors import warn
 from evseg.formats.annotations.colours import label_id, number_labels, require_few
 from evseg.formats.annotations.export import Annotations
 from evseg.formats.images.files import LazyImages
@@ -115,12 +114,10 @@ def _warn_if_merged(shapes: Sequence[Shape], source: object) -> None:
     in_frame = Counter((shape.label, shape.frame) for shape in shapes)
     merged = {s.label for s in shapes if s.track is None and in_frame[s.label, s.frame] > 1}
     if labels := sorted(label for label in merged if label.lower() != "background"):
-        warnings.warn(
+        warn(
             f"{source}: shapes of the same label ({', '.join(labels)}) share a frame and have no track ids, "
             "so they merge into one object. To keep them apart, give each its own label, or draw them "
-            'as tracks and export "CVAT for video" or COCO.',
-            InputWarning,
-            stacklevel=2,
+            'as tracks and export "CVAT for video" or COCO.'
         )
 
 

@@ -1,7 +1,6 @@
 """The cameras of a rig, from Kalibr's camchain or OpenCV's stereo calibration."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import cv2
 import numpy as np
 import yaml
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.geometry.cameras import Camera
 from evseg.formats.capture.frames import require_size
 
@@ -153,7 +152,7 @@ def _read_camchain(path: Path) -> list[RigCamera]:
         return rig
     rig = with_colour_first(rig, colour[0])
     order = ", ".join(f"{member.name} is {member.topic}" for member in rig)
-    warnings.warn(f"{path} lists an event camera first. Going by the topics, {order}.", InputWarning, 2)
+    warn(f"{path} lists an event camera first. Going by the topics, {order}.")
     return rig
 
 

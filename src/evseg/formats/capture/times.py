@@ -1,7 +1,6 @@
 """Text files of image times and of poses, as people and their tools save them."""
 
 import re
-import warnings
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from evseg.core.capture import Trajectory
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.formats.tables.delimited import ColumnPicker, TextTable
 from evseg.formats.tables.guessing import column_name
 
@@ -25,9 +24,7 @@ def read_timestamps(path: Path) -> np.ndarray:
     """Frame times in µs. Seconds, ms and ns are told apart by the time between frames."""
     times = _read_time_column(path)
     if (unit := _unit_of_frame_times(times)) != "µs":
-        warnings.warn(
-            f"{path}: reading times as {unit}, going by the frame rate.", InputWarning, stacklevel=2
-        )
+        warn(f"{path}: reading times as {unit}, going by the frame rate.")
     return _microseconds(path, times, unit)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.formats.images.files import read_image
 from evseg.formats.images.numbered import image_files, last_number
 from evseg.formats.splits import split_named, split_of
@@ -73,7 +72,7 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
             )
         found.append(_pair(place, images.pop(place), files))
     for files in images.values():
-        warnings.warn(f"{files[0].parent} has no masks, so it is left out.", InputWarning, 1)
+        warn(f"{files[0].parent} has no masks, so it is left out.")
     return found
 
 

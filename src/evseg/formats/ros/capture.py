@@ -1,7 +1,6 @@
 """From a ROS bag to a capture folder that is ready to annotate."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import new_folder
 from evseg.core.runtime.progress import progress_bar
@@ -66,9 +65,9 @@ def bag_to_capture(
                 writer.add_events(cameras[topic].name, replace(events, t=events.t + offset))
     (out / "masks").mkdir(exist_ok=True)
     if masks := [topic for topic in sorted(source.topics) if re.search("mask|segm|label", topic)]:
-        _warn(f"{out} lacks {', '.join(masks)} of {bag}. To use them as masks, save them as PNGs in masks/.")
+        warn(f"{out} lacks {', '.join(masks)} of {bag}. To use them as masks, save them as PNGs in masks/.")
     if not all(member.is_calibrated for member in rig):
-        _warn(
+        warn(
             f"{bag} has no full calibration. Fill in each .nan in {out}/camchain.yaml, or use --calibration."
         )
 
@@ -115,7 +114,7 @@ def _write_frames(
             f"{bag.path}: no image of {topics.depth} has the time of one of {topics.colour}. Sync them."
         )
     if skipped:
-        _warn(f"{bag.path}: left out {skipped} colour image(s) that had no depth image, or a repeated time.")
+        warn(f"{bag.path}: left out {skipped} colour image(s) that had no depth image, or a repeated time.")
     return times[0], times[-1]
 
 
@@ -146,7 +145,7 @@ def _clock_offset(recording: Recording, topic: str, frames: tuple[int, int], giv
         return given
     implied = 0 if given else sensor_clock_offset(recording.path, topic)
     if implied and events_overlap(recording, start - implied, end - implied):
-        _warn(f"{recording.path}: added {implied / 1e6:.6f} s to {topic}, to reach its packets' stamps.")
+        warn(f"{recording.path}: added {implied / 1e6:.6f} s to {topic}, to reach its packets' stamps.")
         return implied
     if (first := next(iter(recording), None)) is None:
         raise InputError(
@@ -156,7 +155,3 @@ def _clock_offset(recording: Recording, topic: str, frames: tuple[int, int], giv
         f"{recording.path}: the clocks of {topic} and the frames do not overlap. If both started together, "
         f"pass --clock-offset {(start - int(first.t[0])) / 1e6:.6f}, the seconds to add to the events' times."
     )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

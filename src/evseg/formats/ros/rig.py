@@ -1,13 +1,12 @@
 """A bag's geometry: intrinsics from camera_info, extrinsics from /tf_static, and the camera's poses."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.geometry.cameras import Camera
 from evseg.formats.capture.calibration import RigCamera, checked_camera
 from evseg.formats.ros.bag import Bag
@@ -78,11 +77,9 @@ class BagGeometry:
     def _to_body(self, topic: str, frame: str) -> np.ndarray:
         if frame and (from_colour := self._from_colour(frame)) is not None:
             return from_colour
-        warnings.warn(
+        warn(
             f"{self._bag.path}: taking {topic} as the pose of the colour camera's optical frame. "
-            "If it tracks anything else, delete poses.txt; labelling then estimates the poses.",
-            InputWarning,
-            stacklevel=2,
+            "If it tracks anything else, delete poses.txt; labelling then estimates the poses."
         )
         return np.eye(4)
 

@@ -1,6 +1,5 @@
 """Where DSEC-Semantic keeps a sequence: as downloaded, or as ESS, KWYAF and BRENet rearrange it."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.geometry.cameras import Camera
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording, Timeline
@@ -133,7 +132,7 @@ class DsecSequence:
             paths = numbered_pngs(folder.iterdir())
             return Timeline(read_times(times, len(paths)), LazyImages(paths, load))
         except InputError as error:
-            warnings.warn(f"{error} Until then, its frames are not used.", InputWarning, stacklevel=2)
+            warn(f"{error} Until then, its frames are not used.")
             return None
 
     def _homography(self) -> np.ndarray:

@@ -1,11 +1,10 @@
 """What evseg needs to know of a public dataset."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from evseg.core.errors import InputWarning
+from evseg.core.errors import warn
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
 from evseg.formats.source import Hints
@@ -36,5 +35,4 @@ class Layout:
 
 def warn_if_incomplete(path: Path, found: Iterable[str], standard: Sequence[str], archives: str) -> None:
     if missing := sorted(set(standard) - set(found)):
-        message = f"{path} lacks {', '.join(missing)} of the standard split, from {archives}."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warn(f"{path} lacks {', '.join(missing)} of the standard split, from {archives}.")

@@ -1,7 +1,6 @@
 """Inferring a table's schema where its file states none. A guess that may be wrong is an ambiguity."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, permutations, product
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
 from evseg.formats.source import Hints, no_events
 from evseg.formats.tables.columns import POLARITIES, Conventions
@@ -177,7 +176,7 @@ def _infer_unit(path: Path, t: np.ndarray, pixels: float, stated: str | None, sc
             )
         elif is_unchecked(t):
             message = f"{schema.inferred[-1]} It has too few events to check that; --time-unit gives another."
-            warnings.warn(f"{path}: {message}", InputWarning, 1)
+            warn(f"{path}: {message}")
         return unit
     if stated in ("us", "ns") and len(t) > 100 and (t % 1).any() and np.ptp(t) < len(t) / 100:
         schema.ambiguities.append(

@@ -1,13 +1,12 @@
 """Dropping the lone events that real sensors give outside their pixels, or far from the others in time."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from evseg.core.errors import InputWarning
+from evseg.core.errors import warn
 from evseg.core.events import Events
 from evseg.formats.validation.jumps import MAX_DISORDER_US, MAX_PAUSE_US, continues
 
@@ -61,7 +60,7 @@ class OutlierFilter:
         for kind, count in zip(kinds, (self.outside, self.mistimed), strict=True):
             if count:
                 events = "1 stray event" if count == 1 else f"{count:,} stray events"
-                warnings.warn(f"{path}: dropped {events} {kind}.", InputWarning, 1)
+                warn(f"{path}: dropped {events} {kind}.")
 
     def _is_inside(self, events: Events) -> bool:
         return int(events.x.max()) < self.width and int(events.y.max()) < self.height

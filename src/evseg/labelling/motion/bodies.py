@@ -1,6 +1,5 @@
 """The rigid bodies of a capture: the static scene, and each object that moves on its own."""
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evseg.core.capture import Capture, Trajectory
-from evseg.core.errors import InputWarning
+from evseg.core.errors import warn
 from evseg.core.geometry.poses import PoseSpline
 from evseg.labelling.checks import require_same_scale
 from evseg.labelling.frames import Frames
@@ -63,7 +62,7 @@ def _camera_motion(
         notes.append("poses.txt has no pose near some of the frames.")
     notes.append("The poses were estimated from the frames.")
     if trajectory:
-        warnings.warn(f"{capture.path}: {' '.join(notes)}", InputWarning, stacklevel=2)
+        warn(f"{capture.path}: {' '.join(notes)}")
     return camera, set(still_moving), notes
 
 

@@ -1,6 +1,5 @@
 """The sources that the trainer takes its batches from."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.models.base import Inputs, Model
 from evseg.models.inputs import frame_input, stacked
@@ -99,8 +98,7 @@ class RecordedClips(BatchSource):
         if len(unused) == len(paths):
             raise InputError(f"{unused[0]} has no {wanted}. Label it, or train with other `targets`.")
         if unused:
-            message = f"{len(unused)} of {len(paths)} recordings are left out: {unused[0]} has no {wanted}."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            warn(f"{len(unused)} of {len(paths)} recordings are left out: {unused[0]} has no {wanted}.")
         if not recipe.class_agnostic and (
             bare := next(filter(has_only_instances, (one.recording for one in recordings)), None)
         ):
