@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from evseg.core.errors import InputError
-from evseg.models.spec import InputSettings, ModelSpec
+from evseg.models.spec import InputSettings, ModelSpec, Output
 
 State = tuple[Tensor, ...]
 Encoded = tuple[Tensor, ...]
@@ -57,6 +57,8 @@ class Model(nn.Module):
     stride: int = 1
     slices: int = 1
     instances: bool = False
+    output: Output = "classes"
+    """With "picture", the one channel of logits is log intensity."""
     encoder: nn.Module
 
     def __init__(self, spec: ModelSpec, options: Any) -> None:
@@ -65,7 +67,7 @@ class Model(nn.Module):
 
     @property
     def spec(self) -> ModelSpec:
-        return replace(self._spec, output="instances" if self.instances else "classes")
+        return replace(self._spec, output="instances" if self.instances else self.output)
 
     @spec.setter
     def spec(self, spec: ModelSpec) -> None:

@@ -20,6 +20,8 @@ from evseg.models.plugins import class_name
 if TYPE_CHECKING:
     from evseg.models.representations import Representation
 
+Output = Literal["classes", "instances", "picture"]
+
 FORMAT_VERSION = "1"
 MAX_BINS = 1000
 _REQUIRED = ("arch", "classes", "colours", "inputs", "options", "notes")
@@ -80,7 +82,7 @@ class ModelSpec:
     """The fields of the architecture's `Options`."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Where the model came from, such as its recipe."""
-    output: Literal["classes", "instances"] = "classes"
+    output: Output = "classes"
     """What the logits become, in `inference/postprocessing.py`. The architecture decides it."""
 
     def __post_init__(self) -> None:
@@ -90,6 +92,13 @@ class ModelSpec:
             0 <= c <= 255 for rgb in self.colours for c in rgb
         ):
             raise InputError("A model needs one colour for each class, as three numbers from 0 to 255.")
+
+    def require_masks(self) -> None:
+        if self.output == "picture":
+            raise InputError(
+                "This model makes pictures, not masks. Run it with `evseg reconstruct RECORDING -o OUT.mp4`, "
+                "or choose a model that segments, such as motion."
+            )
 
     def named_by_user(self, arch: str | type | None) -> "ModelSpec":
         """A spec from a file, made safe to build: it may import only what the user names in `arch`.

@@ -7,7 +7,7 @@ import numpy as np
 from evseg.core.events import Events
 from evseg.core.runtime.jit import njit
 
-_DARK = 0.01  # dark current, which keeps black finite in the logarithm
+DARK = 0.01  # dark current, which keeps black finite in the logarithm
 _MID_GREY = 0.3
 _HOT_PIXEL_HZ = 60.0
 _MAPS = ("label", "instance", "depth")
@@ -79,7 +79,7 @@ class Sensor:
     def observe(self, exposure: Exposure) -> Events:
         """The events since the previous exposure, whose maps must not have been written over."""
         last, self._last = self._last, exposure
-        intensity = np.maximum(exposure.intensity.ravel(), 0, dtype=np.float32) + np.float32(_DARK)
+        intensity = np.maximum(exposure.intensity.ravel(), 0, dtype=np.float32) + np.float32(DARK)
         if last is None:
             self._level = np.log(intensity)
             # A running camera's pixels are anywhere between their thresholds, not freshly reset.

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from evseg.core.events import UNKNOWN
 from evseg.core.runtime.progress import progress_bar
+from evseg.inference.pictures.tones import ToneMapper
 from evseg.models.base import Inputs, Model
-from evseg.rendering.pictures import BACKDROP, PLAIN, POLARITY, overlay
+from evseg.rendering.pictures import BACKDROP, PLAIN, POLARITY, as_rgb, overlay
+from evseg.training.data.picture_streams import BRIGHTNESS
 from evseg.training.data.targets import LABEL, X, Y
 from evseg.training.run_folder import Progress
 
@@ -46,7 +48,11 @@ def sample_picture(model: Model, clip: Inputs, points: Tensor) -> np.ndarray:
     clip = clip.map(lambda part: part[:1])
     scene = _input_picture(clip.segment(-1))
     logits = model(clip)[0, -1, -1:, : len(model.spec.classes)].float()
-    predicted = model.upsample(logits, *scene.shape[:2])[0].argmax(dim=0).byte().cpu().numpy()
+    logits = model.upsample(logits, *scene.shape[:2])[0]
+    if model.output == "picture":
+        pair = points[0, -1, ..., BRIGHTNESS], logits[0]
+        return np.hstack([scene, *(as_rgb(ToneMapper()(part.cpu().numpy())) for part in pair)])
+    predicted = logits.argmax(dim=0).byte().cpu().numpy()
 
     known = points[0, -1][points[0, -1, :, LABEL] != UNKNOWN].cpu().numpy()
     colours = np.array([colour if any(colour) else PLAIN for colour in model.spec.colours], np.uint8)

@@ -83,7 +83,10 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
         class_agnostic := _is_class_agnostic(recipe, dataset, earlier, only_instances)
     ) and classes != OBJECT_CLASSES:
         classes, colours = OBJECT_CLASSES, default_colours(2)
-    _check_classes(classes, dataset, recipe)
+    if architecture(arch).output == "picture":
+        classes, colours = ("brightness",), ((255, 255, 255),)
+    else:
+        _check_classes(classes, dataset, recipe)
     colours = recoloured(classes, colours, recipe.colours)
     inputs, options = input_settings(inputs, recipe, example), options | recipe.options
     notes = {

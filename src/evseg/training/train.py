@@ -18,10 +18,12 @@ from evseg.evaluation.ranks import is_first_rank
 from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
+from evseg.training.data.picture_streams import PictureStreams
 from evseg.training.data.recordings import index_recordings
 from evseg.training.data.simulated import SIMULATED_MOTION, SimulatedClips, simulated_dataset
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
 from evseg.training.losses.objective import Objective
+from evseg.training.losses.pictures import PictureObjective
 from evseg.training.monitor import training_progress
 from evseg.training.preparation import check_splits, freeze, initial_model, resolve, validation_split
 from evseg.training.recipe import Recipe, load_recipe, pop_reading_options
@@ -72,13 +74,17 @@ def train(
     reading = pop_reading_options(overrides)
     plan = load_recipe(recipe, **overrides)
     if str(data) == SIMULATED_MOTION:
-        data, source = simulated_dataset(plan), SimulatedClips
+        data, source = simulated_dataset(plan), _simulated_source
     dataset = (
         data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count, **reading)
     )
     weights = plan.init and find_model(plan.init), plan.pretrained
     with open_run(Path(out), overwrite, [dataset.path, recipe, *weights]) as folder:
         return _train(dataset, folder, plan, source, device, progress)
+
+
+def _simulated_source(model: Model, recipe: Recipe) -> BatchSource:
+    return (PictureStreams if model.output == "picture" else SimulatedClips)(model, recipe)
 
 
 def _train(
@@ -94,7 +100,8 @@ def _train(
     model, plan, clips = _prepare(plan, dataset, source, progress)
     validation = validation_split(plan, dataset)
 
-    objective = Objective(channels_last(model), plan).to(fabric.device)
+    kind = PictureObjective if model.output == "picture" else Objective
+    objective = kind(channels_last(model), plan).to(fabric.device)
     freeze(model, plan.freeze)
     optimiser = make_optimiser(model, plan, precision(fabric.device, plan))
     job = json.dumps([_shareable(plan), dataset.classes, clips.per_epoch, clips.total_events])
@@ -133,6 +140,11 @@ def _prepare(
     check_splits(dataset, recipe)
     torch.manual_seed(recipe.seed)
     model, indexed = initial_model(recipe, dataset), []
+    if model.output == "picture" and not source:
+        raise InputError(
+            f"{model.spec.arch} learns from true brightness, which {dataset.path} does not have. "
+            f"Run: evseg train {SIMULATED_MOTION} --recipe picture"
+        )
     for name, recordings in dataset.splits.items():
         if name in recipe.train_on:
             indexed += index_recordings(recordings, model, recipe.in_memory, loader_cores(recipe), progress)

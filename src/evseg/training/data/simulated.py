@@ -41,15 +41,27 @@ def simulated_dataset(recipe: Recipe) -> Dataset:
     )
 
 
+def require_timed_windows(model: Model) -> None:
+    if model.spec.inputs.window_events:
+        raise InputError(
+            f"{SIMULATED_MOTION} is cut by time. Set window_us, or train on `evseg simulate motion`."
+        )
+
+
+def shot_times(recipe: Recipe, window_us: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The edges of `count` shots in µs. Their lengths change now and then, as a stream's segments do."""
+    stretch = Augmentation.draw(recipe, View(*recipe.crop), rng).stretch
+    doublings = np.cumsum(rng.uniform(-1, 1, count) * (rng.random(count) < _PACE_CHANGES))
+    lengths = window_us * stretch * 2 ** (doublings - doublings.mean())
+    return np.append(0, np.ceil(lengths).cumsum()).astype(int)
+
+
 class SimulatedClips(BatchSource):
     """Scenes have the recipe's `crop` as their size, and depend only on its seed and their number."""
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
-        if model.spec.inputs.window_events:
-            raise InputError(
-                f"{SIMULATED_MOTION} is cut by time. Set window_us, or train on `evseg simulate motion`."
-            )
+        require_timed_windows(model)
         assert recipe.clip_segments is not None
         self._segments, self._targets = recipe.clip_segments, recipe.clip_segments - model.segments + 1
         self._slices, self._view = model.slices, View(*recipe.crop)
@@ -77,10 +89,7 @@ class SimulatedClips(BatchSource):
 
     def _simulate(self, number: int) -> list[Shot]:
         rng, count = np.random.default_rng([self.recipe.seed, number, 3]), self._segments + _SPARE_SEGMENTS
-        stretch = Augmentation.draw(self.recipe, self._view, rng).stretch
-        doublings = np.cumsum(rng.uniform(-1, 1, count) * (rng.random(count) < _PACE_CHANGES))
-        lengths = self._settings.window_us * stretch * 2 ** (doublings - doublings.mean())
-        edges = np.append(0, np.ceil(lengths).cumsum()).astype(int)
+        edges = shot_times(self.recipe, self._settings.window_us, count, rng)
         return list(
             film(random_world(rng, *self.recipe.crop, edges[-1] / 1e6), edges, random_sensor(rng), rng)
         )

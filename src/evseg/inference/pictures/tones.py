@@ -1,0 +1,25 @@
+"""From log intensity, whose offset and scale events leave open, to grey levels."""
+
+import cv2
+import numpy as np
+
+_LEAST_CONTRAST = 0.12  # A picture of nothing but noise stays flat, instead of being stretched.
+_ADAPTATION = 0.3  # The share by which the exposure moves to each new picture's, so that video does not pump.
+_LEVELS = 4096
+_DEVIATIONS = 8  # on each side of the mean, beyond which all is black or white
+_CURVE = (255 / (1 + np.exp(-np.linspace(-_DEVIATIONS, _DEVIATIONS, _LEVELS)))).round().astype(np.uint8)
+
+
+class ToneMapper:
+    """The sigmoid of standardised log intensity. One object serves one stream."""
+
+    def __init__(self) -> None:
+        self._exposure: np.ndarray | None = None
+
+    def __call__(self, brightness: np.ndarray) -> np.ndarray:
+        measured = np.ravel(cv2.meanStdDev(brightness))
+        earlier = measured if self._exposure is None else self._exposure
+        self._exposure = earlier + _ADAPTATION * (measured - earlier)
+        mean, deviation = self._exposure.tolist()
+        scale = _LEVELS / (2 * _DEVIATIONS * max(deviation, _LEAST_CONTRAST))
+        return _CURVE.take(((brightness - mean) * scale + _LEVELS / 2).astype(np.int32), mode="clip")
