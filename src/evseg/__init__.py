@@ -18,18 +18,19 @@ if TYPE_CHECKING:
     from evseg.formats.open import open_recording as open_recording
     from evseg.inference.export import export as export
     from evseg.inference.job.pipeline import segment as segment
+    from evseg.inference.pictures.reconstruct import reconstruct as reconstruct
     from evseg.inference.segmenter import Segmenter as Segmenter
     from evseg.labelling.pipeline import label as label
     from evseg.models.checkpoint import load_model as load_model
     from evseg.models.checkpoint import save_model as save_model
     from evseg.models.representations import representation as representation
-    from evseg.rendering.view import view as view
     from evseg.simulation.simulate import simulate as simulate
     from evseg.training.benchmark import benchmark as benchmark
     from evseg.training.clip_dataset import ClipDataset as ClipDataset
     from evseg.training.losses.semantic import CrossEntropyDice as CrossEntropyDice
     from evseg.training.preparation import create_model as create_model
     from evseg.training.train import train as train
+    from evseg.viewing import view as view
 
 __version__ = "0.1.0"
 
@@ -53,13 +54,14 @@ _HOMES = {
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
     "open_recording": "formats.open",
+    "reconstruct": "inference.pictures.reconstruct",
     "rectify": "core.geometry.view",
     "representation": "models.representations",
     "save_model": "models.checkpoint",
     "segment": "inference.job.pipeline",
     "simulate": "simulation.simulate",
     "train": "training.train",
-    "view": "rendering.view",
+    "view": "viewing",
     "voxelize": "core.voxels",
 }
 __all__ = list(_HOMES)

@@ -10,7 +10,19 @@ from typing import Annotated
 import typer
 
 from evseg import __version__
-from evseg.cli import benchmark, convert, evaluate, export, info, label, segment, simulate, train, view
+from evseg.cli import (
+    benchmark,
+    convert,
+    evaluate,
+    export,
+    info,
+    label,
+    reconstruct,
+    segment,
+    simulate,
+    train,
+    view,
+)
 from evseg.core.errors import InputError, InputWarning
 
 app = typer.Typer(
@@ -39,6 +51,7 @@ def _options(
 
 
 app.command()(segment.segment)
+app.command()(reconstruct.reconstruct)
 app.command()(label.label)
 app.add_typer(simulate.app, name="simulate")
 app.command()(train.train)

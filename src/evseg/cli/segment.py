@@ -30,6 +30,9 @@ def segment(
         bool, Option("--events", help="Also write events.h5, with a label on every event.")
     ] = False,
     video: Annotated[bool, Option(help="Write overlay.mp4.")] = True,
+    pictures: Annotated[
+        bool, Option("--pictures", help="Draw the overlay on grey pictures, reconstructed from the events.")
+    ] = False,
     window_ms: Annotated[
         float | None, Option(min=0.001, max=3.6e6, help="Instead of the model's own window.")
     ] = None,
@@ -49,7 +52,7 @@ def segment(
         out or Path("segmented", recording.resolve().stem if recording else "demo"),
         model=model, events=events, video=video, window_events=window_events, device=device, arch=arch,
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
-        colours=parse_colours(colours), **reading,
+        colours=parse_colours(colours), pictures=pictures, **reading,
     )  # fmt: skip
     if isinstance(summary, Summary):
         _print_one(summary)

@@ -15,7 +15,10 @@ def view(
     ] = None,
     show: Annotated[
         str,
-        Option(metavar="PANELS", help="Any of events,labels,instances,depth,frames,masks. By default, all."),
+        Option(
+            metavar="PANELS",
+            help="Any of events,labels,instances,depth,frames,masks,pictures. By default, all it holds.",
+        ),
     ] = "",
     window_ms: Annotated[float, Option(min=0.001, max=3.6e6, help="The time that each picture covers.")] = 50,
     start: Annotated[float, Option(help="Seconds from the first event.")] = 0,
@@ -25,7 +28,7 @@ def view(
     **reading: Any,
 ) -> None:
     """Draw a recording's events, with its labels, masks, frames and depth."""
-    from evseg.rendering.view import view
+    from evseg.viewing import view
 
     out = out or Path(f"{path.resolve().stem}.mp4")
     view(

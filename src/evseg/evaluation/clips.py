@@ -16,8 +16,10 @@ from evseg.core.windows import Window
 from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
 from evseg.inference.backends.pytorch import inference_dtype, optimised
 from evseg.inference.masks import best_classes
+from evseg.inference.pictures.reconstructor import PictureSeeker
 from evseg.models.base import Model
 from evseg.models.inputs import encode, frame_input, read_clip
+from evseg.rendering.pictures import as_rgb
 
 PIXELS_PER_CUDA_BATCH = 8 * 4 * 640 * 440
 """Eight of KWYAF's DSEC clips."""
@@ -63,11 +65,18 @@ def _read_clips(
         recording = recordings[position]
         view = View.of(recording, replace(settings, rectify=settings.rectify or recording.rectified))
         table = recording.events.table()
+        with_frames = "frame" in model.needs
+        seeker = (
+            PictureSeeker(replace(recording, events=table)) if with_frames and not recording.frames else None
+        )
         for _, index in chosen:
             time = int(mask_timeline(recording).t[index])
-            raw = read_clip(recording, table, view, settings, time, model.segments, "frame" in model.needs)
+            raw = read_clip(
+                recording, table, view, settings, time, model.segments, with_frames and not seeker
+            )
+            frames = [as_rgb(view.image(seeker(end))) for end in raw.ends] if seeker else raw.frames
             windows = [view.apply(window) for window in raw.windows]
-            yield _Clip(position, time, mask_labels(recording, index), view, windows, raw.frames)
+            yield _Clip(position, time, mask_labels(recording, index), view, windows, frames)
 
 
 def _batches(clips: Iterable[_Clip], device: torch.device) -> Iterator[list[_Clip]]:

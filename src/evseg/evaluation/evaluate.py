@@ -62,6 +62,8 @@ def evaluate(
     if model is None and (flip or scales != (1,)):
         raise InputError("Only a model can see its input flipped or scaled. Leave out --flip and --scales.")
     spec = None if model is None else read_spec(model) if isinstance(model, str | Path) else model.spec
+    if spec:
+        spec.require_masks()
     if not isinstance(data, Dataset):
         data = open_dataset(data, class_count=class_count or (len(spec.classes) if spec else None), **reading)
     data = replace(data, colours=recoloured(data.classes, data.colours, colours or {}))

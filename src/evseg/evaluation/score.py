@@ -42,6 +42,7 @@ def score(
     progress: bool = False,
 ) -> Evaluation:
     """Score `model` on at most `limit` samples, and `keep` that many of the best and the worst."""
+    model.spec.require_masks()
     device = pick_device(device)
     chosen = choose_over(over, recordings, prefer_events=model.instances or model.slices > 1)
     objects_only = model.instances or model.spec.notes.get("class_agnostic", False)

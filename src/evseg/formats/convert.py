@@ -148,18 +148,13 @@ def _select(timeline: Timeline, chosen: range) -> Timeline:
 
 
 def _write_stored(path: Path, recording: Recording, chunks: Iterable[Events]) -> list[str]:
-    r = recording
-    with RecordingWriter(
-        path, r.width, r.height, r.classes, r.conditions, r.camera, r.rectify_map, r.rectified
-    ) as writer:
+    with RecordingWriter.like(recording, path) as writer:
         for chunk in chunks:
             writer.add_events(chunk)
-        if masks := r.masks or r.instance_masks:
-            for i, t in enumerate(masks.t):
-                writer.add_mask(t, *(kind[i] if kind else None for kind in (r.masks, r.instance_masks)))
-        if r.frames:
-            for i, t in enumerate(r.frames.t):
-                writer.add_frame(t, r.frames[i])
+        writer.add_masks_of(recording)
+        if frames := recording.frames:
+            for i, t in enumerate(frames.t):
+                writer.add_frame(t, frames[i])
     return []
 
 

@@ -64,6 +64,12 @@ class RecordingWriter:
         self._append("events/t", np.empty(0, np.uint32), _CHUNK_EVENTS)
         self._append("ms_to_idx", np.empty(0, np.uint64), _CHUNK_TIMES)
 
+    @classmethod
+    def like(cls, recording: Recording, path: Path) -> RecordingWriter:
+        """For the same sensor, classes, conditions and calibration."""
+        r = recording
+        return cls(path, r.width, r.height, r.classes, r.conditions, r.camera, r.rectify_map, r.rectified)
+
     def __enter__(self) -> RecordingWriter:
         return self
 
@@ -93,6 +99,12 @@ class RecordingWriter:
         for name, mask in {"label": label, "instance": instance}.items():
             if mask is not None:
                 self._append(f"masks/{name}", np.asarray(mask, COLUMN_TYPES[name])[None], 1)
+
+    def add_masks_of(self, recording: Recording) -> None:
+        kinds = recording.masks, recording.instance_masks
+        if masks := kinds[0] or kinds[1]:
+            for i, t in enumerate(masks.t):
+                self.add_mask(t, *(kind[i] if kind else None for kind in kinds))
 
     def add_frame(self, t: int, image: np.ndarray) -> None:
         self._append("frames/t", np.array([t], np.int64), _CHUNK_TIMES)

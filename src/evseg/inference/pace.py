@@ -6,6 +6,7 @@ crossed, and the age of the ninth is its crossing time: what it takes to move a 
 count, so the measure does not depend on how many events a sensor gives for an edge.
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
@@ -30,6 +31,10 @@ _FEWEST_EDGES = 5
 _LEAST_SHARE_ON_EDGES = 0.01  # five times the share of noise whose nine neighbours agree by chance
 _NEVER = -(1 << 60)
 
+_NEARLY_FULL = 0.6  # of a picture's segment, at which it stops growing
+_FEWEST_EVENTS_PER_PIXEL, _MOST_EVENTS_PER_PIXEL = 0.03, 1.5  # in a picture's segment
+_SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES = 0.25, 5
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -49,21 +54,28 @@ class Pacer:
 
     def segments(self, window: Window) -> list[Segment]:
         """Several equal parts of a fast window, or one segment that reaches back over earlier windows."""
-        events, duration = window.events, window.end - window.start
+        duration = window.end - window.start
+        self._observe(window)
+        windows = self._segment_us(duration) / duration if len(window.events) else 1
+        if windows < 1:
+            return _split(window, min(round(1 / windows), MOST_SEGMENTS, duration))
+        return [self._joined(round(windows))]
+
+    def _observe(self, window: Window) -> None:
+        events = window.events
         if self._windows and self._windows[-1].end != window.start:  # The stream passed over some windows.
             self._windows.clear()
             self._crossings.clear()
         skip = len(events) // _EVENTS_SAMPLED + 1
         self._crossings.append(_crossing_times(self._onsets, events.x, events.y, events.t, events.p, skip))
         self._windows.append(window)
-        windows = self._segment_us(duration) / duration if len(events) else 1
-        if windows < 1:
-            return _split(window, min(round(1 / windows), MOST_SEGMENTS, duration))
-        latest = list(self._windows)[-round(windows) :]
-        joined = Events.concatenate([earlier.events for earlier in latest])
-        return [Segment(Window(joined, latest[0].start, window.end), len(latest))]
 
-    def _segment_us(self, default: int) -> float:
+    def _joined(self, windows: int) -> Segment:
+        latest = list(self._windows)[-windows:]
+        joined = Events.concatenate([earlier.events for earlier in latest])
+        return Segment(Window(joined, latest[0].start, latest[-1].end), len(latest))
+
+    def _segment_us(self, default: float) -> float:
         """From the latest window, or from as many as it takes to see enough edges."""
         times = np.empty(0, np.int64)
         for earlier in reversed(self._crossings):
@@ -74,6 +86,34 @@ class Pacer:
         if len(on_edges) < max(_FEWEST_EDGES, _LEAST_SHARE_ON_EDGES * len(times)):
             return default
         return _CROSSINGS * float(on_edges[int(_QUANTILE * len(on_edges))])
+
+
+class PicturePacer(Pacer):
+    """For a state that never forgets by itself, which must read each event once.
+
+    In a slow scene, a segment grows from window to window, and the state moves on only when it is long
+    enough. A fast scene's windows are cut as far as a budget of passes allows, which keeps up with a camera.
+    """
+
+    def __init__(self, width: int, height: int) -> None:
+        super().__init__(width, height)
+        self._growing, self._spare_passes = 0, float(_MOST_SPARE_PASSES)
+
+    def segments(self, window: Window) -> list[Segment]:
+        self._observe(window)
+        segment = self._joined(self._growing + 1)
+        events, start, end = segment.window.events, segment.window.start, segment.window.end
+        if len(window.events):  # Where a recording ends within the window, the rest would look like a stop.
+            end = int(events.t[-1]) + 1
+        density = len(events) / self._onsets.size
+        full = max((end - start) / self._segment_us(math.inf), density / _MOST_EVENTS_PER_PIXEL)
+        self._growing = segment.span if full < _NEARLY_FULL and segment.span < MOST_WINDOWS else 0
+        self._spare_passes = min(self._spare_passes + _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES)
+        parts = int(min(full + 0.5, 1 + self._spare_passes, density / _FEWEST_EVENTS_PER_PIXEL, end - start))
+        if segment.span > 1 or parts < 2:
+            return [Segment(Window(events, start, end), segment.span)]
+        self._spare_passes -= parts - 1
+        return _split(Window(events, start, end), parts)
 
 
 def _split(window: Window, parts: int) -> list[Segment]:

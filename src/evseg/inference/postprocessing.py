@@ -1,15 +1,19 @@
 """From a window's logits to its result. A model's spec names the kind, as its `output`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
+import cv2
 import numpy as np
 
 from evseg.core.geometry.view import View
 from evseg.core.windows import Window
 from evseg.inference.backends.base import Network
 from evseg.inference.masks import best_classes
+from evseg.inference.pictures.tones import ToneMapper
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.tracking.tracker import Tracker
+from evseg.models.spec import Output
 
 
 class ClassMasks:
@@ -42,7 +46,34 @@ class TrackedInstances(ClassMasks):
         return replace(classes, view_instance_masks=_held(ids, window, end), view_objects=tuple(objects))
 
 
-POSTPROCESSING = {"classes": ClassMasks, "instances": TrackedInstances}
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """A window, and the grey picture at its end: uint8 [H, W], in the sensor's own pixels."""
+
+    window: Window
+    image: np.ndarray
+
+
+class GreyPictures:
+    """The picture for a network's log intensity."""
+
+    def __init__(self, network: Network, view: View) -> None:
+        self._scale, self._view, self._tones = network.stride * view.binning, view, ToneMapper()
+
+    def __call__(
+        self, window: Window, logits: np.ndarray, end: int, frame: np.ndarray | None
+    ) -> Reconstruction:
+        image = self._tones(logits[-1, 0])
+        if self._scale > 1:
+            image = cv2.resize(image, None, fx=self._scale, fy=self._scale, interpolation=cv2.INTER_CUBIC)
+        return Reconstruction(window, image[: self._view.sensor_height, : self._view.sensor_width].copy())
+
+
+POSTPROCESSING: dict[Output, Any] = {
+    "classes": ClassMasks,
+    "instances": TrackedInstances,
+    "picture": GreyPictures,
+}
 
 
 def _held(masks: np.ndarray, window: Window, end: int) -> np.ndarray:

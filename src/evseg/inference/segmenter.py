@@ -1,31 +1,29 @@
 """The streaming segmenter: windows of events go in, masks and labelled events come out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
-from evseg.core.geometry.view import View
 from evseg.core.palette import Colour, recoloured
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import read_ahead
 from evseg.core.voxels import voxelize
-from evseg.core.windows import cut_windows
+from evseg.core.windows import Window, cut_windows
 from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
 from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.inference.backends.load import ModelSource, load_network
 from evseg.inference.live import LiveFeed
+from evseg.inference.pictures.reconstructor import Reconstructor
 from evseg.inference.segmentation import Segmentation
-from evseg.inference.stream import Stream
+from evseg.inference.stream import Stream, checked_view
 from evseg.models.spec import InputSettings
-
-_MOST_PIXELS = 2048 * 2048
 
 
 class Segmenter:
@@ -34,6 +32,7 @@ class Segmenter:
     `model` is a bundled model's name, a model file or a loaded model. `size` (width, height) and
     `rectify_map` describe the live camera. `window_us` or `window_events` replaces the model's own window.
     `arch` names the model's architecture again, if it comes from outside evseg. `colours` go by class name.
+    With `pictures`, results are drawn over pictures that are reconstructed from the events.
     """
 
     def __init__(
@@ -47,9 +46,11 @@ class Segmenter:
         device: str | None = None,
         arch: str | None = None,
         colours: Mapping[str, str | Colour] | None = None,
+        pictures: bool = False,
     ) -> None:
         self.network = load_network(model, device, arch)
-        spec = self.network.spec
+        spec, self._on_pictures = self.network.spec, pictures
+        spec.require_masks()
         self.classes, self.colours = spec.classes, recoloured(spec.classes, spec.colours, colours or {})
         self.network = replace(self.network, spec=replace(spec, colours=self.colours))
         self.settings = _with_window(self.network.spec.inputs, window_us, window_events)
@@ -92,19 +93,22 @@ class Segmenter:
         stream.reset()
         return results
 
-    def _require_live(self) -> tuple[LiveFeed, Stream]:
+    def _require_live(self) -> tuple[LiveFeed, Stream[Segmentation]]:
         if self._live is None:
             raise InputError("A live stream needs its sensor's size: Segmenter(model, size=(width, height)).")
         return self._live
 
-    def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream:
-        view = View.of(recording, self.settings)
-        if view.width * view.height > _MOST_PIXELS:
-            raise InputError(
-                f"{recording.path}: a {view.width}×{view.height} sensor has more pixels than the limit, "
-                "2048×2048. If its size was inferred from a stray event, `evseg info` says so."
-            )
-        return Stream(self.network, self._backend(view.width, view.height), self.settings, view, stopwatch)
+    def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream[Segmentation]:
+        view = checked_view(recording, self.settings)
+        backend = self._backend(view.width, view.height)
+        return Stream(self.network, backend, self.settings, view, stopwatch, self._follow, self._on_pictures)
+
+    def _follow(self, recording: Recording) -> Callable[[Window], np.ndarray]:
+        return self._reconstructor.follow(recording)
+
+    @cached_property
+    def _reconstructor(self) -> Reconstructor:
+        return Reconstructor(device=self.network.device)
 
 
 def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:

@@ -100,6 +100,12 @@ class ModelSpec:
                 "or choose a model that segments, such as motion."
             )
 
+    def require_pictures(self) -> None:
+        if self.output != "picture":
+            raise InputError(
+                "This model makes masks, not pictures. Run it with `evseg segment`, or leave --model out."
+            )
+
     def named_by_user(self, arch: str | type | None) -> "ModelSpec":
         """A spec from a file, made safe to build: it may import only what the user names in `arch`.
 

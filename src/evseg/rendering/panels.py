@@ -17,7 +17,10 @@ from evseg.rendering.pictures import INSTANCE_COLOURS
 
 
 class Panels:
-    """The panels named in `show`, or all that the recording has. `sample` is a chunk of its events."""
+    """The panels named in `show`, or all that the recording has. `sample` is a chunk of its events.
+
+    `reconstruct` gives the grey picture at a time.
+    """
 
     def __init__(
         self,
@@ -25,10 +28,11 @@ class Panels:
         sample: Events,
         show: Sequence[str] = (),
         colours: Mapping[str, str | Colour] | None = None,
+        reconstruct: Callable[[int], np.ndarray] | None = None,
     ) -> None:
         classes = recording.classes[:UNKNOWN] or tuple(map(str, range(UNKNOWN)))
         self._colours = recoloured(classes, INSTANCE_COLOURS, colours or {})
-        self._recording, self._sample = recording, sample
+        self._recording, self._sample, self._reconstruct = recording, sample, reconstruct
         self._size = recording.width, recording.height
         self._mask_view = View(*self._size, recording.rectify_map if recording.rectified else None)
         known = np.empty(0) if sample.depth is None else sample.depth[sample.depth > 0]
@@ -40,6 +44,7 @@ class Panels:
             "depth": (self._depths, self._depth),
             "frames": (recording.frames, self._frame),
             "masks": (recording.masks or recording.instance_masks, self._mask),
+            "pictures": (reconstruct, self._picture),
         }
         present = [name for name, (content, _) in panels.items() if content is not None]
         for name in show:
@@ -104,6 +109,10 @@ class Panels:
                 frame = cv2.resize(frame, self._size, interpolation=cv2.INTER_AREA)
             picture[: len(frame)] = frame
         return picture
+
+    def _picture(self, window: Window) -> np.ndarray:
+        assert self._reconstruct
+        return pictures.as_rgb(self._reconstruct(window.end))
 
     def _mask(self, window: Window) -> np.ndarray:
         """The latest mask, over the events in the mask's own view."""

@@ -142,7 +142,7 @@ def _prepare(
     model, indexed = initial_model(recipe, dataset), []
     if model.output == "picture" and not source:
         raise InputError(
-            f"{model.spec.arch} learns from true brightness, which {dataset.path} does not have. "
+            f"{model.spec.arch} learns from true brightness, which only a simulator knows. "
             f"Run: evseg train {SIMULATED_MOTION} --recipe picture"
         )
     for name, recordings in dataset.splits.items():

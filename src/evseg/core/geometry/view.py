@@ -127,8 +127,13 @@ class View:
     def frame(self, recording: Recording, time: int) -> np.ndarray:
         """The last frame taken by `time` (or else the first), as uint8 RGB [H, W, 3] in this view."""
         image = _frame_at(recording, time, self.rows or self.sensor_height)
-        if self.lookup is not None and not recording.rectified:
-            return image.reshape(-1, 3).take(self._sources, axis=0, mode="clip")
+        return self.image(image, recording.rectified)
+
+    def image(self, image: np.ndarray, rectified: bool = False) -> np.ndarray:
+        """A grey or RGB picture in the sensor's pixels, or one that is `rectified` already, in this view."""
+        if self.lookup is not None and not rectified:
+            return image.reshape(-1, *image.shape[2:]).take(self._sources, axis=0, mode="clip")
+        image = image[: self.rows]
         if self.binning > 1:
             import cv2
 
@@ -183,7 +188,8 @@ def _undistorting_map(camera: Camera) -> np.ndarray:
 def _frame_at(recording: Recording, time: int, rows: int) -> np.ndarray:
     if recording.frames is None:
         raise InputError(
-            f"{recording.path} has no frames, and this model reads them. Choose one that reads events."
+            f"{recording.path} has no frames, and this model reads them. Add pictures made from its events "
+            "with `evseg reconstruct RECORDING -o OUT.h5`, or choose a model that reads events."
         )
     index = max(recording.frames.latest(time), 0)
     if abs(time - (taken := int(recording.frames.t[index]))) > _STALEST_FRAME_US:

@@ -41,6 +41,7 @@ def segment(
     model: str | Path | Model = "motion",
     events: bool = False,
     video: bool = True,
+    pictures: bool = False,
     window_us: int | None = None,
     window_events: int | None = None,
     device: str | None = None,
@@ -53,13 +54,24 @@ def segment(
     """Writes masks, timestamps.txt, summary.json, overlay.mp4 if `video` and events.h5 if `events` to `out`.
 
     Each recording of a folder gets its own folder in `out`; finished ones are skipped and bad ones listed.
-    With no `source`, a scene is simulated. `reading` is passed to `open_recording`.
+    With no `source`, a scene is simulated. With `pictures`, the video shows reconstructed pictures in place
+    of events. `reading` is passed to `open_recording`.
     """
     if isinstance(model, str | Path):
-        read_spec(model)
+        read_spec(model).require_masks()
     given = {name: value for name, value in reading.items() if value is not None}
     request = _Request(
-        model, events, video, window_us, window_events, device, arch, dict(colours or {}), overwrite, given
+        model,
+        events,
+        video,
+        window_us,
+        window_events,
+        device,
+        arch,
+        dict(colours or {}),
+        overwrite,
+        given,
+        pictures and video,
     )
     if isinstance(source, str | Path) and (path := Path(source)).is_dir() and not is_recording_folder(path):
         with claim_folder(Path(out), (), verb="segment", inputs=()):
@@ -81,6 +93,7 @@ class _Request:
     colours: dict[str, str | Colour]
     overwrite: bool
     reading: dict[str, Any]
+    pictures: bool
 
     def segment_one(
         self, recording: Recording, out: Path, progress: bool, others: Sequence[Path] = ()
@@ -126,7 +139,14 @@ class _Request:
         from evseg.inference.segmenter import Segmenter
 
         window = {"window_us": self.window_us, "window_events": self.window_events}
-        segmenter = Segmenter(self.model, device=self.device, arch=self.arch, colours=self.colours, **window)
+        segmenter = Segmenter(
+            self.model,
+            device=self.device,
+            arch=self.arch,
+            colours=self.colours,
+            pictures=self.pictures,
+            **window,
+        )
         return Job(segmenter, self.events, self.video)
 
     @contextmanager
@@ -147,6 +167,7 @@ class _Request:
             "recording_fingerprint": fingerprint(path),
             "reading": {name: str(value) for name, value in self.reading.items()},
             **({"colours": plain(self.colours)} if self.colours else {}),
+            **({"pictures": True} if self.pictures else {}),
             "model_sha256": self._model_digest,
             **{name: getattr(self, name) for name in ("window_us", "window_events", "events", "video")},
         }

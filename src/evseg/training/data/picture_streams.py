@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +28,15 @@ _STREAM_CLIPS = (1, 2, 4, 4, 5, 16)  # for each place in a batch: short ones tea
 _SHOTS = 20  # in a scene
 _MARGIN = 16  # pixels by which a scene is larger than the crop
 _CLIPS_PER_SCENE = 80  # Each shot is seen about 16 times, which keeps simulation to a tenth of the work.
-_POOL = 200  # The latest scenes, from which streams are drawn.
-_STYLES = {"hand-held": 0.45, "turning": 0.12, "sliding": 0.13, "rolling": 0.05, "driving": 0.1, "resting": 0.15}
+_POOL = 400  # The latest scenes, from which streams are drawn.
+_STYLES = {
+    "hand-held": 0.45,
+    "turning": 0.12,
+    "sliding": 0.13,
+    "rolling": 0.05,
+    "driving": 0.1,
+    "resting": 0.15,
+}
 _PAUSES = 0.05  # the chance that the world stops at a segment
 _NOISE_PER_PIXEL = (0.002, 0.4)  # the range of added events in a segment
 
@@ -45,7 +53,7 @@ class _Stream(NamedTuple):
     places: np.ndarray
     """[segments + 1]: how far into the scene the stream is, in shots. It may stop, and turn back."""
     noise: np.ndarray
-    """[2, H, W]: the mean number of added OFF and ON events in a segment."""
+    """[2, H, W]: the mean number of added OFF and ON events in a segment, as a running sum to draw from."""
 
 
 class PictureStreams(BatchSource):
@@ -66,7 +74,7 @@ class PictureStreams(BatchSource):
         name = number - played * self.recipe.batch_size  # the number of the stream's first clip
         stream, rng = self._stream(name, clips), np.random.default_rng([self.recipe.seed, number])
         places = stream.places[played * self._segments :][: self._segments + 1]
-        windows = [self._window(stream, *move, rng) for move in zip(places, places[1:], strict=False)]
+        windows = [self._window(stream, *move, rng) for move in pairwise(places)]
 
         augmentation = stream.augmentation
         scale = (1 - augmentation.dropped) * (-1 if augmentation.swap_polarity else 1)
@@ -81,8 +89,7 @@ class PictureStreams(BatchSource):
         if after < before:
             events = Events(events.x, events.y, window.start + window.end - 1 - events.t, events.p ^ 1)
         events = stream.augmentation.window(replace(window, events=events), self._view, rng).events
-        # One draw for each pixel would cost more than these few events do.
-        cumulative = stream.noise.ravel().cumsum()
+        cumulative = stream.noise.ravel()
         cells = cumulative.searchsorted(np.sort(rng.random(rng.poisson(cumulative[-1]))) * cumulative[-1])
         p, y, x = np.unravel_index(cells, stream.noise.shape)
         events = Events.concatenate([events, Events(x, y, rng.integers(window.start, window.end, len(p)), p)])
@@ -98,14 +105,18 @@ class PictureStreams(BatchSource):
             moving[first : first + round(log_uniform(rng, 1, segments / 2 + 1))] = 0
         travelled = rng.integers(max(_SHOTS - moving.sum(), 0) + 1) + np.append(0, moving.cumsum())
         places = _SHOTS - np.abs(travelled % (2 * _SHOTS) - _SHOTS)
-        return _Stream(scene, augmentation, places, _noise(augmentation.image(scene.brightness[places[0]]), rng))
+        return _Stream(
+            scene, augmentation, places, _noise(augmentation.image(scene.brightness[places[0]]), rng)
+        )
 
     def _simulate(self, number: int) -> _Scene:
         rng = np.random.default_rng([self.recipe.seed, number, 3])
         edges = shot_times(self.recipe, self._settings.window_us, _SHOTS + 1, rng)
         style, sensor = str(rng.choice(list(_STYLES), p=list(_STYLES.values()))), random_sensor(rng)
         place = "street" if style == "driving" else None
-        world = random_world(rng, self._view.width, self._view.height, edges[-1] / 1e6, place=place, style=style)
+        world = random_world(
+            rng, self._view.width, self._view.height, edges[-1] / 1e6, place=place, style=style
+        )
         shots = list(film(world, edges, sensor, rng))
         scale = CONTRAST_THRESHOLD / (sensor.threshold * sensor.off_ratio**0.5)
         brightness = scale * np.log(np.stack([shot.picture.intensity for shot in shots]) + DARK)
@@ -118,7 +129,9 @@ class PictureStreams(BatchSource):
 
 def _noise(brightness: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As real sensors have it: ON events leak in, dark parts are noisier, and a few pixels fire far more."""
-    pixels = np.exp(rng.uniform(0, 1.5) * rng.standard_normal(brightness.shape) - rng.random() * brightness)
+    spread, darkness = rng.uniform(0, 1.5), -brightness.astype(np.float32)
+    pixels = np.exp(spread * rng.standard_normal(brightness.shape) + rng.random() * darkness)
     on = np.clip(rng.uniform(0.4, 1) + rng.uniform(0, 0.4) * rng.standard_normal(brightness.shape), 0, 1)
     level = log_uniform(rng, *_NOISE_PER_PIXEL) * rng.random()
-    return level * pixels / pixels.mean() * np.stack([1 - on, on])
+    rates = level * pixels / pixels.mean() * np.stack([1 - on, on])
+    return rates.cumsum().reshape(rates.shape)

@@ -1,6 +1,6 @@
 """A look at a recording: a video of all of it, or a contact sheet of moments spread over it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ def view(
     """Writes a video to an .mp4 `out`, or a contact sheet to a .png. Times are seconds from the first event.
 
     `show` picks from events, labels, instances, depth, frames and masks; by default, all that are there.
+    It may also name pictures, which are reconstructed from the events.
     `reading` is passed to `open_recording`.
     """
     out, window_us = Path(out), round(window_us)
@@ -56,7 +57,11 @@ def view(
     with new_file(out, overwrite, verb="view", inputs=[recording.path]) as staged:
         if (sample := next(recording.windows(count=_SAMPLE_EVENTS), None)) is None:
             raise InputError(f"{recording.path} holds no events, so there is nothing to show.")
-        panels, origin = Panels(recording, sample.events, names, colours), int(sample.events.t[0])
+        reconstruct = _reconstruction(recording) if "pictures" in names else None
+        panels, origin = (
+            Panels(recording, sample.events, names, colours, reconstruct),
+            int(sample.events.t[0]),
+        )
         first, last = origin + round(start * 1e6), None if end is None else origin + round(end * 1e6)
         chunks = recording.events.chunks(first, last)
         if (opening := next(chunks, None)) is None:
@@ -70,6 +75,12 @@ def view(
             moments = max(_SHEET_PICTURES // len(panels), _FEWEST_MOMENTS)
             _write_sheet(staged, panels, _spread(recording, span, window_us, moments), origin)
     return out
+
+
+def _reconstruction(recording: Recording) -> Callable[[int], np.ndarray]:
+    from evseg.inference.pictures.reconstructor import PictureSeeker  # Other panels wait for no network.
+
+    return PictureSeeker(recording)
 
 
 def _write_video(
