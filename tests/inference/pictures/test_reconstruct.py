@@ -4,8 +4,8 @@ import av
 import cv2
 import numpy as np
 import pytest
-from support.random_events import SIZE, START, in_memory, random_events, save_events
-from support.small_models import small_model
+from random_events import SIZE, START, in_memory, random_events, save_events
+from small_models import small_model
 
 import evseg
 from evseg.core.events import Events
@@ -123,4 +123,5 @@ def test_view_and_the_overlay_show_pictures(scene, tmp_path):
     assert np.array_equal(result.frame[..., 0], picture)
     bare = replace(scene, masks=None, instance_masks=None)
     sheet = cv2.imread(str(evseg.view(bare, tmp_path / "sheet.png", show="pictures")), cv2.IMREAD_GRAYSCALE)
-    assert cv2.matchTemplate(sheet, picture, cv2.TM_CCOEFF_NORMED).max() > 0.99
+    enlarged = picture.repeat(3, 0).repeat(3, 1)
+    assert cv2.matchTemplate(sheet, enlarged, cv2.TM_CCOEFF_NORMED).max() > 0.99

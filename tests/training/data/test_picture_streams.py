@@ -18,7 +18,7 @@ def source():
 def test_events_add_up_to_the_change_of_the_targets(source):
     """Whichever way a stream is flipped or played."""
     agreements = []
-    for number in range(24):
+    for number in range(0, 400, 13):
         clip, targets = source.on_device(source.batch(range(number, number + 1)), torch.device("cpu"))
         change = (targets[0, -1] - targets[0, 0])[..., BRIGHTNESS]
         if change.std() > 0.2:
