@@ -85,6 +85,11 @@ def test_before_a_resting_camera_only_moving_things_fire():
     np.testing.assert_array_equal(events.label, events.instance > 0)
 
 
+def test_a_last_shot_may_be_a_microsecond_long():
+    ends = [shot.end for shot in shots(card_before_wall(camera_speed=1, card_x=np.sin), 0.050_001)]
+    assert ends == [50_000, 50_001]
+
+
 @pytest.mark.parametrize("place", PLACES)
 def test_the_camera_stays_inside_its_room_for_a_minute(place):
     for seed, style in enumerate(STYLES):

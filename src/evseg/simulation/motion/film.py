@@ -66,7 +66,7 @@ def shot_edges(seconds: float) -> np.ndarray:
 def exposure_times(edges: np.ndarray, pixels: np.ndarray) -> list[np.ndarray]:
     """For each shot, in which things move by `pixels`, the times of its images. The last is its end."""
     steps = np.interp(pixels, *_STEPS_BY_PIXELS).round().astype(int)
-    spans = zip(pairwise(edges), steps, strict=True)
+    spans = zip(pairwise(edges), np.minimum(steps, np.diff(edges)), strict=True)
     return [np.linspace(*span, count + 1).round().astype(int)[1:] for span, count in spans]
 
 

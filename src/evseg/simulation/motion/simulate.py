@@ -16,7 +16,7 @@ from evseg.simulation.motion.scene import random_world
 from evseg.simulation.scenes import Slot, require_sensor_size, split_scenes, write_scenes
 from evseg.simulation.sensor import SensorSettings
 
-_DEMO_SEED = 12
+_DEMO_SEED = 3
 
 
 def simulate_motion(
