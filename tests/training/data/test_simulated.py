@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -20,6 +22,7 @@ def test_a_clip_depends_only_on_its_number_and_the_seed():
     used = clips()
     for number in range(6):
         used.clip(number)
+    used = pickle.loads(pickle.dumps(used))  # as on its way to a worker that is not forked
     np.testing.assert_array_equal(used.clip(28).points, clips().clip(28).points)
     assert not np.array_equal(used.clip(28).points, used.clip(4).points)
     assert not np.array_equal(used.clip(4).points, clips(seed=1).clip(4).points)

@@ -1,7 +1,6 @@
 """Training on motion scenes that are simulated as they are needed, and never written to disk."""
 
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +64,7 @@ class SimulatedClips(BatchSource):
         assert recipe.clip_segments is not None
         self._segments, self._targets = recipe.clip_segments, recipe.clip_segments - model.segments + 1
         self._slices, self._view = model.slices, View(*recipe.crop)
-        self._scene = lru_cache(_POOL)(self._simulate)
+        self._pool: dict[int, list[Shot]] = {}
 
     def clip(self, number: int) -> Clip:
         rng = np.random.default_rng([self.recipe.seed, number])
@@ -86,6 +85,14 @@ class SimulatedClips(BatchSource):
             frames = np.stack(greys)[..., None].repeat(3, axis=-1)
         noise = augmentation.noise_hz * (shots[-1].end - shots[0].start) / 1e6 * np.prod(self.recipe.crop)
         return Clip(windows, 0 if missing else round(noise), frames, points)
+
+    def _scene(self, number: int) -> list[Shot]:
+        if number not in self._pool:
+            self._pool = {
+                kept: shots for kept, shots in self._pool.items() if kept // _POOL == number // _POOL
+            }
+            self._pool[number] = self._simulate(number)
+        return self._pool[number]
 
     def _simulate(self, number: int) -> list[Shot]:
         rng, count = np.random.default_rng([self.recipe.seed, number, 3]), self._segments + _SPARE_SEGMENTS
