@@ -4,10 +4,12 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
+from arro3.core import Array, Table
+from arro3.io import write_parquet
 from event_files import assert_same, evt3_file, random_events
 from scipy.io import savemat
 
-from evseg import Events, open_recording
+from evseg import Events, convert, open_recording
 from evseg.formats.stored import RecordingWriter
 
 RNG = np.random.default_rng(0)
@@ -104,3 +106,20 @@ def test_masks_and_depth_that_are_not_read_are_named(cli, recwarn, tmp_path, kin
     assert cli("convert", source, tmp_path / "out.h5").status == 0
     (said,) = (str(one.message) for one in recwarn if "does not read" in str(one.message))
     assert set(said.partition(" lacks ")[2].partition(" of ")[0].split(", ")) == {"gt_masks", "depth_map"}
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "h5"])
+def test_columns_and_added_arrays_that_are_not_read_are_named(source, kind):
+    columns = PLAIN.columns() | {"depth_mm": PLAIN.x, "temperature": PLAIN.y}
+    path = source.with_suffix(f".{kind}")
+    if kind == "csv":
+        np.savetxt(
+            path, np.column_stack([*columns.values()]), "%d", ",", header=",".join(columns), comments=""
+        )
+    elif kind == "parquet":
+        write_parquet(Table.from_pydict({name: Array(values) for name, values in columns.items()}), path)
+    else:
+        with h5py.File(path, "a") as file:
+            file["depth_mm"] = np.ones((26, 34))
+    with pytest.warns(UserWarning, match="lacks depth_mm of"):
+        convert(path, path.with_name("out.h5"))

@@ -179,6 +179,9 @@ def test_colour_masks_with_a_label_map(tmp_path):
         "0,floor,#000000,flat\n1,red box,#ff0000,small",
         "1 red box 9 9 9\n0 floor 0 0 0",
         "0 0 0\tfloor\n9 9 9\tred box",
+        "sep=,\nname\nfloor\nred box",
+        "```csv\nname\nfloor\nred box\n```",
+        'id,name,note\n0,floor,flat; grey\n1,red box,"small,\nand light"',
     ],
 )
 def test_class_names_as_people_save_them(tmp_path, text):
@@ -187,14 +190,18 @@ def test_class_names_as_people_save_them(tmp_path, text):
     assert Labels.from_masks(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
 
 
-@pytest.mark.parametrize("text", ["id,name\n0,floor\n2,box", "1 floor\n2 box"])
-def test_class_ids_must_count_from_zero(tmp_path, text):
+@pytest.mark.parametrize(
+    "text", ["id,name\n0,floor\n2,box", "1 floor\n2 box", "id,name\n0,floor\n1,", "sky\nroad\npole, post"]
+)
+def test_class_lists_that_leave_ids_in_doubt_are_refused(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)
     with pytest.raises(evseg.InputError, match="one name a line"):
         Labels.from_masks([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
 
 
-@pytest.mark.parametrize("names", [("wall", "label"), ("background", "part 1", "part 2"), ("0", "1")])
+@pytest.mark.parametrize(
+    "names", [("wall", "label"), ("background", "part 1", "part 2"), ("sky", "cup 1", "box 1"), ("0", "1")]
+)
 def test_names_that_look_like_headings_or_ids_stay_names(tmp_path, names):
     (tmp_path / "names.txt").write_text("\n".join(names))
     assert read_class_names(tmp_path / "names.txt") == names

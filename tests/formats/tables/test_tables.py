@@ -150,6 +150,9 @@ def test_v2e_hdf5_with_unsigned_polarity_and_coarse_times(tmp_path, step):
 def test_unsigned_spellings_of_polarity(tmp_path, p):
     np.savez(tmp_path / "a.npz", **COLUMNS | {"p": p})
     assert_same(open_recording(tmp_path / "a.npz").read(), E)
+    with h5py.File(tmp_path / "like_dsec.h5", "w") as file:
+        file.update({f"events/{name}": values for name, values in (COLUMNS | {"p": p}).items()}, t_offset=0)
+    assert_same(open_recording(tmp_path / "like_dsec.h5").read(), E)
 
 
 def test_columns_that_share_a_prefix(tmp_path):

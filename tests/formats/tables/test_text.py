@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 from dataclasses import replace
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -177,3 +178,9 @@ def test_a_simulators_steps_of_several_ms_are_not_taken_for_ns(tmp_path):
 def test_coordinates_scaled_to_one_are_not_rounded(tmp_path):
     with pytest.raises(InputError, match="not a whole pixel"):
         read(tmp_path, "t x y p\n" + "".join(f"{t} {x / 346} {y / 260} {p}\n" for x, y, t, p in rows(EVENTS)))
+
+
+@pytest.mark.parametrize("template", ["{t},{x},{y},{sign}", "{t};{x};{y};{sign},0"])
+def test_a_number_alone_in_brackets_is_negative_as_in_a_spreadsheet(tmp_path, template):
+    (tmp_path / "a.csv").write_text(re.sub("-(.*)", r"(\1)", lines(template)))
+    assert_same(open_recording(tmp_path / "a.csv").read(), EVENTS)

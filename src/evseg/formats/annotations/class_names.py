@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from evseg.core.errors import InputError
@@ -14,6 +15,7 @@ _KIND = "(class|label|category|object)"
 _NAME_HEADING = re.compile(rf"({_KIND}[ _-]?)?names?|class(es)?|labels?|categor(y|ies)", re.IGNORECASE)
 _ID_HEADING = re.compile(rf"(({_KIND}|train|pixel)[ _-]?)?(id|index|idx|value|number)|{_KIND}", re.IGNORECASE)
 _NUMBERS_AROUND = re.compile(r"((?:-?\d+[:\s]+)*)(.+?)((?:[:\s]+-?\d+)*)")
+_NO_CLASS = re.compile(r"\s*(#|```|sep=.\s*$|\W*$)")  # Comments, Markdown's fences, and Excel's hint.
 _WHOLE_NUMBER = re.compile(r"-?\d{1,9}")
 
 
@@ -21,7 +23,7 @@ def read_class_names(classes: Classes) -> tuple[str, ...]:
     """The name of each id, from a list, from text with commas between the names, or from a file."""
     if isinstance(classes, str):
         is_file = not re.search("[,;\n]", classes) and Path(classes).suffix
-        classes = Path(classes) if is_file else _cells(classes.strip().replace("\n", ","))
+        classes = Path(classes) if is_file else _rows([classes.strip().replace("\n", ",")])[0]
     names = tuple(map(str.strip, _read_file(classes) if isinstance(classes, Path) else classes))
     if not names or not all(names) or len(set(names)) < len(names) or len(names) > UNKNOWN:
         raise InputError(f"--classes takes up to {UNKNOWN} different names, one for each id from 0.")
@@ -34,10 +36,15 @@ def _read_file(path: Path) -> list[str]:
         raise InputError(f"{path} does not exist. Give --classes a text file, or names with commas between.")
     content = path.read_bytes()
     text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    rows = [_cells(line) for line in text.splitlines() if re.match(r"(?!\s*#).*\w", line)]
+    rows = _rows([line for line in text.splitlines() if not _NO_CLASS.match(line)])
     if len(rows) < 2:
         return [name for row in rows for name in row]
     heading, rows = _split_heading(rows)
+    if (lone := [row[0] for row in rows if len(row) == 1]) and (len(lone) < len(rows) or len(heading) > 1):
+        raise InputError(
+            f"{path} is a table, but the row {lone[0]!r} has one cell. Give it one name a line, for the ids "
+            "from 0, with no commas or semicolons in them."
+        )
     columns = list(zip(*rows, strict=False))
     numeric = [at for at, column in enumerate(columns) if all(map(_WHOLE_NUMBER.fullmatch, column))]
     worded = [at for at, column in enumerate(columns) if all(re.search(r"[^\W\d]", cell) for cell in column)]
@@ -62,8 +69,9 @@ def _split_heading(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     if all(len(row) == 1 for row in rows):
         rows = _split_at_spaces([row[0] for row in rows])
     width = len(rows[-1])
-    while len(rows[0]) == 1 < width:
-        rows = rows[1:]
+    table = list(dropwhile(lambda row: len(row) == 1 < width, rows))
+    if any(map(_WHOLE_NUMBER.fullmatch, table[-1])) or any(map(_NAME_HEADING.fullmatch, table[0])):
+        rows = table
     for position, row in enumerate(rows[: min(2, len(rows) - 1)]):
         has_no_numbers = not any(map(_WHOLE_NUMBER.fullmatch, row))
         above_numbers = position == 0 and any(map(_WHOLE_NUMBER.fullmatch, rows[-1])) and width > 1
@@ -82,7 +90,9 @@ def _split_at_spaces(lines: list[str]) -> list[list[str]]:
     ]
     words = [tuple(cell for cell in row if not _WHOLE_NUMBER.fullmatch(cell)) for row in rows]
     is_table = len({len(row) for row in rows[1:]}) == 1 and len(set(words)) == len(rows)
-    if is_table and len(rows[-1]) > 1 and (len(rows[0]) > 1 or len(rows) > 2):
+    # One word above names such as "cup 1" and "box 1" is a class, unless the id 0 is taken below it.
+    is_headed = len(rows) > 2 and (" " in lines[0] or any("0" in row for row in rows))
+    if is_table and len(rows[-1]) > 1 and (len(rows[0]) > 1 or is_headed):
         return rows
     return [[line] for line in lines]
 
@@ -91,7 +101,9 @@ def _headed(columns: list[int], heading: list[str], pattern: re.Pattern[str]) ->
     return [at for at in columns if at < len(heading) and pattern.fullmatch(heading[at])]
 
 
-def _cells(line: str) -> list[str]:
-    separator = next((mark for mark in "\t;|" if mark in line.strip()), ",")
-    cells = next(csv.reader([line.strip().rstrip(",;|")], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+def _rows(lines: list[str]) -> list[list[str]]:
+    """The separator is the one that most lines have, since a name or a note may hold another."""
+    lines = [line.strip() for line in lines]
+    separator = max("\t;|,", key=lambda mark: sum(mark in line for line in lines))
+    rows = csv.reader((line.rstrip(",;|") for line in lines), delimiter=separator, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in rows]

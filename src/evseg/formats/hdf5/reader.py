@@ -12,10 +12,13 @@ from evseg.formats.sensors import size_around
 from evseg.formats.source import Hints, Source
 from evseg.formats.stored import ARRAYS, RECTIFY_MAP, is_stored, read_stored
 from evseg.formats.tables.arrays import UNIT_KEYS, Array, read_arrays, unread_arrays
-from evseg.formats.tables.guessing import column_name
+from evseg.formats.tables.columns import ColumnTable
+from evseg.formats.tables.guessing import column_name, on_polarity
 
 _PROPHESEE_FILTER = 0x8ECF
 _DSEC_SIZE = 640, 480
+_SAMPLE_EVENTS = 1 << 15
+_OWN_ENTRIES = {"t_offset", "ms_to_idx", *(name.partition("/")[0] for name in ARRAYS)}
 _METADATA = ("width", "height", "geometry", "sensor_resolution", "t_offset", *UNIT_KEYS)
 
 
@@ -41,7 +44,11 @@ def _counts_microseconds(arrays: dict[str, Array]) -> bool:
 
 def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
     recording = read_stored(path, file)
-    if "format_version" not in file.attrs:  # Others add arrays of their own to DSEC's layout.
+    table = recording.events
+    assert isinstance(table, ColumnTable)
+    conventions = replace(table.conventions, on=on_polarity(table.columns["p"][:_SAMPLE_EVENTS]))
+    recording = replace(recording, events=replace(table, conventions=conventions))
+    if "format_version" not in file.attrs or set(file) - _OWN_ENTRIES:  # People add arrays of their own.
         recording = replace(recording, unread=unread_arrays(list_arrays(file)[0], ARRAYS))
     sized = recording.width or hints.size or path.with_name(RECTIFY_MAP).exists()
     if not sized and "t_offset" in file and "ms_to_idx" in file:

@@ -18,6 +18,7 @@ from evseg.formats.tables.guessing import (
     SAMPLE_EVENTS,
     event_columns,
     infer_schema,
+    names_annotation,
     names_events,
     unit_name,
 )
@@ -26,7 +27,6 @@ UNIT_KEYS = ("time_unit", "unit", "units")
 
 Part = str | tuple[int, int] | None
 """A column of an array: a field's name, an axis and a position along it, or None for all of a flat one."""
-_ANNOTATION = re.compile("mask|depth|disparity|label|seg|semantic|instance|image|frame", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def read_arrays(
     classes = tuple(map(str, np.ravel(metadata.get("classes", ()))))
     recording = Recording(path, width, height, events, kind, classes, inferred=tuple(schema.inferred))
     read = [headings[schema.positions[name]] for name in found]
-    used = {f"{table}{joint}{heading}".lstrip("/") for heading in read for joint in "/_. "}
+    used = {f"{table}{joint}{heading}".lstrip("/") for heading in read for joint in "/_. "} | {"classes"}
     recording = replace(recording, unread=unread_arrays(arrays, {table, *used}))
     return Source(recording, tuple(schema.ambiguities))
 
@@ -83,7 +83,7 @@ def unread_arrays(arrays: Mapping[str, Array], used: Container[str]) -> tuple[st
     names = (
         re.sub(r"\d+$", "*", name)
         for name, array in arrays.items()
-        if name not in used and (len(array.shape) > 2 or (prod(array.shape) > 1 and _ANNOTATION.search(name)))
+        if name not in used and (len(array.shape) > 2 or (prod(array.shape) > 1 and names_annotation(name)))
     )
     return tuple(dict.fromkeys(names))
 

@@ -34,7 +34,7 @@ class TextTable:
     kept: tuple[int, ...] = ()
     decimal_comma: bool = False
     width: int = 0
-    heading_count: int = 0
+    other_headings: tuple[str, ...] = ()
 
     @classmethod
     def open(cls, path: Path, pick: ColumnPicker, fewest: int) -> "TextTable":
@@ -88,7 +88,8 @@ class TextTable:
         if not re.search(r"\d", line := line.partition("#")[0].strip("\n ")):
             return self
         separator = self.separator if self.separator in line else _separator(line)
-        if len(self.headings) == 1 and len(_split(line.rstrip(separator), separator)) != self.heading_count:
+        columns = len(_split(line.rstrip(separator), separator))
+        if len(self.headings) == 1 and columns != 1 + len(self.other_headings):
             return TextTable(self.path)._fitted_to(line, fewest)  # A title, such as "Frame timestamps".
         # Commas are decimal marks if something else already separates the columns.
         gaps = len(re.findall(r"[^,;|\s][;|\s]++(?=[^,;|\s])", line))
@@ -105,6 +106,8 @@ class TextTable:
         if "p" in text or "i" in text:  # Every image suffix has one, and a letter is far faster to find.
             text = re.sub(_IMAGE_NAME, "", text)
         comma = "." if self.decimal_comma else " "
+        if "(" in text:  # Spreadsheets can show -1 as (1).
+            text = re.sub(rf"\((\d[\d.{',' * self.decimal_comma}]*)\)", r"-\1", text)
         text = text.translate(str.maketrans(",;|\"'()[]%\0−", f"{comma}        # -"))
         for word, number in _WORDS.items():
             text = text.replace(word, number) if word[0] in text else text
@@ -127,7 +130,8 @@ class TextTable:
         if not known or (_is_comment(line) and separator == " " and len(known) < len(cells)):
             return None
         headings, kept = tuple(cells[i] for i in known), known if known != tuple(range(len(cells))) else ()
-        return TextTable(self.path, (), headings, separator, kept, heading_count=len(cells))
+        others = tuple(cell for i, cell in enumerate(cells) if i not in known)
+        return TextTable(self.path, (), headings, separator, kept, other_headings=others)
 
 
 def row_cells(cleaned: str) -> list[str]:

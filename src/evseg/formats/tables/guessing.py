@@ -34,6 +34,12 @@ _NAMES = {
     "instance": "instances?",
     "depth": "depth",
 }
+_ANNOTATION = re.compile("mask|depth|disparity|label|seg|semantic|instance|class|image|frame", re.IGNORECASE)
+
+
+def names_annotation(name: str) -> bool:
+    """Whether it suggests labels, depth or images, which must not be left behind unsaid."""
+    return bool(_ANNOTATION.search(name))
 
 
 def column_name(heading: str) -> str | None:
@@ -106,7 +112,7 @@ def infer_schema(
     pixels = float(x.max()) * float(y.max())
     unit = hints.time_unit or _infer_unit(path, t[np.isfinite(t)], pixels, stated, schema)
     schema.conventions = Conventions(
-        unit, origin=_guess_origin(x, y, schema), subpixel=_is_subpixel(x, y, schema), on=_on_polarity(p)
+        unit, origin=_guess_origin(x, y, schema), subpixel=_is_subpixel(x, y, schema), on=on_polarity(p)
     )
     return schema
 
@@ -202,6 +208,6 @@ def _is_subpixel(x: np.ndarray, y: np.ndarray, schema: Schema) -> bool:
     return subpixel
 
 
-def _on_polarity(p: np.ndarray) -> int:
+def on_polarity(p: np.ndarray) -> int:
     """Beside 0, 255 is ON, as in an image. Beside 1, it is -1 in an unsigned byte."""
     return 255 if set(np.unique(p).tolist()) == {0, 255} else 1

@@ -15,7 +15,7 @@ from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import CHUNK_EVENTS, SequentialStream
 from evseg.formats.source import Hints, Source, damaged, no_events
-from evseg.formats.tables.guessing import SAMPLE_EVENTS, Schema, event_columns, infer_schema
+from evseg.formats.tables.guessing import SAMPLE_EVENTS, Schema, event_columns, infer_schema, names_annotation
 
 
 def read(path: Path, hints: Hints) -> Source:
@@ -32,7 +32,8 @@ def read(path: Path, hints: Hints) -> Source:
     unit = next(filter(None, (types[position].time_unit for position in positions)), None)
     schema = infer_schema(path, sample, list(headings.values()), hints, unit)
     events = SequentialStream(partial(_decode, path, positions, schema))
-    recording = Recording(path, 0, 0, events, format="Parquet", inferred=tuple(schema.inferred))
+    unread = tuple(name for i, name in enumerate(names) if i not in positions and names_annotation(name))
+    recording = Recording(path, 0, 0, events, "Parquet", inferred=tuple(schema.inferred), unread=unread)
     return Source(recording, tuple(schema.ambiguities))
 
 

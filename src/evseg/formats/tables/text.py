@@ -14,7 +14,7 @@ from evseg.core.streams import SequentialStream
 from evseg.formats.source import Hints, Source, warn_cut_short
 from evseg.formats.tables.archives import open_text
 from evseg.formats.tables.delimited import TextTable, numbers, row_cells
-from evseg.formats.tables.guessing import Schema, event_columns, infer_schema, names_events
+from evseg.formats.tables.guessing import Schema, event_columns, infer_schema, names_annotation, names_events
 
 _SIZE = re.compile(
     r"(?:geometry|resolution|(?:sensor|^)\W{0,9}size)\W{1,9}(\d{1,9}) ?[x×, ] ?(\d{1,9})"
@@ -37,7 +37,8 @@ def read(path: Path, hints: Hints) -> Source:
     # A title may only look like a size, so the user's word comes first.
     width, height = hints.size or (map(int, filter(None, stated.groups())) if stated else (0, 0))
     events = SequentialStream(partial(_decode, table, schema))
-    recording = Recording(path, width, height, events, format="text", inferred=tuple(schema.inferred))
+    unread = tuple(filter(names_annotation, table.other_headings))
+    recording = Recording(path, width, height, events, "text", inferred=tuple(schema.inferred), unread=unread)
     return Source(recording, tuple(schema.ambiguities))
 
 
