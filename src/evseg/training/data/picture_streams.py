@@ -30,14 +30,15 @@ _MARGIN = 16  # pixels by which a scene is larger than the crop
 _CLIPS_PER_SCENE = 80  # Each shot is seen about 16 times, which keeps simulation to a tenth of the work.
 _POOL = 400  # The latest scenes, from which streams are drawn.
 _STYLES = {
-    "hand-held": 0.45,
+    "hand-held": 0.5,
     "turning": 0.12,
     "sliding": 0.13,
     "rolling": 0.05,
     "driving": 0.1,
-    "resting": 0.15,
+    "resting": 0.1,
 }
-_PAUSES = 0.05  # the chance that the world stops at a segment
+_THRESHOLD_SCALE = 0.6  # A scene with few events teaches little.
+_PAUSES = 0.035  # the chance that the world stops at a segment
 _NOISE_PER_PIXEL = (0.002, 0.4)  # the range of added events in a segment
 
 
@@ -113,6 +114,9 @@ class PictureStreams(BatchSource):
         rng = np.random.default_rng([self.recipe.seed, number, 3])
         edges = shot_times(self.recipe, self._settings.window_us, _SHOTS + 1, rng)
         style, sensor = str(rng.choice(list(_STYLES), p=list(_STYLES.values()))), random_sensor(rng)
+        sensor = replace(
+            sensor, threshold=_THRESHOLD_SCALE * sensor.threshold, flicker=_THRESHOLD_SCALE * sensor.flicker
+        )
         place = "street" if style == "driving" else None
         world = random_world(
             rng, self._view.width, self._view.height, edges[-1] / 1e6, place=place, style=style
