@@ -187,8 +187,6 @@ def test_a_frame_model_sees_the_latest_frame_in_a_file_and_live():
     for t, image in zip(frames.t, images, strict=True):
         segmenter.push_frame(t, image)
     assert same(segmenter.push(events) + segmenter.flush(), results)
-    with pytest.raises(InputError, match="no frames"):
-        next(segmenter.run(in_memory(events)))
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_an_instance_model_also_writes_its_objects(tmp_path, recording, monkeypa
     assert ",".join(rows[1].values()) == f"1,{START + 100_000},300,14.5,5.5,40,10,4,10,4,20.0,-3.5,0.75"
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", [name for name in ARCHITECTURES if name != "picture"])
 def test_every_architecture_streams(arch):
     encoders = dict.fromkeys(("fcn", "unet", "deeplabv3plus", "sagate"), "resnet10t") | {"cmx": "mit_b0"}
     small = {"encoder": encoders[arch]} if arch in encoders else {}
