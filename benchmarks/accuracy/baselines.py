@@ -13,7 +13,7 @@ from evseg.core.windows import Window
 from evseg.formats.annotations.colours import ESD_1_COLOURS
 from evseg.formats.sequences.esd import class_names
 from evseg.inference.backends.load import load_network
-from evseg.inference.export import export
+from evseg.inference.export.pipeline import export
 from evseg.inference.masks import best_classes
 from evseg.models.base import Model
 from evseg.models.registry import architecture, build_model

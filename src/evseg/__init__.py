@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evseg.core.runtime.extras import naming_extra
+
 if TYPE_CHECKING:
     from evseg.core.errors import InputError as InputError
     from evseg.core.events import Events as Events
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from evseg.facts import info as info
     from evseg.formats.convert import convert as convert
     from evseg.formats.open import open_recording as open_recording
-    from evseg.inference.export import export as export
+    from evseg.inference.export.pipeline import export as export
     from evseg.inference.job.pipeline import segment as segment
     from evseg.inference.pictures.reconstruct import reconstruct as reconstruct
     from evseg.inference.segmenter import Segmenter as Segmenter
@@ -48,7 +50,7 @@ _HOMES = {
     "convert": "formats.convert",
     "create_model": "training.preparation",
     "evaluate": "evaluation.evaluate",
-    "export": "inference.export",
+    "export": "inference.export.pipeline",
     "info": "facts",
     "label": "labelling.pipeline",
     "load_model": "models.checkpoint",
@@ -70,7 +72,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'evseg' has no attribute {name!r}")
-    return getattr(import_module(f"evseg.{_HOMES[name]}"), name)
+    with naming_extra():
+        return getattr(import_module(f"evseg.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ from evseg.formats.open import is_recording_folder, open_source
 from evseg.formats.source import Hints
 from evseg.formats.validation.survey import survey
 from evseg.models.checksum import verify
-from evseg.models.spec import BUNDLED, count_parameters, find_model, read_spec
+from evseg.models.spec import BUNDLED, count_parameters, find_model, is_onnx, read_spec
 
 Facts = dict[str, Any]
 
@@ -17,7 +17,7 @@ def info(path: str | Path, **reading: Any) -> Facts:
     """What `evseg info --json` prints; `kind` says what the path is. `reading` is as for `open_recording`."""
     name, path = path, Path(path)
     bundled = not path.exists() and str(name) in (file.stem for file in BUNDLED.glob("*.safetensors"))
-    if bundled or path.suffix == ".safetensors" or (path / "model.safetensors").is_file():
+    if bundled or path.suffix == ".safetensors" or is_onnx(path) or (path / "model.safetensors").is_file():
         return _model_facts(find_model(path))
     if path.is_dir() and not is_recording_folder(path):
         from evseg.formats.capture.folder import is_capture
@@ -28,13 +28,10 @@ def info(path: str | Path, **reading: Any) -> Facts:
 
 def _model_facts(file: Path) -> Facts:
     spec = read_spec(file)
-    verify(file)
-    facts = {
-        "kind": "model",
-        "file": str(file),
-        "bytes": file.stat().st_size,
-        "parameters": count_parameters(file),
-    }
+    facts = {"kind": "model", "file": str(file), "bytes": file.stat().st_size}
+    if not is_onnx(file):
+        verify(file)
+        facts["parameters"] = count_parameters(file)
     return facts | asdict(spec)
 
 

@@ -2,7 +2,8 @@
 
 That commit ran make.py, beside this file: it simulated a tabletop scene, stored a 64×48 part of it, trained
 a tiny semantic model and a tiny instance model on that, and saved what it read and predicted as
-expected.npz. Never make them again with later code. Object ids are not compared: they are the tracker's.
+expected.npz. Its `evseg export` wrote semantic.onnx.
+Never make them again with later code. Object ids are not compared: they are the tracker's.
 """
 
 from pathlib import Path

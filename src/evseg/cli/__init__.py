@@ -24,6 +24,7 @@ from evseg.cli import (
     view,
 )
 from evseg.core.errors import InputError, InputWarning
+from evseg.core.runtime.extras import naming_extra
 
 app = typer.Typer(
     help="Segment event-camera recordings, label your own, and train models on them.",
@@ -71,7 +72,8 @@ def main() -> None:
     # A polite kill unwinds like Ctrl-C, so partial outputs are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="evseg")
+        with naming_extra():
+            app(prog_name="evseg")
     except (InputError, InputWarning, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

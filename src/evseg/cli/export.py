@@ -14,17 +14,27 @@ def export(
     size: Annotated[
         str | None, Option(metavar="WxH", help="Your sensor's size. By default the one trained on.")
     ] = None,
+    data: Annotated[
+        Path | None, Option(help="Recordings to calibrate int8 on. By default a simulated scene.")
+    ] = None,
     arch: Arch = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a model's streaming step as ONNX, and check it against torch."""
+    """Write a model's streaming step as ONNX, checked against torch and calibrated for int8."""
     from evseg.models.spec import find_model, read_spec
 
-    read_spec(model)  # refuses a bad file without waiting for torch
-    from evseg.inference.export import export
+    read_spec(model)  # A bad file is refused without waiting for torch.
+    from evseg.inference.export.pipeline import export
 
-    done = export(model, out or f"{find_model(model).stem}.onnx", size=size, arch=arch, overwrite=overwrite)
+    done = export(
+        model, out or f"{find_model(model).stem}.onnx", size=size, data=data, arch=arch, overwrite=overwrite
+    )
     print(
         f"Over {done.checked_steps} steps, ONNX Runtime and torch differ by {done.largest_error:.1e} at most."
     )
+    if done.int8_agreement is not None:
+        choice = "int8" if done.int8 else "float32"
+        print(
+            f"int8 agrees with float32 on {done.int8_agreement:.2%} of pixels, so evseg runs it in {choice}."
+        )
     print(f"Wrote {done.path}, for {done.width}×{done.height} input.")

@@ -65,13 +65,18 @@ def _masks(summary: Summary) -> str:
 
 
 def _print_one(summary: Summary) -> None:
+    from evseg.inference.job.summary import COMPILING
+
     recorded = (summary.end_us - summary.start_us) / 1e6
     print(
         f"{_masks(summary)} of {summary.width}×{summary.height}, "
         f"from {summary.events:,} events over {recorded:.2f} s"
     )
     for stage, seconds in summary.stage_seconds.items():
-        print(f"  {stage:<16}{1000 * seconds / summary.windows:8.1f} ms a mask")
+        if stage == COMPILING:
+            print(f"  {stage:<16}{seconds:8.1f} s, this once, and not counted below")
+        else:
+            print(f"  {stage:<16}{1000 * seconds / summary.windows:8.1f} ms a mask")
     print(f"{summary.seconds:.2f} s on {summary.device}, {summary.real_time_factor:.2f}× real time")
     print(f"Wrote {summary.out}")
 

@@ -13,7 +13,7 @@ from evseg.models import checksum
 from evseg.models.base import Model
 from evseg.models.cores import one_core
 from evseg.models.registry import build_model
-from evseg.models.spec import find_model, read_spec
+from evseg.models.spec import find_model, is_onnx, read_spec
 
 
 def save_model(model: Model, path: str | Path, *, half: bool = False) -> None:
@@ -34,6 +34,8 @@ def load_model(name_or_path: str | Path, *, arch: str | type | None = None) -> M
     """
     path = find_model(name_or_path)
     spec = read_spec(path)
+    if is_onnx(path):
+        raise InputError(f"{path} is an exported model, which can only be run. Name its .safetensors file.")
     checksum.verify(path)
     try:
         with one_core(), torch.random.fork_rng(devices=[]):  # building must not move the caller's seed

@@ -150,14 +150,25 @@ def find_model(name_or_path: str | Path) -> Path:
     if not path.exists() and (name := str(name_or_path).lower()) in bundled:
         return bundled[name]
     raise InputError(
-        f"{file}: no such model. Name a .safetensors file written by `evseg train`, "
+        f"{file}: no such model. Name a file written by `evseg train` or `evseg export`, "
         f"or a bundled model: {', '.join(bundled)}."
     )
 
 
 def read_spec(name_or_path: str | Path) -> ModelSpec:
     path = find_model(name_or_path)
-    metadata = _read_metadata(path)
+    if not is_onnx(path):
+        return spec_from_metadata(path, _read_metadata(path))
+    from evseg.models.onnx_file import metadata, read_onnx
+
+    return spec_from_metadata(path, metadata(read_onnx(path)))
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def spec_from_metadata(path: Path, metadata: dict[str, str]) -> ModelSpec:
     if metadata["format_version"] != FORMAT_VERSION:
         raise InputError(
             f"{path} has model format {metadata['format_version']!r}, and this evseg reads format "

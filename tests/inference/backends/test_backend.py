@@ -63,7 +63,7 @@ def test_a_back_end_gives_the_plain_models_logits(arch, device):
     model, stream, device = small_model(arch, **MODELS[arch]), list(segments(5)), torch.device(device)
     expected = plain_logits(model, stream)
     for dtype in {torch.float32, inference_dtype(model, device)}:
-        backend = open_backend(model, device, WIDTH, HEIGHT, dtype)
+        backend = open_backend(model, device, WIDTH, HEIGHT, dtype=dtype)
         futures, states = submitted(backend, stream)
         logits = np.stack([future.result() for future in futures])
         tolerance = 1e-4 if (device, dtype) == (CPU, torch.float32) else 0.03  # cuDNN rounds to TF32.
@@ -95,7 +95,7 @@ def test_parallel_windows_equal_one_at_a_time_and_leave_torchs_threads_alone(thr
 
 def test_a_failing_window_is_reported_and_blocks_no_worker():
     with ThreadPoolExecutor(3) as pool:
-        backend = ParallelRunner(lambda number, _: number, lambda number: 1 / number, sum, 1, 2, pool, 3)
+        backend = ParallelRunner(lambda number, _: number, lambda number: 1 / number, sum, [1], pool, 3)
         futures, _ = submitted(backend, [(number, None) for number in (1, 0, 2, 4)])
     assert [type(future.exception()) for future in futures[1:3]] == [ZeroDivisionError] * 2
     assert (futures[0].result(), futures[3].result()) == (2, 0.75)

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from evseg.core.palette import default_colours
-from evseg.inference.export import export
+from evseg.inference.export.pipeline import export
 from evseg.models.base import Inputs
 from evseg.models.baselines.cmx import Exchange, Rectification
 from evseg.models.baselines.ess import standardised

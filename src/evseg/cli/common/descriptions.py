@@ -48,7 +48,8 @@ def _model(facts: Facts) -> Rows:
     yield "model", f"{facts['file']} ({facts['bytes'] / 1e6:.1f} MB)"
     yield "architecture", facts["arch"]
     yield "classes", ", ".join(facts["classes"])
-    yield "parameters", f"{facts['parameters']:,}"
+    if "parameters" in facts:
+        yield "parameters", f"{facts['parameters']:,}"
     yield from ((name, _settings(facts[name])) for name in ("inputs", "options"))
     yield (
         "notes",

@@ -43,5 +43,8 @@ class Network:
     recurrent: bool
     """Whether a mask can depend on more than the last `segments` segments."""
     device: str
-    open: Callable[[int, int], Backend]
-    """Prepares a back end for a width and a height, which takes time."""
+    open: Callable[..., Backend]
+    """`open(width, height, live=False)` prepares a back end, which takes time.
+
+    A live one gets one window at a time, so it may put every core on that window for the least delay.
+    """

@@ -1,19 +1,82 @@
-"""From a model's name, file or object to a network that is ready to run."""
+"""From a model's name, file or object to a network on the fastest back end that is installed and right."""
 
+import ctypes
+import hashlib
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
+from evseg.core.errors import InputError
+from evseg.core.runtime.extras import install_line, naming_extra
 from evseg.inference.backends.base import Network
+from evseg.inference.backends.onnx import backend as onnx
+from evseg.models.onnx_file import Graph
+from evseg.models.spec import find_model, is_onnx, read_spec
 
 if TYPE_CHECKING:
     from evseg.models.base import Model
 
 ModelSource = Union[str, Path, "Model"]
-"""A bundled model's name, a model file, a training run's folder or a torch model."""
+"""A bundled model's name, a model file, an exported file, a training run's folder or a torch model."""
 
 
+@naming_extra()
 def load_network(model: ModelSource, device: str | None = None, arch: str | None = None) -> Network:
     """`arch` names the model's architecture again, if it comes from outside evseg."""
+    if isinstance(model, str | Path) and (network := _without_torch(find_model(model), device, arch)):
+        return network
     from evseg.inference.backends import pytorch
 
     return pytorch.load(model, device, arch)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _without_torch(path: Path, device: str | None, arch: str | None) -> Network | None:
+    """An exported file. Or the one beside a model file, if that is faster than torch or torch is absent."""
+    on_cpu = device is None or str(device).lower() == "cpu"
+    if is_onnx(path):
+        if not on_cpu:
+            raise InputError(
+                f"{path} runs on the CPU. For the device {device!r}, name its .safetensors file."
+            )
+        return onnx.load(path, *onnx.read(path), arch)
+    read_spec(path)
+    has_torch, beside = find_spec("torch") is not None, path.with_suffix(".onnx")
+    if not on_cpu or (device is None and has_torch and _has_cuda()):
+        return None
+    if exported := exported_from(path):
+        graph, layout = exported
+        if (layout.int8 and layout.any_size) or not has_torch:
+            return onnx.load(beside, graph, layout, arch)
+    if not has_torch:
+        raise InputError(
+            f"{path} needs torch, since {beside.name} is not beside it or was made from other weights. "
+            f"Copy that file too, which `train` and `export` write, or run: {install_line('train')}"
+        )
+    return None
+
+
+def exported_from(weights: Path) -> tuple[Graph, onnx.Layout] | None:
+    """The ONNX file of the same name, if it was made from these very weights."""
+    with suppress(InputError, OSError):  # Another file of that name, or none, is no fault of the model.
+        graph, layout = onnx.read(weights.with_suffix(".onnx"))
+        if layout.weights_sha256 == file_digest(weights):
+            return graph, layout
+    return None
+
+
+def _has_cuda() -> bool:
+    """Importing torch takes longer than a short job, so it is asked only if NVIDIA's driver is there."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    from evseg.inference.backends import pytorch
+
+    return pytorch.pick_device().type == "cuda"

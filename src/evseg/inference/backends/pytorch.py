@@ -17,7 +17,7 @@ from evseg.inference.backends.base import Backend, Network
 from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
 from evseg.inference.backends.cpu.layers import faster_in_bfloat16
 from evseg.inference.backends.folding import folded, replace_modules
-from evseg.inference.backends.runners import ParallelRunner, SerialRunner
+from evseg.inference.backends.runners import ParallelRunner, SerialRunner, parallel_windows
 from evseg.models.base import ClipModel, Encoded, Inputs, Model, State, channels_last
 from evseg.models.checkpoint import load_model
 from evseg.models.cores import THREAD_SETTING, one_core
@@ -25,8 +25,6 @@ from evseg.models.inputs import encode, frame_input
 from evseg.models.layers.gpu import triton_works
 
 Step = Callable[[Inputs, State], tuple[Tensor, State]]
-SMALL_CHANNEL_BYTES = 640 * 480 * 2
-"""Each worker holds a window's activations, so inputs with larger channels get two workers, not four."""
 
 
 def load(model: str | Path | Model, device: str | None, arch: str | None) -> Network:
@@ -38,8 +36,14 @@ def load(model: str | Path | Model, device: str | None, arch: str | None) -> Net
 
 
 def open_backend(
-    model: Model, device: torch.device, width: int, height: int, dtype: torch.dtype | None = None
+    model: Model,
+    device: torch.device,
+    width: int,
+    height: int,
+    live: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Backend:
+    """`live` changes nothing: torch rounds differently on more threads, and a file must give equal masks."""
     like = torch.empty(0, device=device, dtype=dtype or inference_dtype(model, device))
     silence = model.empty_inputs(1, height, width).to(like)
     fast = optimised(model, device, like.dtype)
@@ -51,13 +55,14 @@ def open_backend(
         return inputs._replace(frame=frame_input(torch.tensor(frame)[None], device))
 
     if device.type == "cpu" and isinstance(fast, ClipModel):
-        small = width * height * like.element_size() <= SMALL_CHANNEL_BYTES
+        workers = parallel_windows(torch.get_num_threads(), width * height)
+        empty = [_encode(fast, like, silence)] * (fast.segments - 1) if fast.segments > 1 else []
         halves = partial(_encode, fast, like), partial(_decode, fast)
-        return ParallelRunner(prepare, *halves, silence, fast.segments, *_worker_pool(4 if small else 2))
+        return ParallelRunner(prepare, *halves, empty, _worker_pool(workers), workers)
     with torch.inference_mode():
         start = fast.initial_state(1, height, width)
         step = _graphed(fast, silence, start, device) if device.type == "cuda" else fast.step
-    return SerialRunner(prepare, partial(_step, step, like), start, _worker_pool(1)[0])
+    return SerialRunner(prepare, partial(_step, step, like), start, _worker_pool(1))
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -154,17 +159,17 @@ def _graphed(model: Model, silence: Inputs, start: State, device: torch.device) 
     return step
 
 
-def _worker_pool(most: int) -> tuple[ThreadPoolExecutor, int]:
-    """Threads that divide torch's cores between them, and their number. Other threads keep their setting."""
+def _worker_pool(workers: int) -> ThreadPoolExecutor:
+    """Threads that divide torch's cores between them. Other threads keep their setting."""
 
     def start(_: int) -> None:
         torch.get_num_threads()  # torch sets a thread up at its first use, which would undo the next line.
-        torch.set_num_threads(cores // workers)
+        torch.set_num_threads(max(cores // workers, 1))
         started.wait()
 
     with THREAD_SETTING:
-        workers = min(cores := torch.get_num_threads(), most)
+        cores = torch.get_num_threads()
         pool, started = ThreadPoolExecutor(workers, "evseg-network"), Barrier(workers)
         list(pool.map(start, range(workers)))
         torch.set_num_threads(cores)
-    return pool, workers
+    return pool

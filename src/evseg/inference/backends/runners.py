@@ -10,6 +10,12 @@ from evseg.core.windows import Window
 
 Prepare = Callable[[Window, np.ndarray | None], Any]
 """From a window and its frame to the network's inputs."""
+_SMALL_PIXELS = 640 * 480
+
+
+def parallel_windows(cores: int, pixels: int) -> int:
+    """Each window in hand holds its activations, so large ones are fewer."""
+    return min(cores, 4 if pixels <= _SMALL_PIXELS else 2)
 
 
 class SerialRunner:
@@ -33,7 +39,7 @@ class ParallelRunner:
     """Gives each core a whole window, which beats sharing every layer out: no core waits at a barrier.
 
     A window needs only the encodings of those before it, which were begun earlier. They are the state.
-    `silence` holds the inputs of the empty segments before the first.
+    `start` holds those of the empty segments before the first.
     """
 
     def __init__(
@@ -41,13 +47,12 @@ class ParallelRunner:
         prepare: Prepare,
         encode: Callable[[Any], Any],
         decode: Callable[[Sequence[Any]], np.ndarray],
-        silence: Any,
-        segments: int,
+        start: Sequence[Any],
         pool: Executor,
         workers: int,
     ) -> None:
         self._prepare, self._encode, self._decode, self._pool = prepare, encode, decode, pool
-        self.start = (pool.submit(encode, silence),) * (segments - 1)
+        self.start = tuple(pool.submit(lambda known: known, encoded) for encoded in start)
         self.in_flight = workers + 1
 
     def submit(self, window: Window, frame: np.ndarray | None, state: tuple) -> tuple[Future, tuple]:

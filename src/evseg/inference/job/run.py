@@ -7,6 +7,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from numba.core.event import Event, Listener, install_listener
+
 from evseg.core.errors import InputError
 from evseg.core.recording import Recording
 from evseg.core.runtime.progress import progress_bar
@@ -14,9 +16,25 @@ from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import write_behind
 from evseg.core.streams import EventTable
 from evseg.inference.job import outputs
-from evseg.inference.job.summary import Summary
+from evseg.inference.job.summary import COMPILING, Summary
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.segmenter import Segmenter
+
+
+class _CompileTimer(Listener):
+    """Makes Numba's compiling, which only a first run does, a stage of its own. One lock covers it."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self._stages: list[ExitStack] = []
+
+    def on_start(self, event: Event) -> None:
+        self._stages.append(ExitStack())
+        self._stages[-1].enter_context(self._stopwatch.stage(COMPILING))
+
+    def on_end(self, event: Event) -> None:
+        if self._stages:  # Another thread may have begun to compile before this job did.
+            self._stages.pop().close()
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,7 @@ class Job:
         total = len(recording.events) if isinstance(recording.events, EventTable) else None
         windows = events = start = 0
         with (
+            install_listener("numba:compile", _CompileTimer(stopwatch)),
             self._writer(recording, folder, stopwatch) as write,
             write_behind(write) as write_later,
             progress_bar("Segmenting", total, progress) as update,
@@ -45,9 +64,10 @@ class Job:
             if not windows:
                 raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
         (height, width), end = result.mask.shape, int(result.window.events.t[-1])
+        seconds = perf_counter() - began - stopwatch.seconds.get(COMPILING, 0)
         return Summary(
             out, identity, segmenter.classes, segmenter.colours, segmenter.network.device, width, height,
-            windows, events, start, end, perf_counter() - began, dict(stopwatch.seconds),
+            windows, events, start, end, seconds, dict(stopwatch.seconds),
         )  # fmt: skip
 
     @contextmanager

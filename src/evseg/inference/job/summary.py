@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 FILE = "summary.json"
+COMPILING = "compile kernels"
+"""The stage that only the first run after an install has. It is left out of a job's `seconds`."""
 _FINGERPRINT_BYTES = 1 << 20
 
 

@@ -64,11 +64,11 @@ class LocalAttention(nn.Module):
         return untile(attended.unflatten(1, tiled.shape[1:3]), TILE)[:, :height, :width]
 
 
-def local_window_mask(window: int, device: torch.device) -> Tensor:
+def local_window_mask(window: int, device: torch.device, tile: int = TILE) -> Tensor:
     """LWM, as [TILE², span²]: whether a key of the halo lies in the window of a query of the tile.
 
     Training on a GPU has the same rule in `gpu/local_attention.py`, and never calls this: change both.
     """
-    offset = torch.arange(TILE + window - 1, device=device) - torch.arange(TILE, device=device)[:, None]
+    offset = torch.arange(tile + window - 1, device=device) - torch.arange(tile, device=device)[:, None]
     near = (offset >= 0) & (offset < window)
-    return (near[:, None, :, None] & near[None, :, None, :]).reshape(TILE * TILE, -1)
+    return (near[:, None, :, None] & near[None, :, None, :]).reshape(tile * tile, -1)

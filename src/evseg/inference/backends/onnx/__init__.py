@@ -1,0 +1,1 @@
+"""The ONNX Runtime back end, which needs no torch."""

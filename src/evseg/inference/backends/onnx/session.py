@@ -1,0 +1,51 @@
+"""A graph, ready to run in ONNX Runtime with its telemetry off."""
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from evseg.core.errors import InputError
+from evseg.core.runtime.threads import WORKERS
+from evseg.models.onnx_file import Graph
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The library reads it as it loads.
+
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()  # Windows has a second channel, which only this call closes.
+
+Arrays = Mapping[str, np.ndarray]
+_FATAL_ONLY = 4
+_HARMFUL = ["MatMulAddFusion"]
+"""It would join a linear layer and its bias in float32, before the layer can become an integer one."""
+
+
+def cores() -> int:
+    """OMP_NUM_THREADS limits this back end as it limits torch."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(limit) or WORKERS, WORKERS) if limit.isdecimal() else WORKERS
+
+
+class Session:
+    """Several threads may call it at once. `threads` - 1 more help whichever of them have work to share."""
+
+    def __init__(self, model: Graph, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+        # Between windows, a spinning thread would take a core from reading and writing.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(),
+                options,
+                ["CPUExecutionProvider"],
+                enable_fallback=False,
+                disabled_optimizers=_HARMFUL,
+            )
+        except Exception as error:  # Its errors share no narrower class.
+            raise InputError(f"ONNX Runtime cannot run this model ({error}). Export it again.") from error
+
+    def __call__(self, values: Arrays) -> list[np.ndarray]:
+        """The graph's outputs."""
+        return self._session.run(None, values)

@@ -1,0 +1,92 @@
+"""What a plain install must do. `make test-plain` runs this in one; elsewhere the extras are hidden."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+
+import evseg
+from evseg.core.runtime.extras import EXTRAS
+
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+OPTIONAL = [module for modules in EXTRAS.values() for module in modules]
+RECORDING = ROOT / "tests/released/recording.h5"
+
+
+def python(code, *arguments, cwd):
+    hidden = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL}))\n"
+    command = [sys.executable, "-c", hidden + code, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def verb(*arguments, cwd):
+    return python("from evseg.cli import main; main()", *arguments, cwd=cwd)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "product"),
+    [
+        (["segment", RECORDING, "--events", "-o", "out"], "out/overlay.mp4"),
+        (["segment", RECORDING, "--model", "tabletop", "-o", "out"], "out/objects.csv"),
+        (["segment", RECORDING, "--model", RECORDING.with_name("semantic.onnx"), "-o", "out"], "out/masks"),
+        (["view", RECORDING, "-o", "sheet.png"], "sheet.png"),
+        (["convert", RECORDING, "events.csv"], "events.csv"),
+        (["info", RECORDING], "."),
+        (["info", "motion"], "."),
+    ],
+)
+def test_a_verb_runs(arguments, product, tmp_path):
+    done = verb(*arguments, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / product).exists()
+
+
+def test_a_capture_is_labelled(tmp_path):
+    evseg.simulate("tabletop", tmp_path, scenes=0, unknown=0, captures=1, duration=0.2, objects=2)
+    done = verb("label", "captures/000000", "-o", "out", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert evseg.open_recording(next(tmp_path.glob("out/*.h5"))).read().label.any()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["train", RECORDING, "-o", "run"], ["export", "motion"], ["segment", RECORDING, "--device", "cuda"]],
+)
+def test_a_verb_that_lacks_its_extra_names_the_pip_line(arguments, tmp_path):
+    done = verb(*arguments, cwd=tmp_path)
+    assert done.returncode == 2 and "pip install 'evseg[train]'" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_so_does_a_public_name(tmp_path):
+    assert "evseg[train]" in python("import evseg; evseg.load_model", cwd=tmp_path).stderr.splitlines()[-1]
+
+
+def normalised(requirement):
+    return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0]).lower()
+
+
+def test_every_import_is_declared_with_a_lower_bound():
+    extras = PROJECT["optional-dependencies"]
+    required = [*PROJECT["dependencies"], *(one for extra in EXTRAS for one in extras[extra])]
+    assert all(">=" in one or one.startswith("evseg[") for one in required)
+    imported = set()
+    for file in (ROOT / "src").rglob("*.py"):
+        for statement in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                names = [getattr(statement, "module", None) or alias.name for alias in statement.names]
+                imported.update(name.partition(".")[0] for name in names)
+    # Triton comes with torch where it works, and `compression` is Python 3.14's.
+    imported -= {*sys.stdlib_module_names, "evseg", "triton", "compression"}
+    plain, everything = (set(map(normalised, some)) for some in (PROJECT["dependencies"], required))
+    owners = packages_distributions()
+    for module in imported:
+        assert set(map(normalised, owners.get(module, [module]))) & (
+            everything if module in OPTIONAL else plain
+        ), module
