@@ -6,7 +6,6 @@ One helper runs this file as a script, and serves every file that a process open
 import atexit
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -60,8 +59,11 @@ class _Helper:
                 raise
 
 
-survives = _Helper().survives
-"""Whether the library gets through the file's metadata. It may still report errors in it."""
+survives = _Helper().survives if os.name == "posix" else Path.exists
+"""Whether the library gets through the file's metadata. It may still report errors in it.
+
+Windows has no timer of CPU time, so files are not tried there.
+"""
 
 
 def _visit(node: h5py.Group | h5py.Dataset, seen: set[object], seconds: float) -> None:
@@ -92,6 +94,8 @@ def _visit(node: h5py.Group | h5py.Dataset, seen: set[object], seconds: float) -
 
 
 def _serve() -> None:
+    import resource
+
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for line in sys.stdin:
         with suppress(Exception):
