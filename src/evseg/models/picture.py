@@ -11,7 +11,6 @@ integral gives way. It starts out as a leaky integrator, which is why little tra
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle, relu
 
@@ -23,6 +22,7 @@ CONTRAST_THRESHOLD = 0.25
 _RANGE = 6.0  # Log intensity is held within this, so no stream can make it grow without end.
 _SOFT_LIMIT = 8  # events in a bin, beyond which the network's input saturates
 _FIRST_SHARE_LOGIT = -2.0
+_COARSEST_STRIDE = 16
 _PHASES = 4  # Everything at full size is kept as the four pixels of each 2×2 block.
 
 
@@ -41,7 +41,7 @@ class Picture(Model):
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
         at2, at4, at8, at16 = options.widths
-        self.stem = _conv(_PHASES * (spec.inputs.channels + 1), at2)
+        self.stem, self.feedback = nn.Conv2d(spec.inputs.channels, at2, 4, 2, 1), _conv(_PHASES, at2)
         self.to4, self.recall = _conv(at2, at4, stride=2), _conv(options.memory, at4, 1)
         self.mix4 = _conv(at4, at4)
         self.to8, self.mix8 = _conv(at4, at8, stride=2), _conv(at8, at8)
@@ -57,21 +57,20 @@ class Picture(Model):
         self.terms.weight.data *= 0.1
 
     def initial_state(self, batch: int, height: int, width: int) -> State:
-        zeros = self.stem.weight.new_zeros
+        zeros, height, width = self.stem.weight.new_zeros, _padded(height), _padded(width)
         return (
-            zeros(batch, _PHASES, (height + 1) // 2, (width + 1) // 2),
-            zeros(batch, self.options.memory, (height + 3) // 4, (width + 3) // 4),
+            zeros(batch, _PHASES, height // 2, width // 2),
+            zeros(batch, self.options.memory, height // 4, width // 4),
         )
 
     def step(self, inputs: Inputs, state: State) -> tuple[Tensor, State]:
         assert inputs.grid is not None
         (brightness, memory), (height, width) = state, inputs.grid.shape[-2:]
-        grid = pad(inputs.grid, (0, width % 2, 0, height % 2))
+        grid = pad(inputs.grid, (0, _padded(width) - width, 0, _padded(height) - height))
         change = pixel_unshuffle(CONTRAST_THRESHOLD * grid.sum(1, keepdim=True), 2)
-        events = pixel_unshuffle(grid / (1 + grid.abs() / _SOFT_LIMIT), 2)
-        seen = torch.cat([events, (brightness + change).clamp(-_RANGE, _RANGE)], 1)
+        events = _SOFT_LIMIT * (grid / _SOFT_LIMIT).tanh()
 
-        at2 = relu(self.stem(seen.contiguous(memory_format=torch.channels_last)))
+        at2 = relu(self.stem(events) + self.feedback((brightness + change).clamp(-_RANGE, _RANGE)))
         at4 = _refined(self.mix4, self.to4(at2) + self.recall(memory))
         at8 = _refined(self.mix8, self.to8(at4))
         at16 = _refined(self.mix16, self.to16(at8))
@@ -95,7 +94,7 @@ class _Up(nn.Module):
         self.gate, self.shift, self.mix = _conv(coarse, fine, 1), _conv(coarse, fine, 1), _conv(fine, fine)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        gate, shift = _doubled(2 * self.gate(coarse).sigmoid(), fine), _doubled(self.shift(coarse), fine)
+        gate, shift = _doubled(self.gate(coarse).sigmoid()), _doubled(self.shift(coarse))
         return _refined(self.mix, gate * fine + shift)
 
 
@@ -107,5 +106,9 @@ def _refined(layer: nn.Module, features: Tensor) -> Tensor:
     return features + layer(relu(features))
 
 
-def _doubled(coarse: Tensor, like: Tensor) -> Tensor:
-    return interpolate(coarse, scale_factor=2, mode="bilinear")[..., : like.shape[2], : like.shape[3]]
+def _doubled(coarse: Tensor) -> Tensor:
+    return interpolate(coarse, scale_factor=2, mode="bilinear")
+
+
+def _padded(side: int) -> int:
+    return (side + _COARSEST_STRIDE - 1) // _COARSEST_STRIDE * _COARSEST_STRIDE

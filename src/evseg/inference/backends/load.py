@@ -52,7 +52,8 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
         return None
     if exported := exported_from(path):
         graph, layout = exported
-        if (layout.int8 and layout.any_size) or not has_torch:
+        # torch runs a recurrent network in float32 too, and more slowly.
+        if (layout.any_size and (layout.int8 or layout.recurrent)) or not has_torch:
             return onnx.load(beside, graph, layout, arch)
     if not has_torch:
         raise InputError(
