@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evseg.core.runtime.jit import njit
-from evseg.inference.tracking.clusters import Prediction
+from evseg.inference.tracking.clusters import Prediction, marked_cells
 from evseg.models.instances import LOG_SHARPNESS
 
 CELL_PX = 4
@@ -51,42 +51,41 @@ class Candidates(NamedTuple):
 def label_cells(prediction: Prediction, candidates: Candidates) -> np.ndarray:
     """int16 [slices, h, w]: the label of each cell's cheapest candidate, or 0."""
     objectness, channels, stride = prediction
-    slices, rows, columns = objectness.shape
-    labels, costs = np.zeros(objectness.shape, np.int16), np.empty((rows, columns), np.float32)
-    for s in range(slices):
-        for row, column in np.ndindex(rows, columns):
-            if objectness[s, row, column] > 0:
-                u, v = channels[s, 0, row, column], channels[s, 1, row, column]
-                a, b = channels[s, 2, row, column], channels[s, 3, row, column]
-                best = _cheapest(candidates, (u, v, a, b), column * stride, row * stride, s - slices // 2)
-                labels[s, row, column], costs[row, column] = best
-        _clear_strays(labels[s], costs, _SPECK_AREA_PX / stride**2)
+    labels, costs = np.zeros(objectness.shape, np.int16), np.empty(objectness.shape, np.float32)
+    foreground = marked_cells(objectness)
+    for s, row, column in foreground:
+        u, v = channels[s, 0, row, column], channels[s, 1, row, column]
+        a, b = channels[s, 2, row, column], channels[s, 3, row, column]
+        best = _cheapest(candidates, (u, v, a, b), column * stride, row * stride, s - len(labels) // 2)
+        labels[s, row, column], costs[s, row, column] = best
+    _clear_strays(labels, costs, foreground, _SPECK_AREA_PX / stride**2)
     return labels
 
 
 @njit(cache=True)
-def _clear_strays(labels: np.ndarray, costs: np.ndarray, speck_cells: float) -> None:
+def _clear_strays(labels: np.ndarray, costs: np.ndarray, foreground: np.ndarray, speck_cells: float) -> None:
     """Hysteresis, as in Canny's detector: costly cells count only if they are connected to cheap ones.
 
     Otherwise any speck of false foreground would join the nearest object and stretch its box.
     """
-    rows, columns = labels.shape
-    visited, patch = labels == 0, np.empty((labels.size, 2), np.int32)
-    for top, left in np.ndindex(rows, columns):
-        if visited[top, left]:
+    _, rows, columns = labels.shape
+    unvisited, patch = labels.copy(), np.empty((rows * columns, 2), np.int32)
+    for s, top, left in foreground:
+        label = unvisited[s, top, left]
+        if label == 0:
             continue
-        patch[0, 0], patch[0, 1], visited[top, left] = top, left, True
+        patch[0, 0], patch[0, 1], unvisited[s, top, left] = top, left, 0
         done, size, least = 0, 1, _MAX_COST
         while done < size:
             row, column, done = patch[done, 0], patch[done, 1], done + 1
-            least = min(least, costs[row, column])
+            least = min(least, costs[s, row, column])
             for y in range(max(row - 1, 0), min(row + 2, rows)):
                 for x in range(max(column - 1, 0), min(column + 2, columns)):
-                    if not visited[y, x] and labels[y, x] == labels[top, left]:
-                        patch[size, 0], patch[size, 1], visited[y, x], size = y, x, True, size + 1
+                    if unvisited[s, y, x] == label:
+                        patch[size, 0], patch[size, 1], unvisited[s, y, x], size = y, x, 0, size + 1
         if least > (_SPECK_CORE_COST if size < speck_cells else _CORE_COST):
             for cell in range(size):
-                labels[patch[cell, 0], patch[cell, 1]] = 0
+                labels[s, patch[cell, 0], patch[cell, 1]] = 0
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -8,14 +8,13 @@ from evseg.core.runtime.jit import njit
 from evseg.models.instances import CHANNELS, LOG_SHARPNESS, SEED, UNIT
 
 _MAX_CLUSTERS = 64
-_MIN_SEED_LOGIT = -0.5
 _MIN_AREA_PX = 32
 _BANDWIDTH = 0.7  # Mean shift averages the points within this -log affinity of a centre.
 _MIN_NEW = 0.6  # This share of a cluster's points must belong to no earlier cluster.
 _MAX_POINTS = 3000
 # Cells of two clusters lie on their seam if they are this many slices, rows and columns apart.
 _SEAM_NEIGHBOURS = np.array([(1, 0, 0), (0, 1, 0), (0, 2, 0), (0, 3, 0), (0, 0, 1), (0, 0, 2), (0, 0, 3)])
-_MAX_SEAM_GRADIENT = 1.3
+_MAX_SEAM_GRADIENT = 1.5
 
 
 class Prediction(NamedTuple):
@@ -62,7 +61,7 @@ def _cluster(points: np.ndarray, min_points: float) -> np.ndarray:
     centres, count = np.empty((_MAX_CLUSTERS, CHANNELS), np.float32), 0
     free = np.ones(points.shape[1], np.bool_)
     for seed in range(points.shape[1]):
-        if points[SEED, seed] < _MIN_SEED_LOGIT or count == _MAX_CLUSTERS:
+        if count == _MAX_CLUSTERS:
             break
         if not free[seed]:
             continue
@@ -111,14 +110,25 @@ def merge_fragments(prediction: Prediction, labels: np.ndarray, count: int) -> n
 
 
 @njit(cache=True, nogil=True)
+def marked_cells(labels: np.ndarray) -> np.ndarray:
+    """`np.argwhere(labels > 0)` for [slices, h, w], which is several times slower in Numba."""
+    cells, count = np.empty((labels.size, 3), np.int32), 0
+    for s in range(labels.shape[0]):
+        for row in range(labels.shape[1]):
+            for column in range(labels.shape[2]):
+                if labels[s, row, column] > 0:
+                    cells[count, 0], cells[count, 1], cells[count, 2] = s, row, column
+                    count += 1
+    return cells[:count]
+
+
+@njit(cache=True, nogil=True)
 def _seams(labels: np.ndarray, channels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Sums over the pairs of cells on each seam: of their embeddings' difference, and of their distance."""
     jumps, spans = np.zeros((count, count, 4)), np.zeros((count, count))
     slices, rows, columns = labels.shape
-    for s, row, column in np.ndindex(slices, rows, columns):
+    for s, row, column in marked_cells(labels):
         own = labels[s, row, column]
-        if own == 0:
-            continue
         for later, down, across in _SEAM_NEIGHBOURS:
             t, y, x = s + later, row + down, column + across
             if t < slices and y < rows and x < columns and 0 < labels[t, y, x] != own:

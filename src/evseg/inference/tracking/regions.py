@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evseg.core.runtime.jit import njit
-from evseg.inference.tracking.clusters import Prediction
+from evseg.inference.tracking.clusters import Prediction, marked_cells
 from evseg.models.instances import SEED
 
 _EXTENT_NOISE_PX = 1.5
@@ -25,7 +25,7 @@ class Region(NamedTuple):
     velocity: np.ndarray
     """The slope of its centroid over the slices, in pixels a second."""
     score: float
-    """The mean over its cells of the network's belief that they are foreground and of this object."""
+    """Over its cells, the geometric mean of the network's beliefs in foreground and in this object."""
 
     def displacement_from(self, earlier: "Region", expected: np.ndarray) -> np.ndarray:
         """How far it has moved, judged by its edges, since its centroid also moves when a part is hidden.
@@ -58,21 +58,20 @@ def measure_regions(
     ]
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath=True)
 def _moments(prediction: Prediction, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     """Fits a line to each label's positions over time, by least squares, in cells and slices."""
     slices, rows, columns = labels.shape
     n, t, tt, score = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
     p, pp, pt = np.zeros((count, 2)), np.zeros((count, 2)), np.zeros((count, 2))
     clipped = np.zeros((count, 2, 2), np.bool_)
-    for s, row, column in np.ndindex(slices, rows, columns):
+    for s, row, column in marked_cells(labels):
         k, age = labels[s, row, column] - 1, s - slices // 2
-        if k < 0:
-            continue
         n[k], t[k], tt[k] = n[k] + 1, t[k] + age, tt[k] + age**2
         foreground, seed = prediction.objectness[s, row, column], prediction.channels[s, SEED, row, column]
-        score[k] += 1 / ((1 + np.exp(-foreground)) * (1 + np.exp(-seed)))
-        for axis, position, size in ((0, column, columns), (1, row, rows)):
+        score[k] += 1 / np.sqrt((1 + np.exp(-foreground)) * (1 + np.exp(-seed)))
+        for axis in range(2):
+            position, size = (row, rows) if axis else (column, columns)
             p[k, axis] += position
             pp[k, axis] += position**2
             pt[k, axis] += position * age

@@ -16,12 +16,13 @@ from evseg.inference.tracking.clusters import Prediction, find_centres, merge_fr
 from evseg.inference.tracking.objects import TrackedObject
 from evseg.inference.tracking.regions import Region, measure_regions
 from evseg.inference.tracking.tracks import Track
+from evseg.models.instances import CHANNELS
 
 _MAX_TRACKS = 96
 _MAX_ID = 65535
 _MIN_IOU = 0.1
 _CONFIDENCE_WEIGHT = 0.7  # This share of a match's score is scaled by the track's confidence.
-_PART = 0.5  # A detection with this share of its area inside a confirmed track is a part of it.
+_UNREPORTED_WEIGHT = 0.6  # A track that has an id wins a match against one that fits a little better.
 _PRESENT = 0.5  # A confirmed track with this share of its area on the foreground is there, detected or not.
 _MIN_PRESENT_CELLS = 3
 
@@ -29,7 +30,7 @@ _RIGID_TOLERANCE, _RIGID_SLACK_PX_S = 0.4, 20  # A static track's velocity is th
 _RIGIDITY_RATE = 0.3
 
 _MIN_EVIDENCE = 1.4  # A track is reported once its detections' scores add up to this.
-_MIN_FIRST_SCORE = 0.6  # In the first window there is no history, and a detection must score this by itself.
+_MIN_FIRST_SCORE = 0.7  # In a stream's first window, one detection with this score is enough.
 
 
 class Detection(NamedTuple):
@@ -106,7 +107,7 @@ class Tracker:
         )
         for track in self._tracks:
             if track in found:
-                track.hit(won.get(track) or found[track].region, time)
+                track.hit(won.get(track) or found[track].region, time, is_part=track not in won)
             elif not track.static or self._in_view(track.position):
                 track.miss(duration, contradicted=_is_present(track, objectness > 0))
         self._tracks += [track for track in found if track not in self._tracks]
@@ -127,6 +128,8 @@ class Tracker:
         """Static tracks follow the camera, which may shake too fast to extrapolate. The others coast."""
         before, self._last_objectness = self._last_objectness, objectness
         static = [track for track in self._tracks if track.static]
+        if len(static) == 1:  # Alone, it tells nothing about the camera.
+            static.pop().rigidity = 0
         if static and before is not None:
             velocity = max(static, key=lambda track: (track.seen_at, track.region.area)).velocity
             shift = velocity * (elapsed if elapsed < 2 * duration else 0) / (self._stride * self._skip)
@@ -173,6 +176,14 @@ class Tracker:
         return self._next_id() if self._last_id in in_use else self._last_id
 
 
+def warm_up() -> None:
+    """Loads the kernels and the matcher, which would stall a live stream when its first object appears."""
+    logits, tracker = np.ones((1, 2 + CHANNELS, 16, 16), np.float32), Tracker(64, 64, CELL_PX, 1)
+    logits[:, 0] = 0
+    for start in (0, 50_000):
+        tracker.update(logits, start, start + 50_000)
+
+
 def _detect(prediction: Prediction, slice_seconds: float) -> list[Detection]:
     if not len(centres := find_centres(prediction)):
         return []
@@ -195,7 +206,10 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
     overlap = np.einsum("kn,tn->kt", seen, predicted)  # BLAS would leave threads spinning.
     iou = overlap / (seen.sum(1)[:, None] + predicted.sum(1) - overlap + 1e-6)
     proximity = np.array([track.proximity(regions, time, duration) for track in tracks]).T
-    score = np.where(iou > _MIN_IOU, iou, _MIN_IOU * proximity)
+    # A piece of a known object must not revive some other track that merely passed nearby.
+    whole = [[not any(track.confirmed and track.contains(region) for track in tracks)] for region in regions]
+    score = np.where(iou > _MIN_IOU, iou, _MIN_IOU * np.where(whole, proximity, proximity * (overlap > 0)))
+    score *= [1 if track.id else _UNREPORTED_WEIGHT for track in tracks]
     score *= [1 - _CONFIDENCE_WEIGHT * (1 - track.confidence) for track in tracks]
     pairs = zip(*linear_sum_assignment(score, maximize=True), strict=True)
     return {region: tracks[track] for region, track in pairs if score[region, track]}
@@ -208,7 +222,7 @@ def _candidates(
     confirmed = [track for track in tracks if track.confirmed]
     clusters: dict[Track, list[np.ndarray]] = {}
     for track, (region, centres) in found.items():
-        hosts = (host for host in confirmed if host.presence[region.mask].sum() > _PART * region.mask.sum())
+        hosts = (host for host in confirmed if host.contains(region))
         clusters.setdefault(track if track.confirmed else next(hosts, track), []).extend(centres)
     middle = len(prediction.objectness) // 2
     foreground = prediction.objectness[middle] > 0
@@ -236,7 +250,9 @@ def _is_object(track: Track, window_start: float, is_first: bool) -> bool:
     if is_first and track.score > _MIN_FIRST_SCORE:
         return True
     travelled = track.confirmed and math.dist(track.region.centre, track.origin) > track.size
-    return track.hits * track.score > _MIN_EVIDENCE and (track.born_at < window_start or travelled)
+    return track.hits * track.score > _MIN_EVIDENCE and (
+        is_first or track.born_at < window_start or travelled
+    )
 
 
 def _report(ids: np.ndarray, tracks: list[Track]) -> list[TrackedObject]:
@@ -245,7 +261,7 @@ def _report(ids: np.ndarray, tracks: list[Track]) -> list[TrackedObject]:
     for track in sorted((track for track in tracks if track.id), key=lambda track: track.id):
         mask = ids == track.id
         found = TrackedObject.measure(
-            track.id, mask, track.velocity, math.sqrt(track.confidence * track.score)
+            track.id, mask, track.velocity, math.sqrt(track.confidence) * track.score
         )
         if found.is_sliver:
             ids[mask] = 0

@@ -11,12 +11,18 @@ _MARGIN = 16  # A mask is kept for this many cells beyond each side of the view.
 _VIEW = (slice(_MARGIN, -_MARGIN), slice(_MARGIN, -_MARGIN))
 _MASK_RATE = 0.4  # The mask is a running mean, in which the newest region has this weight.
 
-_INITIAL_CONFIDENCE, _CONFIRMED_ABOVE, _LOST_BELOW = 0.3, 0.5, 0.05
+_INITIAL_CONFIDENCE, _LOST_BELOW = 0.3, 0.05
+_CONFIRMED_ABOVE, _REPORTED_CONFIRMED_ABOVE = (
+    0.5,
+    0.45,
+)  # That takes three hits, or two for a track with an id.
 _HIT_RATE = 0.25  # A hit moves the confidence this share of the way to 1.
+_PART_HIT_RATE = 0.12  # So does a hit inside another object, since networks often split large ones.
 _TENTATIVE_MISS_RATE = 0.5
 # While a track is not detected, its confidence decays with one of these time constants.
 _CONTRADICTED_S, _MOVING_S, _STATIC_S = 0.3, 0.8, 4.0
 
+_PART = 0.5  # A region with this share of its area inside a track's mask is a part of it.
 _MAX_COAST_S = 1.0
 _CENTROID_NOISE_PX = 3.0
 _MIN_SMOOTHING_S, _MAX_SMOOTHING_S = 0.015, 0.25
@@ -43,7 +49,7 @@ class Track:
 
     @property
     def confirmed(self) -> bool:
-        return self.confidence >= _CONFIRMED_ABOVE
+        return self.confidence >= (_REPORTED_CONFIRMED_ABOVE if self.id else _CONFIRMED_ABOVE)
 
     @property
     def lost(self) -> bool:
@@ -65,6 +71,9 @@ class Track:
     def presence(self) -> np.ndarray:
         """[h, w]: its soft mask where it is expected now."""
         return self._warped[_VIEW]
+
+    def contains(self, region: Region) -> bool:
+        return self.presence[region.mask].sum() > _PART * region.mask.sum()
 
     def coast(self, time: float) -> np.ndarray:
         """The offset at `time` if it has kept its velocity."""
@@ -105,7 +114,7 @@ class Track:
 
         return [score(region) for region in regions]
 
-    def hit(self, region: Region, time: float) -> None:
+    def hit(self, region: Region, time: float, is_part: bool) -> None:
         elapsed = time - self.seen_at
         displacement = region.displacement_from(self.region, self.offset)
         # Velocity is averaged over the time that the object takes to outrun the noise in its position.
@@ -120,7 +129,7 @@ class Track:
         self._mask[_VIEW] += rate * (region.mask - self.presence)
         self.area = max(region.area, _AREA_DECAY * self.area)
         self.score += rate * (region.score - self.score)
-        self.confidence += _HIT_RATE * (1 - self.confidence)
+        self.confidence += (_PART_HIT_RATE if is_part else _HIT_RATE) * (1 - self.confidence)
         self.region, self.seen_at, self.offset = region, time, np.zeros(2)
 
     def miss(self, elapsed: float, contradicted: bool) -> None:
