@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evseg.formats.open import open_recording as open_recording
     from evseg.inference.export.pipeline import export as export
     from evseg.inference.job.pipeline import segment as segment
+    from evseg.inference.live.loop import live as live
     from evseg.inference.pictures.reconstruct import reconstruct as reconstruct
     from evseg.inference.segmenter import Segmenter as Segmenter
     from evseg.labelling.pipeline import label as label
@@ -53,6 +54,7 @@ _HOMES = {
     "export": "inference.export.pipeline",
     "info": "facts",
     "label": "labelling.pipeline",
+    "live": "inference.live.loop",
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
     "open_recording": "formats.open",

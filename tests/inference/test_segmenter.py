@@ -113,6 +113,40 @@ def test_late_events_are_kept_and_a_refused_chunk_changes_nothing():
     assert segmenter.push(Events([0], [0], [5], [1])) == []
 
 
+def test_advance_closes_the_windows_that_events_would_have_closed(live):
+    events, results = with_a_pause(), []
+    assert live.advance(START) == []
+    for t in range(START, int(events.t[-1]) + 70_000, 20_000):
+        results += live.push(events.between(t - 20_000, t)) + live.advance(t)
+        assert not results or t - 50_000 < results[-1].end <= t
+    assert live.flush() == []
+    assert same(results, list(live.run(in_memory(events))))
+
+
+@pytest.mark.parametrize("ticks", [0, 1, 1000])
+def test_a_long_silence_gives_a_few_results_and_changes_none_after_it(live, ticks):
+    hour, short = with_a_pause(3_600_000_000), list(live.run(in_memory(with_a_pause())))
+    results = live.push(hour[:1500])
+    for t in np.linspace(hour.t[1500], hour.t[1499], ticks)[::-1]:
+        results += live.advance(t)
+    results += live.push(hour[1500:]) + live.flush()
+    assert sum(not len(one.window.events) for one in results) == 10
+    assert [one.masks.tobytes() for one in results[-4:]] == [one.masks.tobytes() for one in short[-4:]]
+    assert (results[-1].end - START) % 50_000 == 0
+
+
+def test_advance_refuses_another_clock_and_then_the_events_that_it_ruled_out():
+    segmenter = Segmenter(EventDetector(), size=SIZE)
+    segmenter.push(Events([1], [1], [0], [1]))
+    with pytest.raises(InputError, match="events' own clock"):
+        segmenter.advance(1_700_000_000 * 10**6)
+    assert [one.end for one in segmenter.advance(130_000)] == [50_000, 100_000]
+    with pytest.raises(InputError, match="advance"):
+        segmenter.push(Events([1], [1], [60_000], [1]))
+    segmenter.push(Events([2, 3], [1, 1], [99_000, 110_000], [1, 1]))
+    assert segmenter.flush()[0].events.t.tolist() == [100_000, 110_000]
+
+
 def test_pushing_needs_a_size_and_events():
     with pytest.raises(InputError, match="size="):
         Segmenter(EventDetector()).push(random_events())

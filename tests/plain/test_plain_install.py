@@ -35,6 +35,7 @@ def verb(*arguments, cwd):
         (["segment", RECORDING, "--events", "-o", "out"], "out/overlay.mp4"),
         (["segment", RECORDING, "--model", "tabletop", "-o", "out"], "out/objects.csv"),
         (["segment", RECORDING, "--model", RECORDING.with_name("semantic.onnx"), "-o", "out"], "out/masks"),
+        (["live", RECORDING, "--json", "--record", "live.h5"], "live.h5"),
         (["view", RECORDING, "-o", "sheet.png"], "sheet.png"),
         (["convert", RECORDING, "events.csv"], "events.csv"),
         (["info", RECORDING], "."),
@@ -84,6 +85,8 @@ def test_every_import_is_declared_with_a_lower_bound():
                 imported.update(name.partition(".")[0] for name in names)
     # Triton comes with torch where it works, and `compression` is Python 3.14's.
     imported -= {*sys.stdlib_module_names, "evseg", "triton", "compression"}
+    # These come with ROS.
+    imported -= {"rclpy", "rosidl_runtime_py", "sensor_msgs", "std_msgs", "vision_msgs"}
     plain, everything = (set(map(normalised, some)) for some in (PROJECT["dependencies"], required))
     owners = packages_distributions()
     for module in imported:

@@ -17,6 +17,7 @@ from evseg.cli import (
     export,
     info,
     label,
+    live,
     reconstruct,
     segment,
     simulate,
@@ -52,6 +53,7 @@ def _options(
 
 
 app.command()(segment.segment)
+app.command()(live.live)
 app.command()(reconstruct.reconstruct)
 app.command()(label.label)
 app.add_typer(simulate.app, name="simulate")

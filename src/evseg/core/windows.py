@@ -1,5 +1,6 @@
 """Cutting events into windows: forwards through a stream, or backwards from a label's time."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -33,27 +34,40 @@ class Window:
 
 
 class WindowCutter:
-    """Turns chunks into windows that start at the first event, however the chunks were cut."""
+    """Turns chunks into windows that start at the first event, however the chunks were cut.
 
-    def __init__(self, duration_us: int, count: int | None = None) -> None:
+    Of each run of empty windows, it gives at most the first `most_empty`.
+    """
+
+    def __init__(self, duration_us: int, count: int | None = None, most_empty: float = math.inf) -> None:
         if (duration_us if count is None else count) < 1:
             raise InputError("A window must be at least 1 µs or 1 event long.")
-        self._duration, self._count = duration_us, count
-        self._start: int | None = None
+        self._duration, self._count, self._most_empty = duration_us, count, most_empty
+        self.start: int | None = None
+        """Of the open window, if windows go by time."""
         self._pending: list[Events] = []
-        self._pending_events = 0
+        self._pending_events = self._empty_windows = 0
 
     def push(self, chunk: Events) -> Iterator[Window]:
         """The windows that this chunk completes, empty ones included."""
-        if self._start is None and len(chunk):
-            self._start = int(chunk.t[0])
+        if self.start is None and self._count is None and len(chunk):
+            self.start = int(chunk.t[0])
         while len(chunk):
+            yield from self.advance(int(chunk.t[0]))
             cut = self._room_in(chunk)
             self._pending.append(chunk[:cut])
             self._pending_events += cut
             chunk = chunk[cut:]
-            if len(chunk) or self._pending_events == self._count:
+            if self._pending_events == self._count:
                 yield self._close()
+
+    def advance(self, t: int) -> Iterator[Window]:
+        """The windows that end by `t`, given that no earlier events will come."""
+        while self.start is not None and self.start + self._duration <= t:
+            if self._pending_events or self._empty_windows < self._most_empty:
+                yield self._close()
+            else:
+                self.start = t - (t - self.start) % self._duration
 
     def flush(self) -> Iterator[Window]:
         """The last, partial window."""
@@ -63,17 +77,17 @@ class WindowCutter:
     def _room_in(self, chunk: Events) -> int:
         if self._count is not None:
             return min(len(chunk), self._count - self._pending_events)
-        assert self._start is not None
-        return int(np.searchsorted(chunk.t, self._start + self._duration))
+        assert self.start is not None
+        return int(np.searchsorted(chunk.t, self.start + self._duration))
 
     def _close(self) -> Window:
         events = Events.concatenate(self._pending)
-        self._pending, self._pending_events = [], 0
-        if self._count is not None:
+        self._pending, self._pending_events = [events[:0]], 0  # An empty window has the same columns.
+        self._empty_windows = 0 if len(events) else self._empty_windows + 1
+        if self.start is None:
             return Window.around(events)
-        assert self._start is not None
-        self._start += self._duration
-        return Window(events, self._start - self._duration, self._start)
+        self.start += self._duration
+        return Window(events, self.start - self._duration, self.start)
 
 
 def cut_windows(chunks: Iterable[Events], duration_us: int, count: int | None = None) -> Iterator[Window]:

@@ -19,7 +19,7 @@ from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
 from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.inference.backends.load import ModelSource, load_network
-from evseg.inference.live import LiveFeed
+from evseg.inference.live.feed import LiveFeed, camera_recording, own_copy
 from evseg.inference.pictures.reconstructor import Reconstructor
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.stream import Stream, checked_view
@@ -55,9 +55,9 @@ class Segmenter:
         self.network = replace(self.network, spec=replace(spec, colours=self.colours))
         self.settings = _with_window(self.network.spec.inputs, window_us, window_events)
         self._backend = lru_cache(1)(self.network.open)  # Streams of one size share a back end.
-        size = Hints.parse(size).size
-        feed = None if size is None else LiveFeed(size, rectify_map, self.settings)
-        self._live = None if feed is None else (feed, self._open(feed.recording, Stopwatch()))
+        self._live = None
+        if (size := Hints.parse(size).size) is not None:
+            self._live = self.open_live(camera_recording(size, rectify_map))
         voxelize(Events(*np.zeros((4, 1), int)), 1, 1)  # Numba starts up now, not while a camera waits
 
     def run(
@@ -79,7 +79,15 @@ class Segmenter:
         A structured array from a camera's driver will do, with fields x, y, t or timestamp, p or polarity.
         """
         feed, stream = self._require_live()
-        return list(stream.segment(feed.push(events), feed.recording))
+        return list(stream.segment(feed.push(own_copy(events)), feed.recording))
+
+    def advance(self, t: int) -> list[Segmentation]:
+        """The windows that end by `t`, in µs on the events' clock, when no events come to close them.
+
+        Here as in `push`, only the first few windows of a silence get a result.
+        """
+        feed, stream = self._require_live()
+        return list(stream.segment(feed.advance(int(t)), feed.recording))
 
     def push_frame(self, t: int, image: np.ndarray) -> None:
         """A camera frame, for a model that reads them. Push it before the events that follow it."""
@@ -93,14 +101,19 @@ class Segmenter:
         stream.reset()
         return results
 
+    def open_live(self, camera: Recording) -> tuple[LiveFeed, Stream[Segmentation]]:
+        """The two halves of a new live stream, which different threads may drive."""
+        feed = LiveFeed(camera, self.settings, self.network.segments)
+        return feed, self._open(camera, Stopwatch(), live=True)
+
     def _require_live(self) -> tuple[LiveFeed, Stream[Segmentation]]:
         if self._live is None:
             raise InputError("A live stream needs its sensor's size: Segmenter(model, size=(width, height)).")
         return self._live
 
-    def _open(self, recording: Recording, stopwatch: Stopwatch) -> Stream[Segmentation]:
+    def _open(self, recording: Recording, stopwatch: Stopwatch, live: bool = False) -> Stream[Segmentation]:
         view = checked_view(recording, self.settings)
-        backend = self._backend(view.width, view.height)
+        backend = self._backend(view.width, view.height, live)
         return Stream(self.network, backend, self.settings, view, stopwatch, self._follow, self._on_pictures)
 
     def _follow(self, recording: Recording) -> Callable[[Window], np.ndarray]:

@@ -54,6 +54,7 @@ class _Cursor:
 @dataclass(frozen=True)
 class EventMessage:
     stamp_ns: int
+    frame_id: str
     width: int
     height: int
     encoding: str
@@ -64,16 +65,16 @@ class EventMessage:
     def parse(cls, data: bytes, kind: str, is_ros1: bool) -> EventMessage:
         cursor = _Cursor(data, is_ros1)  # It skips four bytes: a sequence number, or CDR's preamble.
         stamp_ns = cursor.number("I") * 10**9 + cursor.number("I")
-        cursor.sized()  # frame_id
+        header = stamp_ns, bytes(cursor.sized()).rstrip(b"\0").decode(errors="replace")
         height, width = cursor.number("I"), cursor.number("I")
         if kind not in _PACKET_TYPES:
             count = cursor.number("I")
-            return cls(stamp_ns, width, height, "dvs_msgs", 0, _event_array(cursor.rest(), count, is_ros1))
+            return cls(*header, width, height, "dvs_msgs", 0, _event_array(cursor.rest(), count, is_ros1))
         _sequence, time_base_ns = cursor.number("Q"), cursor.number("q")
         encoding = bytes(cursor.sized()).rstrip(b"\0").decode()
         if cursor.number("B"):
             raise ValueError("a packet says that it is big-endian")
-        return cls(stamp_ns, width, height, encoding, time_base_ns, np.frombuffer(cursor.sized(), np.uint8))
+        return cls(*header, width, height, encoding, time_base_ns, np.frombuffer(cursor.sized(), np.uint8))
 
 
 def _event_array(data: memoryview, count: int, is_ros1: bool) -> np.ndarray:

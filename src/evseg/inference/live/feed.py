@@ -11,45 +11,69 @@ from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import MemoryTable
 from evseg.core.windows import Window, WindowCutter
 from evseg.formats.sensors import MAX_SIDE
-from evseg.formats.validation.jumps import steady_events
+from evseg.formats.validation.jumps import MAX_PAUSE_US, steady_events
 from evseg.models.spec import InputSettings
 
 _FIELDS = ({"x"}, {"y"}, {"t", "timestamp"}, {"p", "polarity", "on"})
 _FRAMES_KEPT = 64
+_SILENT_WINDOWS = 10
+
+
+def camera_recording(size: tuple[int, int], rectify_map: np.ndarray | None = None) -> Recording:
+    """A recording with no events, which stands for a camera wherever only its size and lens matter."""
+    width, height = size
+    if not 1 <= min(size) <= max(size) <= MAX_SIDE:
+        raise InputError(f"A sensor is 1 to {MAX_SIDE} pixels a side, not {width}×{height}.")
+    if rectify_map is not None and rectify_map.shape != (height, width, 2):
+        raise InputError(
+            f"This camera's rectify_map must be [{height}, {width}, 2], not {rectify_map.shape}."
+        )
+    return Recording(
+        Path("the live stream"), width, height, MemoryTable(Events.empty()), rectify_map=rectify_map
+    )
 
 
 class LiveFeed:
-    """`recording` stands for the camera: its size, its rectify map and its latest frames."""
+    """`recording` stands for the camera, and gains its latest frames.
 
-    def __init__(
-        self, size: tuple[int, int], rectify_map: np.ndarray | None, settings: InputSettings
-    ) -> None:
-        width, height = size
-        if not 1 <= min(size) <= max(size) <= MAX_SIDE:
-            raise InputError(f"A sensor is 1 to {MAX_SIDE} pixels a side, not {width}×{height}.")
-        if settings.rectify and (rectify_map is None or rectify_map.shape != (height, width, 2)):
-            raise InputError(f"This model needs the camera's rectify_map, an array [{height}, {width}, 2].")
-        self._settings = settings
-        self.recording = Recording(
-            Path("the live stream"), width, height, MemoryTable(Events.empty()), rectify_map=rectify_map
-        )
+    A silence gives a few windows, and at least enough to fill the network's `history` of segments.
+    """
+
+    def __init__(self, camera: Recording, settings: InputSettings, history: int) -> None:
+        self._camera, self._settings, self._most_empty = camera, settings, max(history, _SILENT_WINDOWS)
         self.reset()
 
     def reset(self) -> None:
-        self._cutter = WindowCutter(self._settings.window_us, self._settings.window_events)
+        self._cutter = WindowCutter(self._settings.window_us, self._settings.window_events, self._most_empty)
         self._latest: int | None = None
         self._frames: list[tuple[int, np.ndarray]] = []
-        self.recording = replace(self.recording, frames=None)
+        self.recording = self._camera
 
-    def push(self, chunk: Events | np.ndarray) -> list[Window]:
+    @property
+    def closed_until(self) -> int | None:
+        """Events from before this time have missed their window."""
+        return self._cutter.start
+
+    def push(self, events: Events) -> list[Window]:
         """A refused chunk changes nothing, so the stream can go on without it."""
-        events = _own_copy(chunk)
         if not len(events):
             return []
         self._require_inside(events)
         events = replace(events, t=self._in_order(events.t))
         self._latest = int(events.t[-1])
         return list(self._cutter.push(events))
+
+    def advance(self, t: int) -> list[Window]:
+        if self._latest is None:
+            return []
+        if t - self._latest > MAX_PAUSE_US:
+            raise InputError(
+                f"advance({t}) is hours after the stream's last time, {self._latest} µs. "
+                "Give a time in µs on the events' own clock."
+            )
+        windows = list(self._cutter.advance(t))
+        self._latest = max(self._latest, self._latest if self.closed_until is None else self.closed_until)
+        return windows
 
     def push_frame(self, t: int, image: np.ndarray) -> None:
         shape = (self.recording.height, self.recording.width)
@@ -76,12 +100,13 @@ class LiveFeed:
         if (jump := steady_events(t, latest)) < len(t):
             raise InputError(
                 f"The live stream's clock jumps from {t[:jump].max(initial=latest)} to {t[jump]} µs. "
-                "If the camera was reset, call flush() to start a new stream."
+                "If the camera was reset, call flush() to start a new stream. "
+                "Give advance() only times that no event can still precede."
             )
         return np.maximum.accumulate(np.maximum(t, latest))
 
 
-def _own_copy(chunk: Events | np.ndarray) -> Events:
+def own_copy(chunk: Events | np.ndarray) -> Events:
     """Drivers reuse their buffers, while a window waits for later chunks."""
     if isinstance(chunk, Events):
         return Events(**{name: column.copy() for name, column in chunk.columns().items()})

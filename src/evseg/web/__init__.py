@@ -1,0 +1,1 @@
+"""Pages that evseg serves to a browser on the same machine."""
