@@ -17,6 +17,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
+from evseg.formats.images.files import LazyImages
 from evseg.formats.source import Hints, RollingClock, Source, read_header, read_words
 
 Size = tuple[int, int]
@@ -131,23 +132,16 @@ class _Readout:
     t: int = 0
 
 
-@dataclass(frozen=True)
-class _Frames:
-    path: Path
-    offset: int
-    size: Size
-    readouts: tuple[_Readout, ...]
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        first, last = self.readouts[index].first, self.readouts[index].last
-        words = np.fromfile(self.path, _WORD, last - first, offset=self.offset + first * _WORD.itemsize)
-        levels = np.zeros((2, *self.size[::-1]), np.int16)
-        for level, kind in zip(levels, (_RESET_READ, _SIGNAL_READ), strict=True):
-            samples = words[words[:, 0] & _READOUT_BITS == kind, 0]
-            x, y, _ = _DAVIS.fields(samples)
-            inside = (x < self.size[0]) & (y < self.size[1])
-            level[y[inside], x[inside]] = samples[inside] & _ADC_MAX
-        return ((levels[0] - levels[1]).clip(0, None)[::-1] >> 2).astype(np.uint8)
+def _read_frame(path: Path, offset: int, size: Size, readout: _Readout) -> np.ndarray:
+    start = offset + readout.first * _WORD.itemsize
+    words = np.fromfile(path, _WORD, readout.last - readout.first, offset=start)
+    levels = np.zeros((2, *size[::-1]), np.int16)
+    for level, kind in zip(levels, (_RESET_READ, _SIGNAL_READ), strict=True):
+        samples = words[words[:, 0] & _READOUT_BITS == kind, 0]
+        x, y, _ = _DAVIS.fields(samples)
+        inside = (x < size[0]) & (y < size[1])
+        level[y[inside], x[inside]] = samples[inside] & _ADC_MAX
+    return ((levels[0] - levels[1]).clip(0, None)[::-1] >> 2).astype(np.uint8)
 
 
 def _index_frames(path: Path, offset: int, size: Size) -> Timeline | None:
@@ -157,7 +151,9 @@ def _index_frames(path: Path, offset: int, size: Size) -> Timeline | None:
     whole = sorted((r for r in readouts if r.resets == r.signals == pixels > 1), key=lambda r: r.t)
     if not whole:
         return None
-    return Timeline(np.array([r.t for r in whole]), _Frames(path, offset, size, tuple(whole)))
+    return Timeline(
+        np.array([r.t for r in whole]), LazyImages(whole, partial(_read_frame, path, offset, size))
+    )
 
 
 def _find_readouts(path: Path, offset: int) -> list[_Readout]:

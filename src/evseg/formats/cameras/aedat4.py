@@ -18,6 +18,7 @@ from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.streams import SequentialStream
+from evseg.formats.images.files import LazyImages
 from evseg.formats.packets import batched, decompress, read_exactly, read_fields, until_cut
 from evseg.formats.source import Hints, Source, parsing
 
@@ -81,24 +82,17 @@ class _Packets:
                 raise EOFError
 
 
-@dataclass(frozen=True)
-class _Frames:
-    packets: _Packets
-    stream: int
-    positions: tuple[int, ...]
-    size: tuple[int, int]
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        _, frame = next(self.packets.of_stream(self.stream, self.positions[index]))
-        with parsing(self.packets.path):
-            width, height, x, y = (frame.number(field, "<h") for field in range(_FRAME_WIDTH, _FRAME_PIXELS))
-            sample = _SAMPLE_TYPES[frame.number(_FRAME_FORMAT, "<b") & 7]
-            pixels = _eight_bit(frame.vector(_FRAME_PIXELS, np.dtype(np.uint8)).view(sample))
-            pixels = pixels.reshape(height, width, -1)
-            pixels = pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., 2::-1]
-            image = np.zeros(self.size[::-1] + pixels.shape[2:], np.uint8)
-            image[y : y + height, x : x + width] = pixels
-        return image
+def _read_frame(packets: _Packets, stream: int, size: tuple[int, int], position: int) -> np.ndarray:
+    _, frame = next(packets.of_stream(stream, position))
+    with parsing(packets.path):
+        width, height, x, y = (frame.number(field, "<h") for field in range(_FRAME_WIDTH, _FRAME_PIXELS))
+        sample = _SAMPLE_TYPES[frame.number(_FRAME_FORMAT, "<b") & 7]
+        pixels = _eight_bit(frame.vector(_FRAME_PIXELS, np.dtype(np.uint8)).view(sample))
+        pixels = pixels.reshape(height, width, -1)
+        pixels = pixels[..., 0] if pixels.shape[2] < 3 else pixels[..., 2::-1]
+        image = np.zeros(size[::-1] + pixels.shape[2:], np.uint8)
+        image[y : y + height, x : x + width] = pixels
+    return image
 
 
 def _eight_bit(samples: np.ndarray) -> np.ndarray:
@@ -164,7 +158,9 @@ def _read_frames(packets: _Packets, stream: _StreamInfo) -> Timeline | None:
     if not found:
         return None
     times, positions = zip(*found, strict=True)
-    return Timeline(np.array(times), _Frames(packets, stream.id, positions, stream.size))
+    return Timeline(
+        np.array(times), LazyImages(positions, partial(_read_frame, packets, stream.id, stream.size))
+    )
 
 
 def _decode(packets: _Packets, stream: int) -> Iterator[Events]:

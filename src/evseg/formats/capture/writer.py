@@ -26,10 +26,9 @@ class CaptureWriter:
         for name in ("rgb", "depth", "masks", "events"):
             (folder / name).mkdir(parents=True, exist_ok=True)
         write_camchain(folder / "camchain.yaml", rig)
-        with ExitStack() as files:
-            self._times = files.enter_context((folder / "timestamps.txt").open("w"))
-            self._poses = files.enter_context((folder / "poses.txt").open("w"))
-            self._files = files.pop_all()
+        self._files = ExitStack()
+        self._times = self._files.enter_context((folder / "timestamps.txt").open("w"))
+        self._poses: list[str] = []
 
     def add_frame(
         self, t: int, colour: np.ndarray, depth: np.ndarray, mask: np.ndarray | None = None
@@ -48,7 +47,7 @@ class CaptureWriter:
         from scipy.spatial.transform import Rotation
 
         values = (*colour_to_world[:3, 3], *Rotation.from_matrix(colour_to_world[:3, :3]).as_quat())
-        print(f"{t / 1e6:.6f}", *(f"{value:.9f}" for value in values), file=self._poses)
+        self._poses.append(f"{t / 1e6:.6f} {' '.join(f'{value:.9f}' for value in values)}\n")
 
     def add_events(self, name: str, events: Events) -> None:
         """Keeps only what a camera records, so that no simulated truth reaches the capture."""
@@ -63,7 +62,6 @@ class CaptureWriter:
         return self
 
     def __exit__(self, *error: Any) -> None:
-        has_poses = self._poses.tell() > 0
         self._files.__exit__(*error)
-        if not has_poses:
-            (self._folder / "poses.txt").unlink()
+        if self._poses:
+            (self._folder / "poses.txt").write_text("".join(self._poses))

@@ -26,6 +26,7 @@ _ALL_PACKED, _COLUMNS_PACKED = 0b10, 0b01
 _MOST_CHUNK_EVENTS = 65535
 _TIME_STEP = 0xF  # In a byte's high half, it marks the low half as one digit of a long step in time.
 _MASKED_COLUMNS = 5
+_ROW_LENGTH_BITS, _POLARITY_LENGTH_BITS = 5, 7
 _SPARE_ROWS = 8  # The last mask, or the last group of four, may reach past the events.
 
 
@@ -86,11 +87,12 @@ def decode(data: bytes) -> Events:
         packed = _unpack(np.frombuffer(data, "<u4", -(-count // 4) * 3, at))
         x, y, p = packed >> 1 & 0x7FF, packed >> 12 & 0x7FF, packed & 1
     elif flags & _COLUMNS_PACKED:
-        packed = _unpack(np.frombuffer(data, "<u2", -(-count // 4) * 3, _decode_rows(chunk, at, y[:count])))
+        at = _decode_runs(chunk, at, y[:count], _ROW_LENGTH_BITS)
+        packed = _unpack(np.frombuffer(data, "<u2", -(-count // 4) * 3, at))
         x, p = packed >> 1, packed & 1
     else:
-        at = _decode_columns(chunk, _decode_rows(chunk, at, y[:count]), x, count)
-        _decode_polarities(chunk, at, p[:count])
+        at = _decode_columns(chunk, _decode_runs(chunk, at, y[:count], _ROW_LENGTH_BITS), x, count)
+        _decode_runs(chunk, at, p[:count], _POLARITY_LENGTH_BITS)
     return Events(x[:count].astype(np.uint16), y[:count].astype(np.uint16), t[:count], p[:count] > 0)
 
 
@@ -136,13 +138,14 @@ def _decode_times(chunk: np.ndarray, at: int, t: np.ndarray) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _decode_rows(chunk: np.ndarray, at: int, y: np.ndarray) -> int:
-    row = 0
-    while row < len(y):
-        word = _number(chunk, at, 2)
-        length, at = _run_length(chunk, at + 2, word & 0x1F, 0x1F)
-        for i in range(row, min(row + length, len(y))):
-            y[i] = word >> 5
+def _decode_runs(chunk: np.ndarray, at: int, values: np.ndarray, length_bits: int) -> int:
+    """A run is one word, as wide as one of the `values`: the value, above `length_bits` of length."""
+    row, longest = 0, (1 << length_bits) - 1
+    while row < len(values):
+        word = _number(chunk, at, values.itemsize)
+        length, at = _run_length(chunk, at + values.itemsize, word & longest, longest)
+        for i in range(row, min(row + length, len(values))):
+            values[i] = word >> length_bits
         row += length
     return at
 
@@ -158,14 +161,3 @@ def _decode_columns(chunk: np.ndarray, at: int, x: np.ndarray, count: int) -> in
             x[row] = (word >> _MASKED_COLUMNS) + step
             row += mask >> _MASKED_COLUMNS - step & 1
     return at
-
-
-@njit(cache=True, nogil=True)
-def _decode_polarities(chunk: np.ndarray, at: int, p: np.ndarray) -> None:
-    row = 0
-    while row < len(p):
-        byte = _number(chunk, at, 1)
-        length, at = _run_length(chunk, at + 1, byte & 0x7F, 0x7F)
-        for i in range(row, min(row + length, len(p))):
-            p[i] = byte >> 7
-        row += length

@@ -17,6 +17,7 @@ from evseg.core.runtime.progress import progress_bar
 from evseg.core.streams import EventTable, MemoryTable
 from evseg.evaluation.protocol import has_event_labels
 from evseg.formats.hdf5.arrays import Hdf5Array
+from evseg.formats.images.files import LazyImages
 from evseg.models.base import Model
 from evseg.models.spec import InputSettings
 from evseg.training.data.workers import in_workers
@@ -53,17 +54,6 @@ class IndexedRecording:
         """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
         first = self.table.index(start)
         return MemoryTable(self.table.rows(first, max(first, self.table.index(end))))
-
-
-@dataclass(frozen=True, eq=False)
-class RunLengthMasks:
-    """Masks as the values and lengths of their runs, which takes a small fraction of their size."""
-
-    shape: tuple[int, ...]
-    runs: list[tuple[np.ndarray, np.ndarray]]
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return np.repeat(*self.runs[index]).reshape(self.shape)
 
 
 def index_recordings(
@@ -111,13 +101,18 @@ def _read_whole(recording: Recording, instances: bool) -> Recording:
 
 
 def _in_runs(masks: Timeline | None) -> Timeline | None:
+    """Run-length coded, masks take a small fraction of their size."""
     if not masks:
         return None
     runs = []
     for mask in _images(masks):
         values, lengths = run_lengths(mask)
         runs.append((values, lengths.astype(np.int32)))
-    return Timeline(masks.t, RunLengthMasks(mask.shape, runs))
+    return Timeline(masks.t, LazyImages(runs, partial(_from_runs, mask.shape)))
+
+
+def _from_runs(shape: tuple[int, ...], runs: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return np.repeat(*runs).reshape(shape)
 
 
 def _images(timeline: Timeline) -> Iterator[np.ndarray]:

@@ -19,8 +19,8 @@ _FURTHEST_MASK_US = 25_000  # Masks come at 40 Hz or more, except where motion c
 
 def with_labels(recording: Recording, truth: GroundTruth) -> Recording:
     masks, instance_masks = (
-        Timeline(truth.masks.t, LazyImages(range(len(truth.masks)), partial(load, truth)))
-        for load in (_class_mask, _instance_mask)
+        Timeline(truth.masks.t, LazyImages(range(len(truth.masks)), partial(_mask, truth, instances)))
+        for instances in (False, True)
     )
     events = recording.events
     if isinstance(events, EventTable):
@@ -40,12 +40,8 @@ def with_labels(recording: Recording, truth: GroundTruth) -> Recording:
     )
 
 
-def _class_mask(truth: GroundTruth, index: int) -> np.ndarray:
-    return _labels(truth.masks[index], truth.motion[index])[0]
-
-
-def _instance_mask(truth: GroundTruth, index: int) -> np.ndarray:
-    return _labels(truth.masks[index], truth.motion[index])[1]
+def _mask(truth: GroundTruth, instances: bool, index: int) -> np.ndarray:
+    return _labels(truth.masks[index], truth.motion[index])[instances]
 
 
 def _labels(values: np.ndarray, motion: dict[int, bool]) -> tuple[np.ndarray, np.ndarray]:
