@@ -5,7 +5,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from evseg.core.errors import InputError
@@ -17,6 +16,7 @@ from evseg.core.runtime.progress import progress_bar
 from evseg.core.runtime.threads import write_behind
 from evseg.core.streams import EventTable
 from evseg.core.windows import Window, cut_windows
+from evseg.formats.images.files import write_image
 from evseg.formats.open import open_recording
 from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.rendering.captions import BACKGROUND, with_legend
@@ -100,8 +100,7 @@ def _write_video(
 def _write_sheet(path: Path, panels: Panels, windows: Iterator[Window], origin: int) -> None:
     tiles = [tile for window in windows for tile in panels.draw(window, origin)]
     moments_across = min(max(_SHEET_WIDTH // (len(panels) * tiles[0].shape[1]), 1), 4)
-    sheet = with_legend(_grid(tiles, moments_across * len(panels)), panels.legend())
-    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(sheet, cv2.COLOR_RGB2BGR))[1])
+    write_image(path, with_legend(_grid(tiles, moments_across * len(panels)), panels.legend()))
 
 
 def _last_time(recording: Recording, end: int | None) -> int:

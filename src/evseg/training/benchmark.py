@@ -31,13 +31,13 @@ from evseg.training.train import train
 
 ESD_MODELS = ("fcn", "unet", "deeplabv3plus", "evsegnet", "ess", "sagate", "cmx", "kwyaf")
 _SAME_FOR_ALL = (*BUDGETS, "batch_size", "train_on", "arch", "class_count")
-_RESULTS, _MARKDOWN, _CSV, _LATEX, _REPORT = (
-    "results.json",
-    "table.md",
-    "table.csv",
-    "table.tex",
-    "report.html",
-)
+_RESULTS = "results.json"
+_REPORTS = {
+    "table.md": Comparison.table,
+    "table.csv": Comparison.csv,
+    "table.tex": Comparison.latex,
+    "report.html": Comparison.page,
+}
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,7 @@ def benchmark(
     inputs = [data, recipe, *(name for name in names if name.endswith(".toml"))]
     inputs += [find_model(row.name) for row in rows if not row.plan]
     options: dict[str, Any] = {"device": device, "progress": progress}
-    products = _MARKDOWN, _CSV, _LATEX, _REPORT, _RESULTS
-    with claim_folder(out, products, verb="benchmark", inputs=inputs) as output:
+    with claim_folder(out, (*_REPORTS, _RESULTS), verb="benchmark", inputs=inputs) as output:
         for folder in folders if overwrite else ():
             with open_run(folder, overwrite, inputs):  # A run that may not be replaced is refused now.
                 pass
@@ -135,10 +134,8 @@ def benchmark(
                 entry.failure = str(error)
                 warn(f"{row.name} failed: {error}")
             _save(output, comparison)
-        _write(output, _MARKDOWN, comparison.table())
-        _write(output, _CSV, comparison.csv())
-        _write(output, _LATEX, comparison.latex())
-        _write(output, _REPORT, comparison.page())
+        for name, render in _REPORTS.items():
+            output.write(name, render(comparison).encode())
     return comparison
 
 
@@ -229,9 +226,4 @@ def _begin(
 
 
 def _save(output: Output, comparison: Comparison) -> None:
-    _write(output, _RESULTS, json.dumps(asdict(comparison), indent=1))
-
-
-def _write(output: Output, name: str, text: str) -> None:
-    with output.update() as staged:
-        (staged / name).write_text(text, "utf-8", newline="")
+    output.write(_RESULTS, json.dumps(asdict(comparison), indent=1).encode())

@@ -73,7 +73,7 @@ class RunFolder:
             self._remove(*_PRODUCTS)
         self.checkpoint(model, optimiser, progress)
         if not (self.path / _RECIPE).exists():
-            self._write(_RECIPE, recipe.to_toml().encode())
+            self._output.write(_RECIPE, recipe.to_toml().encode())
 
     def open_log(self, first_step: int) -> SummaryWriter:
         logs = self.path / _LOGS
@@ -92,7 +92,7 @@ class RunFolder:
         for name, parameter in model.named_parameters():
             tensors |= {f"{kind}/{name}": value for kind, value in optimiser.state.get(parameter, {}).items()}
         copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        self._write(_STATE, serialised(copies, {"progress": json.dumps(asdict(progress))}))
+        self._output.write(_STATE, serialised(copies, {"progress": json.dumps(asdict(progress))}))
         if progress.step:
             self.save(model, self.last)
 
@@ -125,14 +125,10 @@ class RunFolder:
     def finish(self, model: Model, validated: bool) -> None:
         """Keeps the best model on the validation split, or without one the last."""
         if validated:
-            self._write(_MODEL, self.best.read_bytes())
+            self._output.write(_MODEL, self.best.read_bytes())
         else:
             self.save(model, self.model)
         self._remove(_BEST, _LAST, _STATE)
-
-    def _write(self, name: str, content: bytes) -> None:
-        with self._output.update() as staged:
-            (staged / name).write_bytes(content)
 
     def _remove(self, *names: str) -> None:
         with self._output.update(removing=names):

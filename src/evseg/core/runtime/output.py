@@ -129,6 +129,10 @@ class Output:
                 kept = {entry for entry in before if entry.product in untouched}
                 manifest.write_manifest(self.folder, kept | added, self.scratch)
 
+    def write(self, name: str, content: bytes) -> None:
+        with self.update() as staged:
+            (staged / name).write_bytes(content)
+
     def _require_own(self, products: list[Path]) -> None:
         if foreign := list(manifest.foreign(self.folder, products, self.verb)):
             (first, reason), more = foreign[0], len(foreign) - _MOST_NAMED

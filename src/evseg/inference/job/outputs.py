@@ -7,11 +7,9 @@ from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
 
-import cv2
-
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
-from evseg.formats.images.files import write_mask
+from evseg.formats.images.files import write_image, write_mask
 from evseg.formats.stored import RecordingWriter
 from evseg.inference.backends.base import Network
 from evseg.inference.segmentation import Segmentation
@@ -45,9 +43,8 @@ def instance_files(folder: Path) -> Iterator[Write]:
 
     def write(result: Segmentation) -> None:
         number = next(numbers)
-        (folder / "instances" / f"{number:06d}.png").write_bytes(
-            cv2.imencode(".png", result.instance_mask)[1]
-        )
+        assert result.instance_mask is not None
+        write_image(folder / "instances" / f"{number:06d}.png", result.instance_mask)
         table.writerows((number, result.end, *astuple(found)) for found in result.objects)
 
     with (folder / "objects.csv").open("w", newline="") as file:
