@@ -45,8 +45,9 @@ class Confusion:
     @property
     def iou(self) -> np.ndarray:
         """For each class. NaN where it is absent: neither in the truth nor predicted."""
+        both = self.counts.diagonal()
         with np.errstate(invalid="ignore"):
-            return _iou(self.counts)[:, :-1].diagonal()
+            return both / (self.counts.sum(axis=1) + self.counts.sum(axis=0)[:-1] - both)
 
     @property
     def miou(self) -> float:
@@ -123,10 +124,6 @@ class Match:
     true: int
     predicted: int
     iou: float
-
-
-def _iou(counts: np.ndarray) -> np.ndarray:
-    return counts / (counts.sum(axis=1, keepdims=True) + counts.sum(axis=0) - counts)
 
 
 @njit(cache=True, nogil=True)

@@ -1,7 +1,5 @@
 """From windows of events to a model's input. Training, evaluation and streaming all come through here."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -15,20 +15,13 @@ _DEPTH = 3
 
 
 def ordered_map(
-    pool: Executor,
-    work: Callable[[Item], Result],
-    items: Iterable[Item],
-    ahead: int = WORKERS + 1,
-    eager: bool = False,
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], ahead: int = WORKERS + 1
 ) -> Iterator[Result]:
-    """Like `pool.map`, but at most `ahead` items ahead of the caller, so that memory stays flat.
-
-    `eager` hands over every finished result before taking the next item, which suits a live source.
-    """
+    """Like `pool.map`, but at most `ahead` items ahead of the caller, so that memory stays flat."""
     running: deque[Future[Result]] = deque()
     for item in items:
         running.append(pool.submit(work, item))
-        while len(running) > ahead or (eager and running and running[0].done()):
+        if len(running) > ahead:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()

@@ -15,12 +15,7 @@ def instance_loss(extra: Tensor, xy: Tensor, instance: Tensor) -> Tensor:
 
     `instance` [B, N] holds any ids: 0 is background, and negative ids are ignored.
     """
-    with torch.autocast(extra.device.type, enabled=False):
-        return _loss(extra.float(), xy.float() / UNIT, instance)
-
-
-def _loss(extra: Tensor, position: Tensor, instance: Tensor) -> Tensor:
-    member = _membership(instance)
+    position, member = xy / UNIT, _membership(instance)
     on_object, size = member.sum(1), member.sum(2, keepdim=True)
     present, share = (size > 0).squeeze(2), member / size.clamp(min=1)
     weight = share.sum(1) / present.sum().clamp(min=1)  # every object counts alike, whatever its size
