@@ -74,14 +74,8 @@ def convert(
         if topic and len(topic) > 1:
             raise InputError("A file holds one camera's events. Give one --topic.")
         reading["topic"] = topic[0] if topic else None
-        chosen: dict[str, Any] = {
-            "start": start,
-            "end": end,
-            "part": part,
-            "masks": masks,
-            "classes": classes,
-        }
-        count = write(source, target, overwrite=overwrite, progress=True, **chosen, **reading)
+        reading |= {"start": start, "end": end, "part": part, "masks": masks, "classes": classes}
+        count = write(source, target, overwrite=overwrite, progress=True, **reading)
         print(f"Wrote {count:,} {'frames' if target.is_dir() else 'events'} to {target}")
 
 

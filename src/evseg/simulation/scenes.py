@@ -58,7 +58,7 @@ def write_scenes(
     products: Sequence[str] = SPLITS,
     inputs: Sequence[object] = (),
 ) -> Path:
-    """Calls the picklable `write` for `counts[split]` slots, OUT/split/000000 and up, of each split.
+    """Calls `write` for `counts[split]` slots, OUT/split/000000 and up, of each split.
 
     A list instead of a count gives a slot to each of its items.
     """

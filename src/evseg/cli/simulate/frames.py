@@ -33,11 +33,7 @@ def frames(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn labelled video or labelled stills into labelled recordings."""
+    options = dict(locals())
     from evseg.simulation.frames import simulate_frames
 
-    simulate_frames(
-        out, source=source, masks=masks, classes=classes, void=void, kind=kind, fps=fps, duration=duration,
-        takes=takes, size=size, threshold=threshold, seed=seed, workers=workers, overwrite=overwrite,
-        progress=True,
-    )  # fmt: skip
-    print(f"Wrote {out}")
+    print(f"Wrote {simulate_frames(**options, progress=True)}")

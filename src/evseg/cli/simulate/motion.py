@@ -18,18 +18,8 @@ def motion(
     overwrite: Overwrite = False,
 ) -> None:
     """Things that move on their own through 3D rooms and streets, before a resting or moving camera."""
+    options = dict(locals())
     from evseg.simulation.motion.simulate import simulate_motion
 
-    simulate_motion(
-        out,
-        scenes=scenes,
-        seconds=seconds,
-        width=width,
-        height=height,
-        flow=flow,
-        seed=seed,
-        workers=workers,
-        overwrite=overwrite,
-        progress=True,
-    )
+    simulate_motion(**options, progress=True)
     print(f"Wrote {scenes} scenes to {out}")

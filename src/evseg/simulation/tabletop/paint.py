@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from evseg.core.palette import Colour
 from evseg.simulation.noise import noise
 
-Colour = tuple[int, int, int]
 _LETTERS = np.array(list(string.ascii_letters + "   "))
 
 

@@ -1,6 +1,6 @@
 """`evseg simulate tabletop`: a dataset of labelled recordings, and captures to label."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,43 +51,31 @@ def simulate_tabletop(
     counts["unknown"] = (0 if varied else counts["test"]) if unknown is None else unknown
     counts["captures"] = int(not varied) if captures is None else captures
     capture = CaptureSettings(round(clock_offset * 1e6), poses, annotate_every)
-    job = _Job(round(duration * 1e6), event_rate, varied, fixed, moving_object, capture)
-    products = ("captures", "truth", *SPLITS)
+    duration_us = round(duration * 1e6)
+
+    def write(slot: Slot) -> None:
+        rng = slot.rng()
+        conditions = spread_conditions(slot.index + 7 * slot.seed, fixed)
+        setup = varied_setup(rng) if varied else esd_setup(conditions, slot.split == "unknown", rng)
+        setup = replace(setup, moving=moving_object)
+        if event_rate is not None:
+            setup = at_rate(setup, event_rate, rng)
+        if slot.split == "captures":
+            truth = slot.path.parents[1] / "truth" / slot.path.name
+            write_capture(slot.path, truth, setup, duration_us, capture, rng)
+        else:
+            write_recording(slot.path.with_suffix(".h5"), setup, duration_us, rng, frames=not varied)
+
     return write_scenes(
         out,
-        job.write,
+        write,
         counts,
         seed=seed,
         workers=workers,
         overwrite=overwrite,
         progress=progress,
-        products=products,
+        products=("captures", "truth", *SPLITS),
     )
-
-
-@dataclass(frozen=True)
-class _Job:
-    duration_us: int
-    event_rate: float | None
-    varied: bool
-    fixed: dict[str, Any]
-    moving: bool
-    capture: CaptureSettings
-
-    def write(self, slot: Slot) -> None:
-        rng = slot.rng()
-        conditions = spread_conditions(slot.index + 7 * slot.seed, self.fixed)
-        setup = varied_setup(rng) if self.varied else esd_setup(conditions, slot.split == "unknown", rng)
-        setup = replace(setup, moving=self.moving)
-        if self.event_rate is not None:
-            setup = at_rate(setup, self.event_rate, rng)
-        if slot.split == "captures":
-            truth = slot.path.parents[1] / "truth" / slot.path.name
-            write_capture(slot.path, truth, setup, self.duration_us, self.capture, rng)
-        else:
-            write_recording(
-                slot.path.with_suffix(".h5"), setup, self.duration_us, rng, frames=not self.varied
-            )
 
 
 _LIMITS = {
