@@ -16,12 +16,8 @@ PLAIN: Colour = (135, 140, 150)
 UNLABELLED: Colour = (70, 62, 84)
 INSTANCE_COLOURS = default_colours(UNKNOWN)
 """Also for classes that have no colours of their own."""
-DEPTH_COLOURS: tuple[Colour, ...] = tuple(
-    (red, green, blue)
-    for blue, green, red in cv2.applyColorMap(np.arange(16, 240, dtype=np.uint8), cv2.COLORMAP_TURBO)
-    .reshape(-1, 3)
-    .tolist()
-)
+_TURBO_BGR = cv2.applyColorMap(np.arange(16, 240, dtype=np.uint8), cv2.COLORMAP_TURBO).reshape(-1, 3)
+DEPTH_COLOURS: tuple[Colour, ...] = tuple((red, green, blue) for blue, green, red in _TURBO_BGR.tolist())
 """From far to near."""
 _OVERLAY_ALPHA, _OFF_BRIGHTNESS = 0.35, 0.55
 _NO_EVENT = 254  # the last id that a class could have

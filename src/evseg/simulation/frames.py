@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -87,14 +87,13 @@ def simulate_frames(
     takes: int = 1,
     size: str | tuple[int, int] | None = None,
     threshold: float | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    overwrite: bool = False,
     progress: bool = False,
+    **writing: Any,
 ) -> Path:
     """Writes a recording for each labelled video or still under `source`, in the split that it came from.
 
     Training footage is filmed `takes` times, each with a random sensor. The rest gets the default sensor.
+    `writing` are `seed`, `workers` and `overwrite`, as for `write_scenes`.
     """
     if kind not in _KINDS:
         raise unknown_name("kind of footage", kind, _KINDS)
@@ -115,16 +114,7 @@ def simulate_frames(
     # Splits with long videos go first, so that no core is left to finish one alone.
     shots = dict(sorted(shots.items(), key=lambda split: -max(len(shot.masks) for shot in split[1])))
     write = partial(_record, setup)
-    return write_scenes(
-        out,
-        write,
-        shots,
-        seed=seed,
-        workers=workers,
-        overwrite=overwrite,
-        progress=progress,
-        inputs=[source, masks],
-    )
+    return write_scenes(out, write, shots, progress=progress, inputs=[source, masks], **writing)
 
 
 def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:

@@ -28,20 +28,18 @@ def constant(value: ArrayLike) -> Curve:
     return lambda _: np.asarray(value)[None]
 
 
-def wander(rng: Generator, speed: ArrayLike, low_hz: float, high_hz: float, zero_at: float = 0) -> Curve:
+def wander(rng: Generator, speed: ArrayLike, low_hz: float, high_hz: float) -> Curve:
     """A smooth, bounded path [T, 3] with a root-mean-square `speed` along each axis."""
     frequency = 2 * np.pi * low_hz * (high_hz / low_hz) ** rng.random((_SINUSOIDS, 3))
     phase = rng.uniform(0, 2 * np.pi, (_SINUSOIDS, 3))
     amplitude = np.asarray(speed) * np.sqrt(2 / _SINUSOIDS) / frequency
-    return lambda t: (
-        amplitude * (np.sin((t[:, None, None] - zero_at) * frequency + phase) - np.sin(phase))
-    ).sum(axis=1)
+    return lambda t: (amplitude * (np.sin(t[:, None, None] * frequency + phase) - np.sin(phase))).sum(axis=1)
 
 
-def shuttle(velocity: ArrayLike, reach: float, zero_at: float = 0) -> Curve:
+def shuttle(velocity: ArrayLike, reach: float) -> Curve:
     """A path [T, 3] that passes the origin at `velocity`, and turns back at the distance `reach`."""
     frequency = max(float(np.linalg.norm(velocity)), 1e-9) / reach
-    return lambda t: np.sin((t[:, None] - zero_at) * frequency) * np.asarray(velocity) / frequency
+    return lambda t: np.sin(t[:, None] * frequency) * np.asarray(velocity) / frequency
 
 
 def stop_and_go(rng: Generator, seconds: float, zero_at: float) -> Curve:

@@ -30,15 +30,13 @@ def simulate_tabletop(
     clock_offset: float = 0.0,
     poses: bool = True,
     annotate_every: int = 1,
-    seed: int = 0,
-    workers: int | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
+    **writing: Any,
 ) -> Path:
     """Writes `scenes` recordings of known objects to train/, val/ and test/, and `unknown` more of others.
 
     Captures go to captures/, and their events' true labels to truth/. Times are in seconds. Conditions
     that are not given cycle through ESD's. `varied` makes training data for class-agnostic models instead.
+    `writing` are `seed`, `workers`, `overwrite` and `progress`, as for `write_scenes`.
     """
     fixed = {"trajectory": trajectory, "speed": speed, "light": light, "height": height, "objects": objects}
     timing = {"duration": duration, "event_rate": event_rate, "clock_offset": clock_offset}
@@ -66,16 +64,7 @@ def simulate_tabletop(
         else:
             write_recording(slot.path.with_suffix(".h5"), setup, duration_us, rng, frames=not varied)
 
-    return write_scenes(
-        out,
-        write,
-        counts,
-        seed=seed,
-        workers=workers,
-        overwrite=overwrite,
-        progress=progress,
-        products=("captures", "truth", *SPLITS),
-    )
+    return write_scenes(out, write, counts, products=("captures", "truth", *SPLITS), **writing)
 
 
 _LIMITS = {
