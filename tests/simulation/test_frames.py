@@ -7,7 +7,7 @@ import evseg
 from evseg.formats.annotations.class_names import read_class_names
 from evseg.formats.images.footage import find_footage
 from evseg.rendering.video import video_writer
-from evseg.simulation.footage_labels import Labels
+from evseg.simulation.footage_labels import ClassMap
 from evseg.simulation.interpolation import exposures_between
 from evseg.simulation.sensor import Exposure
 
@@ -106,7 +106,7 @@ def test_stills_keep_their_split_and_their_masks_move_with_their_events(tmp_path
 @pytest.mark.parametrize(
     ("images", "masks", "ending"),
     [
-        ("val/Images", "val/Labels", ".PNG"),
+        ("val/Images", "val/ClassMap", ".PNG"),
         ("images/validation", "annotations/validation", "_mask.png"),
         ("val", "valannot", ".png"),
         ("val", "val_labels", "_L.png"),
@@ -187,7 +187,7 @@ def test_colour_masks_with_a_label_map(tmp_path):
 def test_class_names_as_people_save_them(tmp_path, text):
     (tmp_path / "names.txt").write_bytes(text.encode())
     masks = [save(tmp_path, [still()]) / "masks/f8.png"]
-    assert Labels.from_masks(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
+    assert ClassMap.from_masks(masks, tmp_path / "names.txt", None).classes == ("floor", "red box")
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_class_names_as_people_save_them(tmp_path, text):
 def test_class_lists_that_leave_ids_in_doubt_are_refused(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)
     with pytest.raises(evseg.InputError, match="one name a line"):
-        Labels.from_masks([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
+        ClassMap.from_masks([save(tmp_path, [still()]) / "masks/f8.png"], tmp_path / "names.txt", None)
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,8 @@ class Confusion:
         if truth.shape != predicted.shape:
             raise ValueError(f"The truth is {truth.shape} but the prediction is {predicted.shape}.")
         confusion = cls.empty(classes)
-        if (stray := _count(confusion.counts, truth.ravel(), predicted.ravel())) is not None:
-            raise IndexError(stray)
+        if (invalid := _count(confusion.counts, truth.ravel(), predicted.ravel())) is not None:
+            raise IndexError(invalid)
         return confusion
 
     def __add__(self, other: Confusion) -> Confusion:

@@ -20,10 +20,10 @@ def voxelize(
     if len(events):
         start = int(events.t[0]) if start is None else start
         end = int(events.t[-1]) if end is None else end
-        stray = _accumulate(grid, events.x, events.y, events.t, events.p, start, end)
-        if stray >= 0:
+        bad = _accumulate(grid, events.x, events.y, events.t, events.p, start, end)
+        if bad >= 0:
             raise InputError(
-                f"The event at x={events.x[stray]}, y={events.y[stray]} is outside the {width}×{height} "
+                f"The event at x={events.x[bad]}, y={events.y[bad]} is outside the {width}×{height} "
                 "sensor. Give the sensor's true size."
             )
     return grid

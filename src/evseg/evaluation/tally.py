@@ -71,9 +71,9 @@ def _count(sample: Sample, recording: Recording, protocol: Protocol) -> Counts:
     truth, predicted, classes = sample.truth, sample.predicted, protocol.classes
     try:
         confusion = Confusion.of(truth.label, predicted.label, len(classes))
-    except IndexError as stray:
+    except IndexError as invalid:
         raise InputError(
-            f"{recording.path} has the label {stray} at {sample.time} µs, but the classes run from 0 to "
+            f"{recording.path} has the label {invalid} at {sample.time} µs, but the classes run from 0 to "
             f"{len(classes) - 1} ({', '.join(classes)}). Use a model with the data's classes, and 255 for "
             "what is not to be scored."
         ) from None

@@ -21,8 +21,9 @@ KNOWN_SIZES = {
     (1280, 720): "Gen4 or IMX636",
     (1280, 800): "CeleX-V",
 }
+_FILLED = 0.97  # Events fill a sensor if they reach this share of each side.
 _ENOUGH_EVENTS = 2_000_000
-_EVENTS_PER_STRAY = 400  # Where more lie beyond a known sensor, they may belong to a slightly larger one.
+_EVENTS_PER_OUTLIER = 400  # Where more lie beyond a known sensor, they may belong to a slightly larger one.
 
 
 def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, bool]:
@@ -40,7 +41,7 @@ def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, b
             f"{path}: {max(columns[-1], rows[-1]):,} events are outside any sensor; pixels count from 0 "
             f"to at most {MAX_SIDE - 1}. Remove them, or check the order of its --columns."
         )
-    few = min(most_outliers(seen), seen // _EVENTS_PER_STRAY)
+    few = min(most_outliers(seen), seen // _EVENTS_PER_OUTLIER)
     nearly = [(w, h) for w, h in KNOWN_SIZES if columns[w:].sum() + rows[h:].sum() <= few]
     guesses = [size_around(_extent(counts, limit)) for limit in [(MAX_SIDE, MAX_SIDE), *nearly]]
     return next((guess for guess in guesses if guess[2]), guesses[0])
@@ -54,7 +55,7 @@ def _extent(counts: np.ndarray, limit: tuple[int, int]) -> tuple[int, int]:
 def size_around(extent: tuple[int, int]) -> tuple[tuple[int, int], str, bool]:
     """A size that holds events which reach this far, the reason in words, and whether it is certain."""
     for (width, height), sensor in KNOWN_SIZES.items():
-        if 0.97 * width <= extent[0] <= width and 0.97 * height <= extent[1] <= height:
+        if _FILLED * width <= extent[0] <= width and _FILLED * height <= extent[1] <= height:
             return (width, height), f"The sensor size is not stated; the events fill a {sensor}.", True
     reason = (
         f"The sensor size is not stated, so it is taken as {extent[0]}×{extent[1]}, as far as the events "

@@ -18,6 +18,8 @@ from evseg.formats.tables.columns import NANOSECONDS
 MAX_HEADER_BYTES = 1 << 24
 _BLOCK_BYTES = 1 << 19
 _FEWEST_LOST_BYTES = 512
+# A step back by this share of a counter's period is a roll-over, and one ahead is an event from before it.
+_ROLL_OVER, _LATE_ACROSS_ROLL_OVER = 0.875, 0.9999
 _CHOICES: dict[str, Collection[str]] = {
     "time_unit": NANOSECONDS,
     "encoding": ("evt2", "evt2.1", "evt21", "evt3"),
@@ -123,7 +125,7 @@ class RollingClock:
         if max(int(counter.max()), previous) - min(int(counter.min()), previous) < self._period // 2:
             return t + self._turns * self._period if self._turns else t
         steps = np.diff(t, prepend=previous)
-        forwards, late = steps < -0.875 * self._period, steps > 0.9999 * self._period
+        forwards, late = steps < -_ROLL_OVER * self._period, steps > _LATE_ACROSS_ROLL_OVER * self._period
         turns = self._turns + np.cumsum(forwards.astype(np.int64) - late)
         self._turns = int(turns[-1])
         return t + turns * self._period

@@ -11,13 +11,13 @@ from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 
 _HOT_EVENTS = 6  # A hot pixel has this many more than twice those of its eight neighbours together.
-_CELL = 8  # pixels a side of the cells whose spectra are taken
-_SAMPLES = 50  # of a window in time, which reach 500 Hz in 50 ms
-_FEWEST_CYCLES = 4  # in a window; a passing thing gives one or two
-_LEAST_PAIRED = 0.5  # the share of a lamp's events that an opposite one at the same pixel cancels
-_LINE_SHARE = 0.4  # of a cell's events that keep to one frequency and phase
-_LINE_POWER = 6.0  # as a multiple of what events at random times give
-_PROMINENCE = 3.0  # of a lamp's spectral line over its sides; an edge's spectrum is flat
+_CELL = 8  # Spectra are taken of cells this many pixels wide.
+_SAMPLES = 50  # A window is sampled this often, which reaches 500 Hz in 50 ms.
+_FEWEST_CYCLES = 4  # A lamp flickers at least this often in a window. A passing thing gives one or two.
+_LEAST_PAIRED = 0.5  # This share of a lamp's events is cancelled by an opposite one at the same pixel.
+_LINE_SHARE = 0.4  # This share of a cell's events must keep to one frequency and phase.
+_LINE_POWER = 6.0  # A spectral line has this many times the power that events at random times give.
+_PROMINENCE = 3.0  # A lamp's line is this many times as high as its sides. An edge's spectrum is flat.
 
 
 def without_artefacts(window: Window, width: int, height: int) -> Window:

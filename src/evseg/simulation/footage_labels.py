@@ -18,7 +18,7 @@ from evseg.formats.images.files import read_ids
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class ClassMap:
     """`legend` turns a mask's colours into values, and `ids` its values into class ids."""
 
     classes: tuple[str, ...]
@@ -26,7 +26,7 @@ class Labels:
     ids: np.ndarray
 
     @classmethod
-    def from_masks(cls, masks: Sequence[Path], classes: Classes | None, void: int | None) -> "Labels":
+    def from_masks(cls, masks: Sequence[Path], classes: Classes | None, void: int | None) -> "ClassMap":
         """Checks every mask before any work is done. 255 is void, unless the masks are black and white."""
         labelmaps = (folder / "labelmap.txt" for folder in masks[0].parents[:2])
         legend = next((read_labelmap(ExportFile(file)) for file in labelmaps if file.is_file()), None)

@@ -19,7 +19,7 @@ from evseg.formats.images.files import read_image
 from evseg.formats.images.footage import Footage, find_footage
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
-from evseg.simulation.footage_labels import Labels
+from evseg.simulation.footage_labels import ClassMap
 from evseg.simulation.interpolation import exposures_between, follows
 from evseg.simulation.motion.film import MASK_EVERY_US
 from evseg.simulation.scenes import Slot, require_sensor_size, write_scenes
@@ -33,7 +33,7 @@ _VIDEO_SHARE = 0.7  # A video may have a few cuts or fast frames, which flow doe
 _LINEAR = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
 
 
-class _Step(NamedTuple):
+class _Instant(NamedTuple):
     """An exposure, with the frame to keep at its time, if any, and whether to keep its labels as a mask."""
 
     exposure: Exposure
@@ -42,12 +42,12 @@ class _Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Setup:
+class _FilmSetup:
     """What all the recordings of one call share."""
 
     width: int
     height: int
-    labels: Labels
+    labels: ClassMap
     threshold: float | None
     fps: float | None
     duration_us: int
@@ -102,9 +102,9 @@ def simulate_frames(
     if threshold is not None and not 0.02 <= threshold <= 2:
         raise InputError(f"A threshold of {threshold} is no real sensor's. Give one from 0.02 to 2.")
     footage = find_footage(Path(source), Path(masks) if masks else None)
-    labels = Labels.from_masks([mask for part in footage for mask in part.masks.values()], classes, void)
+    labels = ClassMap.from_masks([mask for part in footage for mask in part.masks.values()], classes, void)
     duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
-    setup = _Setup(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
+    setup = _FilmSetup(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
     shots: dict[str, list[Footage]] = defaultdict(list)
     for part in footage:
         pieces, description = _divide(part, kind, setup)
@@ -126,7 +126,7 @@ def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[in
     return size
 
 
-def _divide(footage: Footage, kind: str, setup: _Setup) -> tuple[list[Footage], str]:
+def _divide(footage: Footage, kind: str, setup: _FilmSetup) -> tuple[list[Footage], str]:
     """A video stays whole. Stills become footage of one image each."""
     images = footage.images
     if not images or (len(images) > 1 and (kind == "video" or (kind == "auto" and _is_video(images, setup)))):
@@ -135,7 +135,7 @@ def _divide(footage: Footage, kind: str, setup: _Setup) -> tuple[list[Footage], 
     return stills, f"{len(stills)} stills"
 
 
-def _is_video(images: Sequence[Path], setup: _Setup) -> bool:
+def _is_video(images: Sequence[Path], setup: _FilmSetup) -> bool:
     """Whether most of a sample of the images follow from the one before."""
     sample = np.unique(np.linspace(1, len(images) - 1, 9).astype(int))
     pairs = (
@@ -144,7 +144,7 @@ def _is_video(images: Sequence[Path], setup: _Setup) -> bool:
     return bool(np.mean([follows(*pair) for pair in pairs]) > _VIDEO_SHARE)
 
 
-def _record(setup: _Setup, slot: Slot) -> None:
+def _record(setup: _FilmSetup, slot: Slot) -> None:
     footage, rng = slot.item, slot.rng()
     settings = SensorSettings.random(rng) if slot.split == "train" else SensorSettings()
     if setup.threshold is not None:
@@ -164,24 +164,24 @@ def _record(setup: _Setup, slot: Slot) -> None:
                 writer.add_mask(exposure.t, exposure.label)
 
 
-def _film_still(setup: _Setup, footage: Footage, rng: np.random.Generator) -> Iterator[_Step]:
+def _film_still(setup: _FilmSetup, footage: Footage, rng: np.random.Generator) -> Iterator[_Instant]:
     """Each mask comes with a frame: the still as the camera then sees it."""
     picture = next(footage.pictures())
     still, frame = setup.expose(0, picture, footage.masks[0]), setup.fit(picture)
     first_mask = min(_HISTORY_US, setup.duration_us)
     for exposure, warp in film_still(still.intensity, still.label, setup.duration_us, rng):
         is_masked = exposure.t >= first_mask and exposure.t % MASK_EVERY_US == 0
-        yield _Step(exposure, warp(frame) if is_masked else None, is_masked)
+        yield _Instant(exposure, warp(frame) if is_masked else None, is_masked)
 
 
-def _film_video(setup: _Setup, footage: Footage) -> Iterator[_Step]:
+def _film_video(setup: _FilmSetup, footage: Footage) -> Iterator[_Instant]:
     """Every frame is kept. The first frame's mask is not, since no event comes before it."""
     frame_us, previous, position = 1e6 / setup.fps_of(footage), None, 0
     for position, picture in enumerate(footage.pictures()):
         exposure = setup.expose(round(position * frame_us), picture, footage.masks.get(position))
         if previous is not None:
-            yield from map(_Step, exposures_between(previous, exposure))
-        yield _Step(exposure, setup.fit(picture), position > 0 and position in footage.masks)
+            yield from map(_Instant, exposures_between(previous, exposure))
+        yield _Instant(exposure, setup.fit(picture), position > 0 and position in footage.masks)
         previous = exposure
     if (last := max(footage.masks)) > position:
         raise InputError(f"{footage.masks[last]}: the video ends at frame {position}. Number masks from 0.")

@@ -11,7 +11,7 @@ from evseg.simulation.motion.film import exposure_times, shot_edges
 from evseg.simulation.motion.world import Lens
 from evseg.simulation.sensor import Exposure, log_uniform
 
-_REACH = 0.35  # of the camera, as a share of its distance from the poster
+_REACH = 0.35  # The camera travels up to this share of its distance from the poster.
 
 
 def film_still(

@@ -41,7 +41,7 @@ _REPORTS = {
 
 
 @dataclass(frozen=True)
-class _Row:
+class _Trial:
     """What to train, or with no `plan` a model that is only scored. `settings` are what sets it apart."""
 
     name: str
@@ -95,7 +95,7 @@ def benchmark(
     out, names = Path(out), list(dict.fromkeys(str(class_name(model)) for model in models))
     shared, own = _divide(overrides, names)
     common = load_recipe(recipe, **shared)
-    rows = [_row(name, recipe, common, shared, own[name], arch) for name in names]  # Typos are refused now.
+    rows = [_trial(name, recipe, common, shared, own[name], arch) for name in names]  # Typos fail here.
     plans = [row.plan for row in rows if row.plan] or [common]
     if len({plan.class_count for plan in plans}) > 1:
         raise InputError("The recipes differ in class_count. Set one for all: --set class_count=11.")
@@ -153,21 +153,21 @@ def _divide(overrides: Mapping[str, Any], names: Sequence[str]) -> tuple[dict[st
     return shared, {name: own[name.replace("-", "_")] for name in names}
 
 
-def _row(
+def _trial(
     name: str,
     recipe: str | Path,
     common: Recipe,
     shared: dict[str, Any],
     own: dict[str, Any],
     arch: str | None,
-) -> _Row:
+) -> _Trial:
     recipes = {file.stem for file in RECIPES.glob("*.toml")} - {file.stem for file in BUNDLED.iterdir()}
     if is_architecture(name):
         architecture(name)
-        return _Row(name, load_recipe(recipe, **shared | own | {"arch": name}), plain(own))
+        return _Trial(name, load_recipe(recipe, **shared | own | {"arch": name}), plain(own))
     if name.lower() in recipes or name.lower().endswith(".toml"):
         plan, usual = load_recipe(name, **shared | own), plain(common)
-        return _Row(name, plan, {key: value for key, value in plain(plan).items() if value != usual[key]})
+        return _Trial(name, plan, {key: value for key, value in plain(plan).items() if value != usual[key]})
     known = [*ARCHITECTURES, *recipes]
     if (
         re.fullmatch(r"[\w-]+", name)
@@ -176,7 +176,7 @@ def _row(
     ):
         raise unknown_name("architecture or recipe", name, known)
     read_spec(name).named_by_user(arch)
-    return _Row(name, None, {})
+    return _Trial(name, None, {})
 
 
 def _scored_splits(dataset: Dataset, requested: Sequence[str], trained_on: set[str]) -> list[str]:
@@ -193,7 +193,12 @@ def _scored_splits(dataset: Dataset, requested: Sequence[str], trained_on: set[s
 
 
 def _begin(
-    output: Output, dataset: Dataset, recipe: Recipe, splits: list[str], rows: Sequence[_Row], overwrite: bool
+    output: Output,
+    dataset: Dataset,
+    recipe: Recipe,
+    splits: list[str],
+    rows: Sequence[_Trial],
+    overwrite: bool,
 ) -> Comparison:
     """What an earlier call with the same data and recipe left, if anything, with an entry for each row."""
     sizes, example = {split: len(own) for split, own in dataset.splits.items()}, dataset.splits[splits[0]][0]

@@ -20,7 +20,7 @@ _UNLISTED = "evseg has no record of writing it"
 _BLOCK_BYTES = 1 << 20
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     name: str
     verb: str
     checksum: str
@@ -31,10 +31,10 @@ class Entry(NamedTuple):
         return self.name.partition("/")[0]
 
 
-def describe(folder: Path, products: Iterable[Path], verb: str) -> Iterator[Entry]:
+def describe(folder: Path, products: Iterable[Path], verb: str) -> Iterator[ListedFile]:
     """An entry for each file in `products`, which lie in `folder`."""
     for file in files_in(products):
-        yield Entry(file.relative_to(folder).as_posix(), verb, _checksum(file))
+        yield ListedFile(file.relative_to(folder).as_posix(), verb, _checksum(file))
 
 
 def files_in(paths: Iterable[Path]) -> Iterator[Path]:
@@ -63,15 +63,17 @@ def foreign(folder: Path, products: Iterable[Path], verb: str) -> Iterator[tuple
                 yield file, "has changed since evseg wrote it" if verbs[name] == verb else other
 
 
-def read_manifest(folder: Path) -> set[Entry]:
+def read_manifest(folder: Path) -> set[ListedFile]:
     """A manifest that is missing or damaged vouches for nothing."""
     try:
-        return {Entry(*map(str, json.loads(line))) for line in (folder / MANIFEST).read_bytes().splitlines()}
+        return {
+            ListedFile(*map(str, json.loads(line))) for line in (folder / MANIFEST).read_bytes().splitlines()
+        }
     except (OSError, ValueError, TypeError):
         return set()
 
 
-def write_manifest(folder: Path, entries: Iterable[Entry], scratch: Path) -> None:
+def write_manifest(folder: Path, entries: Iterable[ListedFile], scratch: Path) -> None:
     (scratch / MANIFEST).write_text("".join(json.dumps(entry) + "\n" for entry in sorted(entries)))
     # In a shared folder such as /tmp it may be another user's. The output then merely goes unrecorded.
     with suppress(PermissionError):

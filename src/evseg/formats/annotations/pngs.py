@@ -123,8 +123,8 @@ def _from_values(values: np.ndarray, line_ids: tuple[int, ...], file: ExportFile
     if (largest := int(values.max())) > UNKNOWN:
         raise InputError(f"{file} holds the id {largest}. Number objects from 1 to {UNKNOWN - 1}.")
     ids = values.astype(np.uint8, copy=False)
-    if line_ids and (stray := ids[(ids >= len(line_ids)) & (ids != UNKNOWN)]).size:
-        raise InputError(f"{file} holds the id {stray[0]}, which labelmap.txt has no line for. Add one.")
+    if line_ids and (unlisted := ids[(ids >= len(line_ids)) & (ids != UNKNOWN)]).size:
+        raise InputError(f"{file} holds the id {unlisted[0]}, which labelmap.txt has no line for. Add one.")
     return np.array([*line_ids, *[UNKNOWN] * (256 - len(line_ids))], np.uint8)[ids] if line_ids else ids
 
 

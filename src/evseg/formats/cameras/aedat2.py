@@ -23,7 +23,7 @@ from evseg.formats.source import Hints, RollingClock, Source, read_header, read_
 Size = tuple[int, int]
 
 
-class _Layout(NamedTuple):
+class _AddressLayout(NamedTuple):
     """Where a family of chips puts an event in an address. Each field is a shift and a number of bits."""
 
     x: tuple[int, int]
@@ -44,10 +44,10 @@ class _Layout(NamedTuple):
 
 
 _MODELS = {"128": (128, 128), "208": (208, 192), "240": (240, 180), "346": (346, 260), "640": (640, 480)}
-_DAVIS = _Layout((12, 10), (22, 9), (11, 1), 1 << 31 | 1 << 10, tuple(_MODELS.values()))
-_DVS128 = _Layout((1, 7), (8, 7), (0, 1), 1 << 15, ((128, 128),), on=0)
-_DVS640 = _Layout((1, 10), (11, 10), (0, 1), 0, ((640, 480),))
-_DVS1280 = _Layout((1, 11), (12, 10), (0, 1), 0, ((1280, 720),))
+_DAVIS = _AddressLayout((12, 10), (22, 9), (11, 1), 1 << 31 | 1 << 10, tuple(_MODELS.values()))
+_DVS128 = _AddressLayout((1, 7), (8, 7), (0, 1), 1 << 15, ((128, 128),), on=0)
+_DVS640 = _AddressLayout((1, 10), (11, 10), (0, 1), 0, ((640, 480),))
+_DVS1280 = _AddressLayout((1, 11), (12, 10), (0, 1), 0, ((1280, 720),))
 _CHIPS = {"dvs1280": _DVS1280, "dvs640": _DVS640, "dvs128|tmpdiff128": _DVS128}
 
 # A preference may run over several lines, so any text counts if another comment follows it.
@@ -85,13 +85,13 @@ def _first_addresses(path: Path, offset: int, blocks: int) -> np.ndarray:
     return np.concatenate([np.empty(0, np.uint32), *(words[:, 0] for words in first)])
 
 
-def _uses(layout: _Layout, addresses: np.ndarray) -> bool:
+def _uses(layout: _AddressLayout, addresses: np.ndarray) -> bool:
     """Whether most events leave the layout's unused bits clear."""
     events = addresses[addresses & layout.other == 0]
     return 10 * int(np.count_nonzero(events & layout.unused)) <= len(events)
 
 
-def _guess_camera(path: Path, addresses: np.ndarray, hints: Hints) -> tuple[_Layout, Size, bool]:
+def _guess_camera(path: Path, addresses: np.ndarray, hints: Hints) -> tuple[_AddressLayout, Size, bool]:
     """The first layout and size that hold the events, and whether those come near enough to its edges."""
     for layout in (_DVS128, _DAVIS, _DVS640, _DVS1280):
         x, y, _ = layout.fields(addresses[addresses & layout.other == 0])
@@ -110,7 +110,7 @@ def _guess_camera(path: Path, addresses: np.ndarray, hints: Hints) -> tuple[_Lay
     )
 
 
-def _decode(path: Path, offset: int, layout: _Layout, size: Size) -> Iterator[Events]:
+def _decode(path: Path, offset: int, layout: _AddressLayout, size: Size) -> Iterator[Events]:
     clock = RollingClock(32)
     for words in read_words(path, offset, _WORD):
         addresses, times = words.T.astype(np.uint32, order="C")

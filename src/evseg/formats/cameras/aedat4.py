@@ -29,7 +29,7 @@ _SAMPLE_TYPES = ("u1", "i1", "<u2", "<i2", "<i4", "<f4", "<f8", "<f2")  # By Ope
 _FRAME_TIME, _FRAME_FORMAT, _FRAME_WIDTH, _FRAME_PIXELS = 0, 5, 6, 10
 
 
-class _Table:
+class _FlatBuffer:
     """The root table of a FlatBuffer that starts with its size. Fields are numbered as in the schema."""
 
     def __init__(self, data: bytes) -> None:
@@ -65,7 +65,7 @@ class _Packets:
     start: int
     end: int
 
-    def of_stream(self, stream: int, start: int | None = None) -> Iterator[tuple[int, _Table]]:
+    def of_stream(self, stream: int, start: int | None = None) -> Iterator[tuple[int, _FlatBuffer]]:
         """Each packet's position and content."""
         with self.path.open("rb") as file, parsing(self.path), until_cut(self.path):
             end = self.end if self.end >= 0 else self.path.stat().st_size
@@ -76,7 +76,7 @@ class _Packets:
                 if not size:  # The zeros that a power cut leaves.
                     raise EOFError
                 if owner == stream:
-                    yield position, _Table(decompress(read_exactly(file, size), self.compression))
+                    yield position, _FlatBuffer(decompress(read_exactly(file, size), self.compression))
                 position += 8 + size
             if position > end:
                 raise EOFError
@@ -107,7 +107,7 @@ def read(path: Path, hints: Hints) -> Source:
     with path.open("rb") as file, parsing(path):
         file.seek(len(SIGNATURE))
         prefix = read_exactly(file, 4)
-        header = _Table(prefix + read_exactly(file, int.from_bytes(prefix, "little")))
+        header = _FlatBuffer(prefix + read_exactly(file, int.from_bytes(prefix, "little")))
         compression = _COMPRESSIONS[header.number(0, "<i")]
         packets = _Packets(path, compression, file.tell(), header.number(1, "<q", -1))
         streams = _streams(header.vector(2, np.dtype(np.uint8)).tobytes())

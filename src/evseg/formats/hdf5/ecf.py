@@ -33,7 +33,7 @@ _SPARE_ROWS = 8  # The last mask, or the last group of four, may reach past the 
 def read(path: Path, file: h5py.File) -> Source:
     fields = {name.lower(): as_text(value).lower() for name, value in file.attrs.items()}
     size, inferred = sensor_size(path, fields)
-    events = _Table(path, {"t": _Times(path.absolute(), len(file[_DATASET]))})
+    events = _EcfTable(path, {"t": _Times(path.absolute(), len(file[_DATASET]))})
     return Source(Recording(path, *size, events, format="Prophesee HDF5", inferred=inferred))
 
 
@@ -56,7 +56,7 @@ class _Times:
             return Events.concatenate([_chunk(dataset, at)[max(0, first - at) : last - at] for at in starts])
 
 
-class _Table(ColumnTable):
+class _EcfTable(ColumnTable):
     """All four columns come from one pass over the chunks."""
 
     def rows(self, first: int, last: int) -> Events:

@@ -18,7 +18,7 @@ _HOT_FACTOR = 10
 
 
 @dataclass
-class Part:
+class ClockSpan:
     """A stretch between jumps of the clock."""
 
     events: int
@@ -34,13 +34,13 @@ def survey(source: Source) -> dict[str, Any]:
     if not width:
         (width, height), reason, certain = infer_size(recording.path, recording.events)
         (inferred if certain else unclear).append(reason)
-    outliers, parts = OutlierFilter(width, height), dict[int, Part]()
+    outliers, parts = OutlierFilter(width, height), dict[int, ClockSpan]()
     pixels, labels = np.zeros((height, width), np.int64), np.zeros(UNKNOWN + 1, np.int64)
     on_events = late_events = 0
     for number, events in numbered_parts(recording, outliers):
         start, end = int(events.t.min()), int(events.t.max())
-        part = parts.get(number, Part(0, start, end))
-        parts[number] = Part(part.events + len(events), min(part.start_us, start), max(part.end_us, end))
+        part = parts.get(number, ClockSpan(0, start, end))
+        parts[number] = ClockSpan(part.events + len(events), min(part.start_us, start), max(part.end_us, end))
         late_events += int(np.count_nonzero(events.t[1:] < events.t[:-1]))
         on_events += int(np.count_nonzero(events.p))
         if events.label is not None:

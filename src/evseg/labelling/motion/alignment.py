@@ -19,6 +19,12 @@ LEVELS = 4
 _MAX_WIDTH = 400  # The finest level is halved until it is no wider than this.
 _GREY_NOISE, _DEPTH_NOISE = 0.03, 0.004  # These are relative to the mean brightness, and to the depth.
 _SEARCH = 7  # The grid search reaches this many pixels of its level each way.
+_GREY, _INV_DEPTH = range(2)  # These are the channels of a level's image.
+_MIN_KNOWN = 0.15  # A coarse pixel has a depth if this share of the pixels under it do.
+_MIN_POINTS, _MIN_SEARCH_POINTS, _MIN_VISIBLE = 8, 30, 0.15
+_SEARCH_ABOVE, _REPLACE_BELOW = 1.3, 0.95  # These are multiples of the usual cost, and of the first fit's.
+_CONVERGED_PX = 0.03
+_NO_DEPTH_COST = 0.2
 _COST = attrgetter("cost")
 
 
@@ -28,6 +34,10 @@ class Level(NamedTuple):
     image: np.ndarray
     intrinsics: Intrinsics
     downscale: int
+
+    @property
+    def inv_depth(self) -> np.ndarray:
+        return self.image[..., _INV_DEPTH]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +58,7 @@ def pyramid(frames: Frames, frame: int) -> list[Level]:
     while len(levels) < LEVELS:
         if planes[0].shape[1] <= _MAX_WIDTH:
             brightness, total, weight = planes
-            image = cv2.merge([brightness, total / np.maximum(weight, 0.15) * (weight > 0.15)])
+            image = cv2.merge([brightness, total / np.maximum(weight, _MIN_KNOWN) * (weight > _MIN_KNOWN)])
             fx, fy, cx, cy = (value / downscale for value in frames.camera.intrinsics)
             levels.append(Level(image, (fx, fy, cx, cy), downscale))
         planes, downscale = [cv2.pyrDown(plane) for plane in planes], 2 * downscale
@@ -70,14 +80,16 @@ def track(
 ) -> Fit:
     """The fit from the first guess, if it costs about the `usual`. Else the best of a wider search."""
     fit = align(points, levels, guesses[0], damping)
-    if fit.cost <= 1.3 * usual:
+    if fit.cost <= _SEARCH_ABOVE * usual:
         return fit
-    coarsest = max((number for number, chosen in enumerate(points) if len(chosen) >= 30), default=0)
+    coarsest = max(
+        (number for number, chosen in enumerate(points) if len(chosen) >= _MIN_SEARCH_POINTS), default=0
+    )
     starts = [*guesses[1:], *grid_search(points[coarsest], levels[coarsest], guesses[-1], best=3)]
     # Only the best of them at the coarser levels is worth finishing, and only if it beats the first.
     half = min(coarsest, len(points) // 2)
     other = min((align(points[half:], levels[half:], start, damping) for start in starts), key=_COST)
-    if other.cost > 0.95 * evaluate(points[half], levels[half], fit.pose).cost:
+    if other.cost > _REPLACE_BELOW * evaluate(points[half], levels[half], fit.pose).cost:
         return fit
     return min(fit, align(points, levels, other.pose, damping), key=_COST)
 
@@ -89,7 +101,7 @@ def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, damp
     """
     pose = guess
     for chosen, level in reversed(list(zip(points, levels, strict=False))):
-        if len(chosen) >= 8:
+        if len(chosen) >= _MIN_POINTS:
             pose = _gauss_newton(chosen, level, pose, damping)
     return evaluate(points[0], levels[0], pose)
 
@@ -125,10 +137,8 @@ def _gauss_newton(points: np.ndarray, level: Level, pose: np.ndarray, damping: f
         step[:6] *= 1.3  # Reweighted least squares undershoots, so each step is over-relaxed.
         turned += step
         pose, exposure = about(pivot, rigid(step[:6])) @ pose, exposure + step[6]
-        if (
-            level.intrinsics[0] * (np.abs(step[3:6]).max() / abs(pivot[2]) + 0.3 * np.abs(step[:3]).max())
-            < 0.03
-        ):
+        radians = np.abs(step[3:6]).max() / abs(pivot[2]) + 0.3 * np.abs(step[:3]).max()
+        if level.intrinsics[0] * radians < _CONVERGED_PX:
             break
     return pose
 
@@ -144,24 +154,23 @@ def _pick(image: np.ndarray, where: np.ndarray, intrinsics: Intrinsics, cell: in
             best, row, column = -1.0, 0, 0
             for y in range(top, min(top + cell, height - 2)):
                 for x in range(left, min(left + cell, width - 2)):
-                    if where[y, x] and image[y, x, 1] > 0:
-                        du, dv = (
-                            image[y, x + 1, 0] - image[y, x - 1, 0],
-                            image[y + 1, x, 0] - image[y - 1, x, 0],
-                        )
+                    if where[y, x] and image[y, x, _INV_DEPTH] > 0:
+                        du = image[y, x + 1, _GREY] - image[y, x - 1, _GREY]
+                        dv = image[y + 1, x, _GREY] - image[y - 1, x, _GREY]
                         slope = abs(du) + abs(dv)
                         if slope > best:
                             best, row, column = slope, y, x
             if best >= 0:
-                inv_z = own = image[row, column, 1]
+                inv_z = own = image[row, column, _INV_DEPTH]
                 for y in range(row - 1, row + 2):
                     for x in range(column - 1, column + 2):
-                        if image[y, x, 1] > max(inv_z, 1.02 * own):  # An edge moves with its nearer side.
-                            inv_z = image[y, x, 1]
+                        # An edge moves with its nearer side.
+                        if image[y, x, _INV_DEPTH] > max(inv_z, 1.02 * own):
+                            inv_z = image[y, x, _INV_DEPTH]
                 z = 1.0 / inv_z
                 point = points[count]
                 point[X], point[Y], point[Z] = (column - cx) / fx * z, (row - cy) / fy * z, z
-                point[BRIGHTNESS], point[DEPTH_RATIO] = image[row, column, 0], own * z
+                point[BRIGHTNESS], point[DEPTH_RATIO] = image[row, column, _GREY], own * z
                 count += 1
     return points[:count]
 
@@ -187,7 +196,7 @@ def _normal_equations(
             nw, ne = image[top, left, channel], image[top, left + 1, channel]
             sw, se = image[top + 1, left, channel], image[top + 1, left + 1, channel]
             if channel and min(nw, ne, sw, se) == 0:
-                cost += 0.2
+                cost += _NO_DEPTH_COST
                 continue
             du = (ne - nw) * (1 - b) + (se - sw) * b
             dv = (sw - nw) * (1 - a) + (se - ne) * a
@@ -212,4 +221,4 @@ def _normal_equations(
                 for k in range(8):
                     hessian[j, k] += weight * row[j] * row[k]
     share = visible / max(len(points), 1)
-    return hessian[:7, :7], gradient[:7], cost / visible if share > 0.15 else 1.0, share
+    return hessian[:7, :7], gradient[:7], cost / visible if share > _MIN_VISIBLE else 1.0, share

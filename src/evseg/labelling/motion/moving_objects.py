@@ -93,7 +93,7 @@ def _is_vacated(
     shown = in_image(frames.camera, pixels := project(frames.camera, points))
     x, y = pixels[shown].astype(np.intp).T
     # All around must be empty too, or a sliver with poor depth would seem to have gone.
-    nearest = cv2.dilate(level.image[..., 1], np.ones((1 + 24 // level.downscale,) * 2, np.uint8))
+    nearest = cv2.dilate(level.inv_depth, np.ones((1 + 24 // level.downscale,) * 2, np.uint8))
     nearer = nearest[y // level.downscale, x // level.downscale] * points[shown, 2]
     empty = (nearer > 0) & (nearer < 1 - SAME_SURFACE)
     if mask is not None:

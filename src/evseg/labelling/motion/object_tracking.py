@@ -16,11 +16,11 @@ _USUAL_COST = 0.2
 def track_objects(frames: Frames, camera: PoseSpline, ids: set[int], pool: Executor) -> dict[int, PoseSpline]:
     """For each id, the camera's motion in that object's own frame."""
     cameras = camera.at(frames.t)
-    tracks = {label: _Tracker() for label in ids}
+    tracks = {label: _PoseTracker() for label in ids}
     _run(frames, cameras, tracks, range(int(frames.annotated[0]), len(frames.t)), pool)
     # The frames before an object's first mask are tracked backwards from it.
     firsts = {label: min(tracker.poses) for label, tracker in tracks.items() if tracker.poses}
-    earlier = {label: _Tracker(first) for label, first in firsts.items()}
+    earlier = {label: _PoseTracker(first) for label, first in firsts.items()}
     _run(frames, cameras, earlier, range(max(firsts.values(), default=0), -1, -1), pool)
     motions = {}
     for label in firsts:
@@ -30,7 +30,7 @@ def track_objects(frames: Frames, camera: PoseSpline, ids: set[int], pool: Execu
     return motions
 
 
-class _Tracker:
+class _PoseTracker:
     """`poses` take the object to the world, by frame, from the `first` frame or else its first mask on."""
 
     def __init__(self, first: int | None = None) -> None:
@@ -63,7 +63,7 @@ class _Tracker:
 
 
 def _run(
-    frames: Frames, cameras: np.ndarray, tracks: dict[int, _Tracker], order: range, pool: Executor
+    frames: Frames, cameras: np.ndarray, tracks: dict[int, _PoseTracker], order: range, pool: Executor
 ) -> None:
     annotated = set(frames.annotated.tolist())
 

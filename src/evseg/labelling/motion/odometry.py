@@ -22,7 +22,7 @@ _MIN_INTERVAL_US = 36_000  # Frames are skipped down to about 30 a second.
 
 
 @dataclass(frozen=True, eq=False)
-class _Keyframe:
+class _ReferenceFrame:
     points: list[np.ndarray]
     pose: np.ndarray
 
@@ -30,7 +30,7 @@ class _Keyframe:
 def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None]) -> PoseSpline:
     """Each frame is fitted to the oldest keyframe in view, which limits drift."""
     poses: list[np.ndarray] = []
-    keys: deque[_Keyframe] = deque(maxlen=_MAX_KEYFRAMES)
+    keys: deque[_ReferenceFrame] = deque(maxlen=_MAX_KEYFRAMES)
     costs: deque[float] = deque(maxlen=12)
     last, stride = len(frames.t) - 1, max(1, _MIN_INTERVAL_US // frame_interval(frames.t))
     order = [*range(0, last, stride), last]
@@ -45,17 +45,17 @@ def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None
             costs.append(fit.cost)
             poses.append(nearest_rigid(key.pose @ invert(fit.pose)))
         if not any(_overlap(frames, key, poses[-1]) > _OVERLAP + 0.1 for key in keys):
-            has_depth = (level.image[..., 1] > 0 for level in levels)
+            has_depth = (level.inv_depth > 0 for level in levels)
             points = list(map(pick_points, levels, has_depth, _POINTS))
-            keys.append(_Keyframe(points, poses[-1]))
+            keys.append(_ReferenceFrame(points, poses[-1]))
         reached(frame)
     return PoseSpline(frames.t[order], np.array(poses))
 
 
-def _best_keyframe(frames: Frames, keys: deque[_Keyframe], pose: np.ndarray) -> _Keyframe:
+def _best_keyframe(frames: Frames, keys: deque[_ReferenceFrame], pose: np.ndarray) -> _ReferenceFrame:
     return max(keys, key=lambda key: min(_overlap(frames, key, pose), _OVERLAP))
 
 
-def _overlap(frames: Frames, key: _Keyframe, pose: np.ndarray) -> float:
+def _overlap(frames: Frames, key: _ReferenceFrame, pose: np.ndarray) -> float:
     pixels = project(frames.camera, transform(invert(pose) @ key.pose, key.points[-1][:, :3]))
     return np.count_nonzero(in_image(frames.camera, pixels)) / max(len(pixels), 1)

@@ -11,6 +11,8 @@ _BINS = 2 * _REACH * _BINS_A_PIXEL
 _CENTRES = (np.arange(_BINS) + 0.5) / _BINS_A_PIXEL - _REACH
 _PRIOR_EVENTS = 100  # Each side's histogram gets this many events of the overall one as a prior.
 _MAX_INSIDE, _MAX_MARGIN = 0.7, 2.0  # An edge's events lie within these many pixels inside and outside it.
+_PEAK_FROM, _PEAK_TO, _MIN_MARGIN, _BEHIND_FROM = -0.4, 0.8, 0.2, 1.6  # All are pixels outside the contour.
+_BEHIND_GAIN, _PEAK_SHARE = 1.5, 0.1  # An edge ends where its density falls to this mix of the two.
 
 
 def assign_edge_events(view: Rendering, hits: Hits, pixel: float) -> float:
@@ -39,8 +41,8 @@ def assign_edge_events(view: Rendering, hits: Hits, pixel: float) -> float:
 def _margins(profiles: np.ndarray) -> np.ndarray:
     """Where each profile [sides, bins] of events across a contour has fallen from its peak."""
     density = cv2.GaussianBlur(profiles + _PRIOR_EVENTS * profiles.sum(axis=0) / profiles.sum(), (3, 1), 0)
-    on_edge = np.where((_CENTRES > -0.4) & (_CENTRES < 0.8), density, -1)
-    behind = density[:, _CENTRES > 1.6].mean(axis=1, keepdims=True)
-    past_peak = (np.arange(_BINS) > on_edge.argmax(axis=1)[:, None]) & (_CENTRES > 0.2)
-    fallen = past_peak & (density < 1.5 * behind + 0.1 * on_edge.max(axis=1, keepdims=True))
+    on_edge = np.where((_CENTRES > _PEAK_FROM) & (_CENTRES < _PEAK_TO), density, -1)
+    behind = density[:, _CENTRES > _BEHIND_FROM].mean(axis=1, keepdims=True)
+    past_peak = (np.arange(_BINS) > on_edge.argmax(axis=1)[:, None]) & (_CENTRES > _MIN_MARGIN)
+    fallen = past_peak & (density < _BEHIND_GAIN * behind + _PEAK_SHARE * on_edge.max(axis=1, keepdims=True))
     return _CENTRES[(fallen | (_CENTRES > _MAX_MARGIN)).argmax(axis=1)] - 0.5 / _BINS_A_PIXEL

@@ -91,7 +91,7 @@ class Cmx(SingleSegmentModel):
     class Options:
         encoder: Literal["mit_b0", "mit_b1", "mit_b2", "mit_b3", "mit_b4", "mit_b5"] = "mit_b2"
         width: Count = 512
-        """Of the decoder."""
+        """The decoder's channels."""
 
     needs = ("frame", "grid")
     classifier_name = "classify.1"

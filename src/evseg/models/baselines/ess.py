@@ -35,9 +35,10 @@ class RecurrentStage(nn.Module):
         self.gates = nn.Conv2d(2 * width, 4 * width, 3, padding=1)
 
     def forward(self, features: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        admit, keep, emit, new = self.gates(torch.cat([self.reduce(features), hidden], dim=1)).chunk(4, dim=1)
-        cell = keep.sigmoid() * cell + admit.sigmoid() * new.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
+        gates = self.gates(torch.cat([self.reduce(features), hidden], dim=1))
+        input_gate, forget_gate, output_gate, candidate = gates.chunk(4, dim=1)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
 
 
 class RecurrentEncoder(nn.Module):
@@ -67,7 +68,7 @@ def convolutions(*widths: int) -> nn.Sequential:
     return layers
 
 
-class Decoder(nn.Module):
+class ResidualDecoder(nn.Module):
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         deep = 8 * width
@@ -98,7 +99,7 @@ class Ess(TransferModel):
         segments: Count = 20
         """How many grids lead up to a mask in training and evaluation."""
         width: Count = 32
-        """Of the first layer. The others scale with it."""
+        """The first layer's channels. The others scale with it."""
         transfer: bool = False
         """Train only the last four encoder convolutions, the decoder and the classifier."""
 
@@ -109,7 +110,7 @@ class Ess(TransferModel):
         super().__init__(spec, options)
         self.segments = options.segments
         self.encoder = encoder = RecurrentEncoder(spec.inputs.channels, options.width)
-        self.decoder = Decoder(options.width, len(spec.classes))
+        self.decoder = ResidualDecoder(options.width, len(spec.classes))
         if options.transfer:
             self.freeze_encoder(but=list(encoder.stages)[-2:])
 

@@ -64,7 +64,7 @@ def stage(channels: int, width: int, units: int) -> nn.Sequential:
     return nn.Sequential(pointwise(channels, width), *(Unit(width) for _ in range(units)))
 
 
-class Context(nn.Module):
+class AtrousContext(nn.Module):
     """The sum of a global view and of seven dilated ones."""
 
     def __init__(self, width: int) -> None:
@@ -92,7 +92,7 @@ class EvSegNet(SingleSegmentModel, TransferModel):
         self.encoder = encoder = TappedXception(spec.inputs.channels)
         self.adapters = nn.ModuleList(stage(channels, width, units=1) for channels, width in ADAPTERS)
         stages = [stage(*sizes) for sizes in STAGES]
-        stages[2].append(Context(32))
+        stages[2].append(AtrousContext(32))
         self.stages = nn.ModuleList(stages)
         self.classify = nn.Conv2d(32, len(spec.classes), 1)
         if options.transfer:

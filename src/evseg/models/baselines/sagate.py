@@ -16,7 +16,7 @@ DETAIL_WIDTH = 48
 RATES = (6, 12, 18)
 
 
-class Stream(nn.ModuleDict):
+class DilatedResNet(nn.ModuleDict):
     """timm's ResNet under its own names, with dilations of 2, 4 and 8 in place of the last stride."""
 
     def __init__(self, name: str, channels: int) -> None:
@@ -79,12 +79,12 @@ class SaGate(SingleSegmentModel):
     needs = ("frame", "grid")
     classifier_name = "classify.3"
     stride = 4
-    encoder: Stream
+    encoder: DilatedResNet
 
     def __init__(self, spec: ModelSpec, options: Options) -> None:
         super().__init__(spec, options)
-        self.encoder = Stream(options.encoder, 3)
-        self.event_encoder = Stream(options.encoder, spec.inputs.channels)
+        self.encoder = DilatedResNet(options.encoder, 3)
+        self.event_encoder = DilatedResNet(options.encoder, spec.inputs.channels)
         widths = self.encoder.widths
         self.gates = nn.ModuleList(Gate(width) for width in widths)
         self.pyramid = Pyramid(widths[-1])

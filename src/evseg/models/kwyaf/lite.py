@@ -23,6 +23,8 @@ from evseg.models.layers.convolution import conv_block
 from evseg.models.spec import InputSettings, ModelSpec
 
 _HEAD_WIDTH = 32
+# An encoded segment holds SME's tensors, the skip connections at strides 4 and 2, and the gate's evidence.
+_FOR_SME, _SKIP_4, _SKIP_2, _EVIDENCE = slice(4), 4, 5, -1
 
 
 class KwyafLite(ClipModel):
@@ -76,17 +78,17 @@ class KwyafLite(ClipModel):
         return *segment, *skips, *evidence
 
     def decode(self, history: Sequence[Encoded]) -> Tensor:
-        refined = self.sme([encoded[:4] for encoded in history])
+        refined = self.sme([encoded[_FOR_SME] for encoded in history])
         at8 = self.merge(torch.cat(refined, dim=-1).permute(0, 3, 1, 2))
         at16 = self.to16(at8)
         at8 = self.up8(self.up16(self.to32(at16), at16), at8)
         latest, previous = history[-1], history[-min(2, self.segments)]
-        features = self.up4(at8, latest[4] + self.recall(previous[4]))
+        features = self.up4(at8, latest[_SKIP_4] + self.recall(previous[_SKIP_4]))
         if self.up2 is not None:
-            features = self.up2(features, latest[5])
+            features = self.up2(features, latest[_SKIP_2])
         logits = self.head(features).unflatten(1, (self.slices, -1))
         if self.options.noise_gate and not self.training:
-            return gated(logits, [encoded[-1] for encoded in history])
+            return gated(logits, [encoded[_EVIDENCE] for encoded in history])
         return logits
 
 

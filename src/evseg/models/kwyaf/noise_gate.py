@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-_NEIGHBOURS = (2, 5)  # rows and columns below a pixel; not its own row, since read-out faults pair those
-_DISTANCE = 4  # pixels, down and across, from the neighbours to as many distant pixels
-_CELL = 16  # pixels; a square is 2×2 cells
-_SQUARE_SIGMAS = 5.5  # higher than the picture's, since there are hundreds of squares to pass it by chance
+_NEIGHBOURS = (2, 5)  # These rows and columns lie below a pixel, since read-out faults pair those in a row.
+_DISTANCE = 4  # The distant pixels are this far down and across from the neighbours.
+_CELL = 16  # A cell is this many pixels wide, and a square is 2×2 cells.
+_SQUARE_SIGMAS = 5.5  # This is above the picture's, since hundreds of squares may pass it by chance.
 _PICTURE_SIGMAS = 4.5
-_CERTAIN = 10.0  # a logit
+_CERTAIN_LOGIT = 10.0
 
 
 def edge_evidence(grid: Tensor, counts: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
     """
     sums = torch.stack(list(history)).float()
     shows_something = _significant(sums[-1]) | _significant(sums.sum(0))
-    background = pad(logits.new_full((1, 1, 1), _CERTAIN), (0, 0, 0, 0, 0, logits.shape[2] - 1))
+    background = pad(logits.new_full((1, 1, 1), _CERTAIN_LOGIT), (0, 0, 0, 0, 0, logits.shape[2] - 1))
     return torch.where(shows_something[:, None, None, None, None], logits, background)
 
 

@@ -11,8 +11,8 @@ from evseg.simulation.tabletop.objects import Mesh
 
 CELL, CELLS = 0.005, 256
 """A height map has CELLS × CELLS squares of CELL metres, around the middle of the table."""
-TRIES = 48
-SMALL = 0.007
+CANDIDATE_PLACES = 48
+MAX_STACKED_AREA = 0.007
 """Objects of more square metres than this only lean on others, so that none is buried."""
 
 
@@ -30,13 +30,13 @@ def arrange(items: Sequence[Mesh], rng: Generator, reach: np.ndarray, occlusion:
         pose = np.eye(4)
         pose[:3, :3] = rotation(0, 0, rng.uniform(0, 2 * np.pi))
         points = _surface_points(items[index].corners, rng) @ pose[:3, :3].T
-        places = rng.uniform(-1, 1, (TRIES, 2)) * reach
-        wish = rng.random()
-        if wish < stacking:
-            overlap = rng.uniform(0.1, 1) * min(1, SMALL / items[index].footprint)
+        places = rng.uniform(-1, 1, (CANDIDATE_PLACES, 2)) * reach
+        draw = rng.random()
+        if draw < stacking:
+            overlap = rng.uniform(0.1, 1) * min(1, MAX_STACKED_AREA / items[index].footprint)
             place = _place_on_top(heights, points, places, overlap)
         else:
-            place = _free_place(heights, points, places, touch=wish < stacking + touching)
+            place = _free_place(heights, points, places, touch=draw < stacking + touching)
         tilt, lift = _settle(heights, points, place, rng)
         pose[:3, :3], pose[:3, 3] = tilt @ pose[:3, :3], (*place, lift)
         _raise_to(heights, items[index].corners @ pose[:3, :3].T + pose[:3, 3])

@@ -33,12 +33,12 @@ def has_only_instances(recording: Recording) -> bool:
 
 
 def check_labels(labels: np.ndarray, classes: int, path: Path, holder: str) -> None:
-    stray = ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)
+    invalid = ((labels < 0) | (labels >= classes)) & (labels != UNKNOWN)
     if labels.dtype.kind == "f":
-        stray |= labels != labels.round()
-    if stray.any():
+        invalid |= labels != labels.round()
+    if invalid.any():
         raise InputError(
-            f"{path}: {holder} has the label {labels[stray][0]}, but there are {classes} classes, with ids "
+            f"{path}: {holder} has the label {labels[invalid][0]}, but there are {classes} classes, with ids "
             f"from 0 to {classes - 1}. Name more classes, or label what is unknown as {UNKNOWN}."
         )
 

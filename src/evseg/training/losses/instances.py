@@ -8,6 +8,7 @@ from evseg.models.instances import EMBEDDING, LOG_SHARPNESS, SEED, UNIT
 
 MAX_OBJECTS = 16
 """Objects of one window beyond this many are left out of the loss."""
+_ASSIGNMENT_WEIGHT, _OFFSET_WEIGHT, _VARIANCE_WEIGHT, _SEED_WEIGHT = 0.5, 0.15, 0.2, 0.3
 
 
 def instance_loss(extra: Tensor, xy: Tensor, instance: Tensor) -> Tensor:
@@ -26,19 +27,17 @@ def instance_loss(extra: Tensor, xy: Tensor, instance: Tensor) -> Tensor:
     log_affinity = -log_sharpness.clamp(-4, 4).exp() * distance
     affinity = log_affinity.exp()
 
-    overlap = (_lovasz(affinity * on_object[:, None], member) * present).sum() / present.sum().clamp(min=1)
-    choice = -(log_affinity.clamp(min=-30) - 100 * ~present[..., None]).log_softmax(1).mul(member).sum(1)
-    off_centre = (embedding[..., :2] - member.mT @ (share @ position)).abs().sum(2)
-    uneven = (extra[..., LOG_SHARPNESS] - (member * log_sharpness.detach()).sum(1)).square()
+    lovasz = (_lovasz(affinity * on_object[:, None], member) * present).sum() / present.sum().clamp(min=1)
+    logits = log_affinity.clamp(min=-30) - 100 * ~present[..., None]
+    assignment = -logits.log_softmax(1).mul(member).sum(1)
+    offset = (embedding[..., :2] - member.mT @ (share @ position)).abs().sum(2)
+    variance = (extra[..., LOG_SHARPNESS] - (member * log_sharpness.detach()).sum(1)).square()
     seed = binary_cross_entropy_with_logits(
         extra[..., SEED], (affinity.detach() * member).sum(1), reduction="none"
     )
-    stray_seed = (seed * (instance == 0)).mean()
-    return (
-        overlap
-        + (weight * (0.5 * choice + 0.15 * off_centre + 0.2 * uneven + 0.3 * seed)).sum()
-        + 0.3 * stray_seed
-    )
+    on_objects = _ASSIGNMENT_WEIGHT * assignment + _OFFSET_WEIGHT * offset + _VARIANCE_WEIGHT * variance
+    on_objects = on_objects + _SEED_WEIGHT * seed
+    return lovasz + (weight * on_objects).sum() + _SEED_WEIGHT * (seed * (instance == 0)).mean()
 
 
 def _membership(instance: Tensor) -> Tensor:

@@ -1,5 +1,5 @@
 # mypy: allow-untyped-defs
-"""LayerNorm's forward and backward pass in Triton, with many rows to a program."""
+"""LayerNorm's forward and backward pass in Triton, with many rows to a program. `d_x` is x's gradient."""
 
 from typing import Any
 
@@ -27,9 +27,9 @@ class Normalise(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         programs, sizes = _layout(x)
-        of_x, partial = torch.empty_like(x), x.new_empty(programs, 2, len(weight), dtype=torch.float32)
-        _backward[(programs,)](x, weight, upstream.contiguous(), of_x, partial, ctx.epsilon, *sizes)
-        return of_x, *partial.sum(0), None, None
+        d_x, partial = torch.empty_like(x), x.new_empty(programs, 2, len(weight), dtype=torch.float32)
+        _backward[(programs,)](x, weight, upstream.contiguous(), d_x, partial, ctx.epsilon, *sizes)
+        return d_x, *partial.sum(0), None, None
 
 
 def _layout(x: Tensor) -> tuple[int, tuple[int, ...]]:
@@ -66,7 +66,7 @@ def _backward(
     x,
     weight,
     upstream,
-    of_x,
+    d_x,
     partial,
     epsilon,
     count,
@@ -76,10 +76,10 @@ def _backward(
 ):
     normed, scale, places, inside = _normalised(x, epsilon, count, WIDTH, PADDED, ROWS)
     column = tl.arange(0, PADDED)
-    of_out = tl.load(upstream + places, inside, 0.0).to(tl.float32)
-    of_normed = of_out * tl.load(weight + column, column < WIDTH, 0.0)[None, :]
-    shared = tl.sum(of_normed, 1)[:, None] + normed * tl.sum(of_normed * normed, 1)[:, None]
-    tl.store(of_x + places, (of_normed - shared / WIDTH) * scale, inside)
+    d_out = tl.load(upstream + places, inside, 0.0).to(tl.float32)
+    d_normed = d_out * tl.load(weight + column, column < WIDTH, 0.0)[None, :]
+    shared = tl.sum(d_normed, 1)[:, None] + normed * tl.sum(d_normed * normed, 1)[:, None]
+    tl.store(d_x + places, (d_normed - shared / WIDTH) * scale, inside)
     sums = partial + tl.program_id(0) * 2 * WIDTH + column
-    tl.store(sums, tl.sum(of_out * normed, 0), column < WIDTH)
-    tl.store(sums + WIDTH, tl.sum(of_out, 0), column < WIDTH)
+    tl.store(sums, tl.sum(d_out * normed, 0), column < WIDTH)
+    tl.store(sums + WIDTH, tl.sum(d_out, 0), column < WIDTH)

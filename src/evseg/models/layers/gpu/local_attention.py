@@ -2,7 +2,8 @@
 """`LocalAttention`, forward and backward, on maps [B, H, W, C] that are read where they lie.
 
 A program owns a tile of 4×8 cells and walks its halo. Windows are symmetric, so the queries that see a key
-are that key's halo too, and the backward pass needs no atomic sums.
+are that key's halo too, and the backward pass needs no atomic sums. The online softmax, `logsumexp` and
+`deltas` are FlashAttention's (Dao et al., 2022), and `d_x` is the gradient of x.
 """
 
 from typing import Any
@@ -18,20 +19,20 @@ class Attend(torch.autograd.Function):
     def forward(
         ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, usable: Tensor, window: int
     ) -> Tensor:
-        out, log_total = torch.empty_like(values), torch.empty_like(usable, dtype=torch.float32)
-        _launch(_forward, window, queries, keys, values, usable, out, log_total)
+        out, logsumexp = torch.empty_like(values), torch.empty_like(usable, dtype=torch.float32)
+        _launch(_forward, window, queries, keys, values, usable, out, logsumexp)
         ctx.window = window
-        ctx.save_for_backward(queries, keys, values, usable, out, log_total)
+        ctx.save_for_backward(queries, keys, values, usable, out, logsumexp)
         return out
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, out, log_total = ctx.saved_tensors
-        of_queries, of_keys, of_values = (torch.empty_like(out) for _ in range(3))
-        known = (*inputs, log_total, upstream.contiguous(), torch.empty_like(log_total))
-        _launch(_query_gradients, ctx.window, *known, out, of_queries)
-        _launch(_key_gradients, ctx.window, *known, of_keys, of_values)
-        return of_queries, of_keys, of_values, None, None
+        *inputs, out, logsumexp = ctx.saved_tensors
+        d_queries, d_keys, d_values = (torch.empty_like(out) for _ in range(3))
+        known = (*inputs, logsumexp, upstream.contiguous(), torch.empty_like(logsumexp))
+        _launch(_query_gradients, ctx.window, *known, out, d_queries)
+        _launch(_key_gradients, ctx.window, *known, d_keys, d_values)
+        return d_queries, d_keys, d_values, None, None
 
 
 def _launch(kernel: Any, window: int, *tensors: Tensor) -> None:
@@ -75,7 +76,7 @@ def _store(features, cell, inside, values, C: tl.constexpr, PADDED: tl.constexpr
 
 @triton.jit
 def _forward(
-    queries, keys, values, usable, out, log_total,
+    queries, keys, values, usable, out, logsumexp,
     height, width, scale, REACH: tl.constexpr, C: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     y, x, cell, inside = _cells(0, height, width, 0)
@@ -87,58 +88,58 @@ def _forward(
         key, value = _load(keys, key_cell, kept, C, PADDED), _load(values, key_cell, kept, C, PADDED)
         allowed = _near(y, x, key_y, key_x, REACH) & kept[None, :]
         score = tl.where(allowed, tl.dot(query, tl.trans(key)) * scale, -float("inf"))
-        raised = tl.maximum(highest, tl.max(score, 1))
-        weight, fade = tl.exp(score - raised[:, None]), tl.exp(highest - raised)
-        attended = attended * fade[:, None] + tl.dot(weight.to(value.dtype), value)
-        highest, total = raised, total * fade + tl.sum(weight, 1)
+        new_highest = tl.maximum(highest, tl.max(score, 1))
+        weight, rescale = tl.exp(score - new_highest[:, None]), tl.exp(highest - new_highest)
+        attended = attended * rescale[:, None] + tl.dot(weight.to(value.dtype), value)
+        highest, total = new_highest, total * rescale + tl.sum(weight, 1)
     _store(out, cell, inside, attended / total[:, None], C, PADDED)
-    tl.store(log_total + cell, highest + tl.log(total), inside)
+    tl.store(logsumexp + cell, highest + tl.log(total), inside)
 
 
 @triton.jit
 def _query_gradients(
-    queries, keys, values, usable, log_total, upstream, alignment, out, of_queries,
+    queries, keys, values, usable, logsumexp, upstream, deltas, out, d_queries,
     height, width, scale, REACH: tl.constexpr, C: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
-    """Also leaves `alignment`, each output's product with its gradient, for `_key_gradients`."""
+    """Also leaves `deltas`, each output's product with its gradient, for `_key_gradients`."""
     y, x, cell, inside = _cells(0, height, width, 0)
-    query, of_out = _load(queries, cell, inside, C, PADDED), _load(upstream, cell, inside, C, PADDED)
-    aligned = tl.sum(of_out.to(tl.float32) * _load(out, cell, inside, C, PADDED), 1)
-    tl.store(alignment + cell, aligned, inside)
-    offset, of_query = tl.load(log_total + cell, inside, 0.0)[:, None], tl.zeros([32, PADDED], tl.float32)
+    query, d_out = _load(queries, cell, inside, C, PADDED), _load(upstream, cell, inside, C, PADDED)
+    delta = tl.sum(d_out.to(tl.float32) * _load(out, cell, inside, C, PADDED), 1)
+    tl.store(deltas + cell, delta, inside)
+    offset, d_query = tl.load(logsumexp + cell, inside, 0.0)[:, None], tl.zeros([32, PADDED], tl.float32)
     for first in range(0, (4 + 2 * REACH) * (8 + 2 * REACH), 32):
         key_y, key_x, key_cell, kept = _cells(first, height, width, REACH)
         kept &= tl.load(usable + key_cell, kept, 0.0) > 0
         key, value = _load(keys, key_cell, kept, C, PADDED), _load(values, key_cell, kept, C, PADDED)
         allowed = _near(y, x, key_y, key_x, REACH) & kept[None, :]
         weight = tl.exp(tl.where(allowed, tl.dot(query, tl.trans(key)) * scale - offset, -float("inf")))
-        of_score = weight * (tl.dot(of_out, tl.trans(value)) - aligned[:, None])
-        of_query += tl.dot(of_score.to(key.dtype), key)
-    _store(of_queries, cell, inside, of_query * scale, C, PADDED)
+        d_score = weight * (tl.dot(d_out, tl.trans(value)) - delta[:, None])
+        d_query += tl.dot(d_score.to(key.dtype), key)
+    _store(d_queries, cell, inside, d_query * scale, C, PADDED)
 
 
 @triton.jit
 def _key_gradients(
-    queries, keys, values, usable, log_total, upstream, alignment, of_keys, of_values,
+    queries, keys, values, usable, logsumexp, upstream, deltas, d_keys, d_values,
     height, width, scale, REACH: tl.constexpr, C: tl.constexpr, PADDED: tl.constexpr,
 ):  # fmt: skip
     y, x, cell, inside = _cells(0, height, width, 0)
     kept = tl.load(usable + cell, inside, 0.0) > 0
     key, value = _load(keys, cell, kept, C, PADDED), _load(values, cell, kept, C, PADDED)
-    of_key, of_value = tl.zeros([32, PADDED], tl.float32), tl.zeros([32, PADDED], tl.float32)
+    d_key, d_value = tl.zeros([32, PADDED], tl.float32), tl.zeros([32, PADDED], tl.float32)
     for first in range(0, (4 + 2 * REACH) * (8 + 2 * REACH), 32):
-        query_y, query_x, asking, present = _cells(first, height, width, REACH)
-        query, of_out = (
-            _load(queries, asking, present, C, PADDED),
-            _load(upstream, asking, present, C, PADDED),
+        query_y, query_x, others, present = _cells(first, height, width, REACH)
+        query, d_out = (
+            _load(queries, others, present, C, PADDED),
+            _load(upstream, others, present, C, PADDED),
         )
         allowed = _near(y, x, query_y, query_x, REACH) & kept[:, None] & present[None, :]
-        offset, aligned = tl.load(log_total + asking, present, 0.0), tl.load(alignment + asking, present, 0.0)
+        offset, delta = tl.load(logsumexp + others, present, 0.0), tl.load(deltas + others, present, 0.0)
         weight = tl.exp(
             tl.where(allowed, tl.dot(key, tl.trans(query)) * scale - offset[None, :], -float("inf"))
         )
-        of_score = weight * (tl.dot(value, tl.trans(of_out)) - aligned[None, :])
-        of_value += tl.dot(weight.to(of_out.dtype), of_out)
-        of_key += tl.dot(of_score.to(query.dtype), query)
-    _store(of_keys, cell, inside, of_key * scale, C, PADDED)
-    _store(of_values, cell, inside, of_value, C, PADDED)
+        d_score = weight * (tl.dot(value, tl.trans(d_out)) - delta[None, :])
+        d_value += tl.dot(weight.to(d_out.dtype), d_out)
+        d_key += tl.dot(d_score.to(query.dtype), query)
+    _store(d_keys, cell, inside, d_key * scale, C, PADDED)
+    _store(d_values, cell, inside, d_value, C, PADDED)
