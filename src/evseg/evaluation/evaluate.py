@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.errors import InputError, unknown_name, warn
 from evseg.core.palette import Colour, recoloured
 from evseg.core.recording import Recording
 from evseg.core.runtime.output import new_file
@@ -70,11 +69,7 @@ def evaluate(
     trained_on = _splits_trained_on(spec, data)
     split = choose_split(data, split, trained_on)
     if spec and split in trained_on and "recordings" not in spec.notes:  # Only the data's name is on record.
-        warnings.warn(
-            f"The model was trained on data named {data.name}: this may be its own training data.",
-            InputWarning,
-            2,
-        )
+        warn(f"The model was trained on data named {data.name}: this may be its own training data.")
     recordings, matched = data.splits[split], matched or "unknown" in data.splits
     options: dict[str, Any] = {
         "over": over,
@@ -125,7 +120,7 @@ def choose_split(data: Dataset, requested: str | None, trained_on: Sequence[str]
         raise InputError(f"{data.path} has no recordings to score. Add them in test/.")
     split = min(present, key=lambda split: split in ("train", *trained_on))
     if data.divided and split in ("train", *trained_on):
-        warnings.warn(f"{data.path} has nothing held out, so its {split} split is scored.", InputWarning, 2)
+        warn(f"{data.path} has nothing held out, so its {split} split is scored.")
     return split
 
 

@@ -1,13 +1,12 @@
 """Scoring a model. Under torch.distributed every rank must call this, and each gets the whole result."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 import torch
 
-from evseg.core.errors import InputWarning
+from evseg.core.errors import warn
 from evseg.core.recording import Recording
 from evseg.evaluation.augmentation import Averaged
 from evseg.evaluation.clips import predict_clips
@@ -66,7 +65,7 @@ def score(
         classes, chosen, source, matched or model.instances, class_agnostic, flip, tuple(scales), trained_on
     )
     if trained_on:
-        warnings.warn(protocol.training_data_note(), InputWarning, stacklevel=2)
+        warn(protocol.training_data_note())
     return tally(samples, recordings, protocol, keep)
 
 

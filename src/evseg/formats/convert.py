@@ -1,6 +1,5 @@
 """Writing a recording in another format."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import Events
 from evseg.core.recording import Recording, Timeline
 from evseg.core.runtime.output import new_file
@@ -88,15 +87,11 @@ def convert(
 
         lost = write(staged, recording, counted())
     if lost:
-        warnings.warn(
-            f"{target} cannot hold {', '.join(lost)}. A .h5 file holds everything.", InputWarning, 1
-        )
+        warn(f"{target} cannot hold {', '.join(lost)}. A .h5 file holds everything.")
     if recording.unread:
-        warnings.warn(
+        warn(
             f"{target} lacks {', '.join(recording.unread)} of {source}, which evseg does not read. "
-            "Keep the source.",
-            InputWarning,
-            1,
+            "Keep the source."
         )
     return count
 

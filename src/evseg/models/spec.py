@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import warnings
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from safetensors import SafetensorError, safe_open
 
-from evseg.core.errors import InputError, InputWarning
+from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import Colour
 from evseg.core.settings import from_mapping
@@ -141,9 +140,7 @@ def find_model(name_or_path: str | Path) -> Path:
     file = path / "model.safetensors" if path.is_dir() else path
     if name_or_path in bundled:  # Only a bare name: ./motion and Path("motion") are the user's.
         if file.is_file():
-            warnings.warn(
-                f"{path} is the bundled model. For your own {file}, write ./{path}.", InputWarning, 2
-            )
+            warn(f"{path} is the bundled model. For your own {file}, write ./{path}.")
         return bundled[str(name_or_path)]
     if file.is_file():
         return file

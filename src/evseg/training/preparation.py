@@ -1,6 +1,5 @@
 """Fitting a recipe to a dataset: the model to start from, and the keys that the recipe left open."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -10,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from evseg.core.errors import InputError, InputWarning, unknown_name
+from evseg.core.errors import InputError, unknown_name, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours, recoloured
 from evseg.core.recording import Recording
@@ -173,11 +172,9 @@ def _is_class_agnostic(recipe: Recipe, dataset: Dataset, earlier: Model | None, 
         return recipe.class_agnostic
     inherited = earlier is not None and earlier.instances and earlier.spec.classes == OBJECT_CLASSES
     if inherited and len(dataset.classes) > 2:
-        warnings.warn(
+        warn(
             f"{recipe.init} tells objects apart without naming them, and is fine-tuned to do the same. To "
-            f"learn the classes of {dataset.path} too, set class_agnostic = false.",
-            InputWarning,
-            stacklevel=2,
+            f"learn the classes of {dataset.path} too, set class_agnostic = false."
         )
     return inherited or only_instances
 
