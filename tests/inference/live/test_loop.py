@@ -47,6 +47,13 @@ def test_a_replay_gives_the_masks_of_the_file_and_none_before_its_time():
     assert columns(Events.concatenate(packets)) == columns(EVENTS)
 
 
+def test_a_replay_that_was_held_up_catches_up_at_once():
+    with sources.open_source(in_memory(EVENTS), repeat=False) as (_, replay):
+        first = next(replay)
+        time.sleep(0.4)
+        assert [len(packet.events) for packet in replay] in ([], [len(EVENTS) - len(first.events)])
+
+
 def test_a_repeated_replay_runs_on_and_reports_the_files_own_times(detector):
     results = list(islice(live(in_memory(EVENTS), detector, repeat=True), 10))
     assert [one.segmentation.end for one in results] == [START + 50_000 * n for n in range(1, 11)]

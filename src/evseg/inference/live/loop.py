@@ -33,6 +33,7 @@ Item = TypeVar("Item")
 
 _STALE_S = 0.075  # What has waited this long since its window's end gives way to anything newer.
 _MOST_WAITING = 64
+_PACKETS_A_WRITE = 20
 _SOURCE_CLOSING_S = 2.0
 
 
@@ -186,12 +187,17 @@ def _recorder(
     if (path := Path(path)).suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"{path}: a live stream is recorded as .h5. `evseg convert` gives other formats.")
     ending, recorded = None, False
+    batch: list[Events] = []
 
     def write(events: Events) -> None:
+        """Handing over each packet by itself would hold the reader up."""
         nonlocal recorded
         if len(events):
-            add(Events(events.x, events.y, events.t, events.p))
+            batch.append(Events(events.x, events.y, events.t, events.p))
             recorded = True
+        if len(batch) == _PACKETS_A_WRITE:
+            add(Events.concatenate(batch))
+            batch.clear()
 
     with ExitStack() as stack:
         file = stack.enter_context(new_file(path, overwrite, verb="live", inputs=inputs))
@@ -205,6 +211,7 @@ def _recorder(
             if not recorded:
                 raise
             ending = error
+        add(Events.concatenate(batch))
     if ending is not None:
         raise ending
 

@@ -60,24 +60,25 @@ def open_source(source: Source, repeat: bool, **reading: Any) -> Iterator[tuple[
 
 
 def _replayed(recording: Recording, repeat: bool) -> Iterator[Packet]:
-    """A packet every few milliseconds, each when its last moment is due."""
-    first = until = None
-    shift, nothing = 0, Events.empty()
+    """A packet every few milliseconds. A reader that has fallen behind gets all that is due at once."""
+    first, shift = None, 0
     while True:
         for chunk in read_ahead(filter(len, recording)):
             chunk = Events(chunk.x, chunk.y, chunk.t + shift, chunk.p)  # A camera gives no labels.
-            if first is None or until is None:
-                first, until, origin = int(chunk.t[0]), int(chunk.t[0]) + _REPLAY_STEP_US, time.monotonic()
-            while (cut := int(np.searchsorted(chunk.t, until))) < len(chunk):
-                time.sleep(max(0.0, (wall := origin + (until - first) / 1e6) - time.monotonic()))
-                yield Packet(chunk[:cut] if cut else nothing, until, wall, shift)
-                chunk, until = chunk[cut:], until + _REPLAY_STEP_US
+            if first is None:
+                first, began, until = int(chunk.t[0]), time.monotonic(), int(chunk.t[0])
             last = int(chunk.t[-1])
-            time.sleep(max(0.0, (wall := origin + (last - first) / 1e6) - time.monotonic()))
-            yield Packet(chunk, last, wall, shift)
-        if first is None or until is None or not repeat:
+            while len(chunk):
+                elapsed = max(round((time.monotonic() - began) * 1e6), until - first + _REPLAY_STEP_US)
+                until = min(first + elapsed - elapsed % _REPLAY_STEP_US, last)
+                cut = int(np.searchsorted(chunk.t, until)) if until < last else len(chunk)
+                wall = began + (until - first) / 1e6
+                time.sleep(max(0.0, wall - time.monotonic()))
+                yield Packet(chunk[:cut], until, wall, shift)
+                chunk = chunk[cut:]
+        if first is None or not repeat:
             return
-        shift = until - first
+        shift = until - first + _REPLAY_STEP_US
 
 
 def _as_they_come(chunks: Chunks) -> Iterator[Packet]:
