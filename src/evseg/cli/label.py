@@ -20,7 +20,9 @@ def label(
     out = out or Path("labelled", capture.resolve().name)
     summary = label(capture, out, method=method, overwrite=overwrite, progress=True)
     for camera in summary.cameras:
-        offset = "" if camera.offset_us is None else f", clock offset {camera.offset_us / 1000:+.1f} ms"
-        print(f"{camera.rig.name}: {camera.events:,} events, {camera.unknown_share:.1%} unknown{offset}")
+        calibration = "" if camera.offset_us is None else f", {camera.calibration}"
+        print(f"{camera.rig.name}: {camera.events:,} events, {camera.unknown_share:.1%} unknown{calibration}")
+    if any(camera.calibration.degrees for camera in summary.cameras):
+        print(f"The corrected extrinsics are in {summary.out / 'camchain.yaml'}")
     print(f"Labelled {summary.recorded:.2f} s in {summary.seconds:.2f} s")
     print(f"Wrote {summary.out}. Review it in {summary.out / 'report.html'}")

@@ -1,16 +1,14 @@
 """Whether a capture's calibration and its frames can describe the same scene."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError
 from evseg.core.geometry.cameras import back_project, in_image, project
-from evseg.core.geometry.poses import invert, transform
+from evseg.core.geometry.poses import transform
 
 _MIN_IN_VIEW = 0.02
-_DIRECTION = "T_cn_cnm1 must take points from the previous camera to this one."
+DIRECTION = "T_cn_cnm1 must take points from the previous camera to this one."
 
 
 def scene_points(capture: Capture) -> np.ndarray:
@@ -34,7 +32,7 @@ def require_in_view(capture: Capture, rig: EventCamera, points: np.ndarray) -> N
         raise InputError(
             f"{capture.path}: the extrinsics put the scene out of {rig.name}'s view. They place it "
             f"{baseline:.3g} m from the colour camera and turned by {turn:.0f}°, and the scene is "
-            f"{distance:.2f} m away. Check that the calibration is in metres. {_DIRECTION}"
+            f"{distance:.2f} m away. Check that the calibration is in metres. {DIRECTION}"
         )
 
 
@@ -47,13 +45,3 @@ def require_same_scale(capture: Capture, given: np.ndarray, estimated: np.ndarra
             f"{capture.path}: the camera travels {by_depth:.3g} m by the depth images, but {by_poses:.3g} m "
             "by poses.txt. Give depth in millimetres, and poses in metres that take cam0 to the world."
         )
-
-
-def likely_mistakes(rig: EventCamera) -> dict[str, EventCamera]:
-    """For each common mistake in a capture: what to tell the user, and the rig that would undo it."""
-    mistakes = {f"with the extrinsics inverted. {_DIRECTION}": invert(rig.from_colour)}
-    for factor in (4, 5):  # RealSense's 0.25 mm and TUM's 0.2 mm
-        scaled = rig.from_colour.copy()
-        scaled[:3, 3] *= factor
-        mistakes[f"if the depth is about {factor} times too large. Give it in millimetres."] = scaled
-    return {advice: replace(rig, from_colour=pose) for advice, pose in mistakes.items()}

@@ -1,6 +1,5 @@
 """The default method: each event's ray meets the labelled 3D scene, from the pose at that event's time."""
 
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -8,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from evseg.core.capture import Capture
-from evseg.core.errors import InputError, InputWarning
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.checks import likely_mistakes
+from evseg.labelling.calibration.probes import Prober
+from evseg.labelling.calibration.rig import calibrate
 from evseg.labelling.frames import Frames
 from evseg.labelling.motion.bodies import find_bodies
 from evseg.labelling.rays.casting import Hits, cast
-from evseg.labelling.rays.clock import WIDEST_OFFSET_US, agree, fastest_steps, find_peaks
 from evseg.labelling.rays.edge_events import assign_edge_events
 from evseg.labelling.rays.refinement import refine
 from evseg.labelling.rays.virtual_camera import StepView, VirtualCamera, render_step
@@ -34,46 +32,25 @@ class GeometricMethod:
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = KeyframeMap(frames, self._bodies, [step.middle for step in self.steps], distance)
-        self._virtuals = list(pool.map(lambda rig: VirtualCamera(rig, frames.camera), capture.event_cameras))
-        self.offsets = self._estimate_offsets(capture, pool)
+        self.calibrations = calibrate(capture, Prober(frames, self._scene, self._bodies, self.steps), pool)
+        self._virtuals = [VirtualCamera(one.rig, frames.camera) for one in self.calibrations]
+        self._offsets = [one.offset_us or 0 for one in self.calibrations]
 
     def mask_of(self, step: Step) -> int:
         return self._frames.nearest_annotated(step.middle)
 
     def label(self, step: Step, batches: list[Events]) -> list[Labelled]:
         by_body = [render_step(self._scene, body, step, self._virtuals) for body in self._bodies]
-        return list(map(_label_camera, self._virtuals, self.offsets, batches, zip(*by_body, strict=True)))
-
-    def _estimate_offsets(self, capture: Capture, pool: Executor) -> list[int | None]:
-        steps = fastest_steps(self.steps, self._bodies)
-        peaks = find_peaks(self._scene, self._bodies, steps, self._virtuals, pool)
-        if not peaks[0].exceeds(2.5):  # A weak fit may be a faint scene, or a mistake that can be named.
-            mistakes = likely_mistakes(capture.event_cameras[0])
-            virtuals = [VirtualCamera(rig, self._frames.camera) for rig in mistakes.values()]
-            undone = zip(mistakes, find_peaks(self._scene, self._bodies, steps, virtuals, pool), strict=True)
-            advice, peak = max(undone, key=lambda pair: pair[1].height)
-            if peak.exceeds(1.8) and peak.height > 1.5 * peaks[0].height:
-                raise InputError(f"{capture.path}: the events fit the masks far better {advice}")
-        # One pose tells no motion, and then a peak says nothing about the clock.
-        offsets: list[int | None] = agree(peaks) if len(self._bodies[0].motion.t) > 1 else [None] * len(peaks)
-        if None in offsets:
-            warnings.warn(
-                f"{capture.path}: the events did not show their clock's offset, so it was taken as 0. "
-                "If the rig moved, check the calibration and the depth's unit, and that the clocks are "
-                f"within {WIDEST_OFFSET_US // 1000} ms.",
-                InputWarning,
-                stacklevel=2,
-            )
-        return offsets
+        return list(map(_label_camera, self._virtuals, self._offsets, batches, zip(*by_body, strict=True)))
 
 
 def _label_camera(
-    virtual: VirtualCamera, offset: int | None, events: Events, views: tuple[StepView, ...]
+    virtual: VirtualCamera, offset: int, events: Events, views: tuple[StepView, ...]
 ) -> Labelled:
     """There is one view for each body. The residual is the worst of theirs."""
     hits, residuals = [], []
     for step_view in views:
-        path = refine(step_view.view, step_view.path.shifted(offset or 0), virtual, events)
+        path = refine(step_view.view, step_view.path.shifted(offset), virtual, events)
         hits.append(cast(step_view.view, path, virtual.rays, events))
         residuals.append(assign_edge_events(step_view.view, hits[-1], virtual.pixel))
     label, depth = _nearest(hits)

@@ -10,7 +10,7 @@ from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.cameras import back_project, in_image, project
 from evseg.core.geometry.poses import transform
 from evseg.core.runtime.jit import njit
-from evseg.labelling.steps import Labelled, Step, frame_steps
+from evseg.labelling.steps import Calibration, Labelled, Step, frame_steps
 
 GROUP = 300
 _MAX_PAIR_DISTANCE = 5  # Without this limit in pixels, noise and blind areas drag every fit away
@@ -38,7 +38,7 @@ class IcpMethod:
         self._capture, self._annotated = capture, np.array(sorted(capture.annotated))
         self._points = lru_cache(4)(self._back_project)
         self.steps = frame_steps(capture.t)  # lines 3 to 5
-        self.offsets: list[int | None] = [None] * len(capture.event_cameras)
+        self.calibrations = [Calibration(rig) for rig in capture.event_cameras]
         self.notes: list[str] = []
 
     def mask_of(self, step: Step) -> int:

@@ -9,11 +9,12 @@ from time import perf_counter
 
 import numpy as np
 
-from evseg.core.capture import Capture
+from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, unknown_name
 from evseg.core.runtime.output import new_folder
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.runtime.threads import WORKERS
+from evseg.formats.capture.calibration import RigCamera, find_calibration, read_calibration, write_camchain
 from evseg.formats.capture.folder import open_capture
 from evseg.formats.stored import RecordingWriter
 from evseg.labelling.checks import require_in_view, scene_points
@@ -25,7 +26,7 @@ from evseg.labelling.steps import Method
 from evseg.labelling.streaming import label_steps
 
 METHODS = ("3d", "icp")
-PRODUCTS = ("cam[0-9].h5", "cam[0-9][0-9].h5", "report.html")
+PRODUCTS = ("cam[0-9].h5", "cam[0-9][0-9].h5", "camchain.yaml", "report.html")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def label(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Summary:
-    """Writes `out`/cam1.h5 and so on, with a label and a depth for every event, and `out`/report.html."""
+    """Writes `out`/cam1.h5 and so on, with labels and depths, a corrected camchain and a report."""
     began, out, method = perf_counter(), Path(out), method.lower()
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
@@ -67,16 +68,27 @@ def label(
         else:
             distance = float(np.median(points[:, 2]))
             labeller = GeometricMethod(capture, distance, pool, lambda frame: update(completed=frame))
+            _write_camchain(folder / "camchain.yaml", capture, [one.rig for one in labeller.calibrations])
         cameras = _write_events(capture, labeller, folder, pool, update)
         (folder / "report.html").write_text(render_report(capture, cameras, method, labeller), "utf-8")
     return Summary(out, cameras, perf_counter() - began, int(capture.t[-1] - capture.t[0]) / 1e6)
 
 
+def _write_camchain(path: Path, capture: Capture, corrected: list[EventCamera]) -> None:
+    """The whole chain, with any cameras that have no recording as they were."""
+    given = read_calibration(files) if (files := find_calibration(capture.path)) else []
+    chain = {member.name: member for member in given}
+    for member in (RigCamera("cam0", capture.camera), *corrected):
+        topic = chain[member.name].topic if member.name in chain else ""
+        chain[member.name] = RigCamera(member.name, member.camera, member.from_colour, topic)
+    write_camchain(path, list(chain.values()))
+
+
 def _write_events(
     capture: Capture, method: Method, folder: Path, pool: Executor, update: Callable[..., None]
 ) -> list[CameraReview]:
-    rigs = capture.event_cameras
-    reviews = [CameraReview(rig, offset) for rig, offset in zip(rigs, method.offsets, strict=True)]
+    rigs = [one.rig for one in method.calibrations]
+    reviews = list(map(CameraReview, method.calibrations))
     with ExitStack() as files:
         writers = [
             files.enter_context(
@@ -87,7 +99,7 @@ def _write_events(
             )
             for rig in rigs
         ]  # fmt: skip
-        for step, results in label_steps(capture, method, pool):
+        for step, results in label_steps(method, pool):
             for number, labelled in results.items():
                 writers[number].add_events(labelled.events)
                 reviews[number].add(step, labelled, step.frame / len(capture.t) if step else 0)

@@ -6,9 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
+from evseg.core.capture import EventCamera
 from evseg.core.events import Events
 
 _LONE_FRAME_US = 60_000  # The interval of a capture that has one frame.
+_VAGUE_US = 5000  # A clock offset is shown with its standard error when that is larger.
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,43 @@ class Labelled:
     residual: float = np.nan
 
 
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """The `rig` that labelling used, and by how many `degrees` and `metres` it differs from the given one.
+
+    `offset_us` is how far its clock is ahead of the frames', if estimated, give or take `deviation_us`.
+    """
+
+    rig: EventCamera
+    offset_us: int | None = None
+    deviation_us: float = 0.0
+    degrees: float = 0.0
+    metres: float = 0.0
+
+    @property
+    def clock(self) -> str:
+        if self.offset_us is None:
+            return "not estimated"
+        error = f" ± {self.deviation_us / 1000:.0f}" if self.deviation_us > _VAGUE_US else ""
+        return f"{self.offset_us / 1000:+.1f}{error} ms"
+
+    @property
+    def extrinsics(self) -> str:
+        return (
+            f"corrected by {self.degrees:.2f}° and {1000 * self.metres:.1f} mm"
+            if self.degrees
+            else "as given"
+        )
+
+    def __str__(self) -> str:
+        return f"clock offset {self.clock}, extrinsics {self.extrinsics}"
+
+
 class Method(Protocol):
-    """`offsets` say how many µs each event clock is ahead, where estimated. `notes` go into the report."""
+    """There is one of the `calibrations` for each event camera. `notes` go into the report."""
 
     steps: list[Step]
-    offsets: list[int | None]
+    calibrations: list[Calibration]
     notes: list[str]
 
     def mask_of(self, step: Step) -> int:

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
 from evseg.core.runtime.threads import ordered_map
@@ -16,10 +15,9 @@ Result = tuple[Step | None, dict[int, Labelled]]
 """Labelled events by camera number. Events that no frame is near belong to no step."""
 
 
-def label_steps(capture: Capture, method: Method, pool: Executor) -> Iterator[Result]:
+def label_steps(method: Method, pool: Executor) -> Iterator[Result]:
     """Every event exactly once."""
-    rigs = zip(capture.event_cameras, method.offsets, strict=True)
-    feeds = [_Feed(rig.recording, offset or 0) for rig, offset in rigs]
+    feeds = [_Feed(one.rig.recording, one.offset_us or 0) for one in method.calibrations]
     return ordered_map(pool, lambda work: _label(method, *work), _batches(method.steps, feeds))
 
 

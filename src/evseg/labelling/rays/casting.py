@@ -24,6 +24,17 @@ class CameraPath:
     def shifted(self, offset: int) -> "CameraPath":
         return CameraPath(self.start + offset, self.end + offset, self.poses)
 
+    def position(self, t: np.ndarray) -> np.ndarray:
+        """Where these times lie among the poses, as fractional indices."""
+        return (t - self.start) * ((len(self.poses) - 1) / (self.end - self.start))
+
+    def points(self, rays: np.ndarray, events: Events, depth: np.ndarray) -> np.ndarray:
+        """Motion compensation: the points [N, 3] in the view that lie at `depth` along the events' rays."""
+        whole, share = np.divmod(self.position(events.t), 1)
+        before, after = self.poses[whole.astype(np.intp), :3], self.poses[whole.astype(np.intp) + 1, :3]
+        own = np.column_stack([rays[events.y, events.x] * depth[:, None], depth, np.ones(len(depth))])
+        return np.einsum("nij,nj->ni", before + share[:, None, None] * (after - before), own)
+
 
 @dataclass(frozen=True, eq=False)
 class Hits:
@@ -40,7 +51,7 @@ class Hits:
 
 
 def cast(view: Rendering, path: CameraPath, rays: np.ndarray, events: Events) -> Hits:
-    position = (events.t - path.start) * ((len(path.poses) - 1) / (path.end - path.start))
+    position = path.position(events.t)
     maps = view.ids, view.inv_depth, view.edgels, view.nearest_edgel, view.tile_max
     return Hits(*_cast(events.x, events.y, position, rays, path.poses, view.camera.intrinsics, *maps))
 

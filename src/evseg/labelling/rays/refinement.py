@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from evseg.core.events import Events
+from evseg.core.geometry.cameras import back_project
 from evseg.core.geometry.poses import about, rigid
 from evseg.core.runtime.jit import njit
 from evseg.labelling.rays.casting import CameraPath, cast
-from evseg.labelling.rays.rendering import BAND, Rendering
+from evseg.labelling.rays.rendering import BAND, INV_DEPTH, NORMAL_U, NORMAL_V, Rendering, U, V
 from evseg.labelling.rays.virtual_camera import VirtualCamera
 
 _KNOTS = 8  # The correction is a twist at each, and linear between them.
@@ -30,7 +31,8 @@ def refine(view: Rendering, path: CameraPath, virtual: VirtualCamera, events: Ev
     events = subsample(events[np.flatnonzero(near)], _SAMPLE)
     if len(events) < _MIN_EVENTS:
         return path
-    pivot, units, jacobians = _jacobians(view)
+    pivot, units = _twist_units(view)
+    jacobians = edgel_jacobians(view, pivot) * units
     knot = (events.t - path.start) * ((_KNOTS - 1) / (path.end - path.start))
     prior, weight = _prior(path), min(0.5, _EFFECTIVE_EVENTS / len(events))
     # The last unknown is how far outside the contours events gather, which no pose can explain.
@@ -78,17 +80,24 @@ def _normal_equations(
     return hessian, gradient
 
 
-def _jacobians(view: Rendering) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The edgels' centre, twists about it that move them by about a pixel, and d(distance) / d(twist)."""
-    camera, (u, v, nx, ny, inv_depth, _) = view.camera, view.edgels.T
-    x, y = (u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy
-    points = np.stack([x, y, np.ones_like(x)]) / inv_depth
-    pivot, radius = points.mean(axis=1), np.sqrt(points.var(axis=1).sum()) + 1e-3
-    outward = np.stack([nx, ny, -nx * x - ny * y]) * (camera.fx * inv_depth)
+def edgel_jacobians(view: Rendering, pivot: np.ndarray) -> np.ndarray:
+    """[edgels, 6]: how many pixels a point at each edgel moves outwards, under a twist about `pivot`."""
+    points, normals = edgel_points(view), view.edgels[:, [NORMAL_U, NORMAL_V]]
+    along_z = -(normals * points[:, :2]).sum(axis=1) / points[:, 2]
+    outward = np.column_stack([normals, along_z]) * (view.camera.fx / points[:, 2:])
+    return np.hstack([np.cross(points - pivot, outward), outward])
+
+
+def edgel_points(view: Rendering) -> np.ndarray:
+    return back_project(view.camera, view.edgels[:, U], view.edgels[:, V], 1 / view.edgels[:, INV_DEPTH])
+
+
+def _twist_units(view: Rendering) -> tuple[np.ndarray, np.ndarray]:
+    """The edgels' centre, and the size of each twist about it that moves them by about a pixel."""
+    points = edgel_points(view)
+    pivot, radius = points.mean(axis=0), np.sqrt(points.var(axis=0).sum()) + 1e-3
     tilt = max(1 / pivot[2], 0.1 / radius)
-    units = np.array([tilt, tilt, 1 / radius, 1, 1, 0.5]) * pivot[2] / camera.fx
-    jacobians = np.vstack([np.cross(points - pivot[:, None], outward, axis=0), outward]).T * units
-    return pivot, units, np.ascontiguousarray(jacobians)
+    return pivot, np.array([tilt, tilt, 1 / radius, 1, 1, 0.5]) * pivot[2] / view.camera.fx
 
 
 def _between_knots(count: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Splatting surfels into an event camera's view, and finding the occluding contours to sub-pixel accuracy."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -15,6 +15,7 @@ from evseg.labelling.surfaces.surfels import ID, RADIUS, X, Y, Z, transform_poin
 U, V, NORMAL_U, NORMAL_V, INV_DEPTH, OCCLUDER = range(6)
 """The columns of edgels [N, 6]: position, outward normal, and the nearer surface's inverse depth and id."""
 BAND = 6  # Pixels this close to a contour know their nearest edgel.
+_WIDEST_BAND = 15  # Its square must fit a byte.
 TILE = 8
 _INPAINTED = np.float32(2**-24)  # Scaled by this, inpainted background loses every depth test.
 _WINDOW = 3  # An edgel's position and normal come from the pixels this close.
@@ -47,7 +48,11 @@ def render(camera: Camera, layers: Iterable[np.ndarray], pose: np.ndarray) -> Re
     rim = cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
     edgels = _edgels(ids, inv_depth, np.flatnonzero(rim.astype(bool)))
     tile_max = cv2.dilate(_tile_maxima(inv_depth), np.ones((3, 3), np.uint8))
-    return Rendering(camera, ids, inv_depth, edgels, _nearest_edgel(edgels, *ids.shape), tile_max)
+    return Rendering(camera, ids, inv_depth, edgels, _nearest_edgel(edgels, *ids.shape, BAND), tile_max)
+
+
+def with_widest_band(view: Rendering) -> Rendering:
+    return replace(view, nearest_edgel=_nearest_edgel(view.edgels, *view.ids.shape, _WIDEST_BAND))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -140,13 +145,13 @@ def _is_in_front(ids: np.ndarray, inv_depth: np.ndarray, y: int, x: int, dy: int
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _nearest_edgel(edgels: np.ndarray, height: int, width: int) -> np.ndarray:
+def _nearest_edgel(edgels: np.ndarray, height: int, width: int, band: int) -> np.ndarray:
     nearest = np.full((height, width), -1, np.int32)
-    distance = np.full((height, width), BAND * BAND + 1, np.uint8)
+    distance = np.full((height, width), band * band + 1, np.uint8)
     for i in range(len(edgels)):
         x, y = int(edgels[i, U] + 0.5), int(edgels[i, V] + 0.5)
-        for v in range(np.uint32(max(y - BAND, 0)), np.uint32(min(y + BAND + 1, height))):
-            for u in range(np.uint32(max(x - BAND, 0)), np.uint32(min(x + BAND + 1, width))):
+        for v in range(np.uint32(max(y - band, 0)), np.uint32(min(y + band + 1, height))):
+            for u in range(np.uint32(max(x - band, 0)), np.uint32(min(x + band + 1, width))):
                 squared = (np.int64(u) - x) ** 2 + (np.int64(v) - y) ** 2
                 closer = squared < distance[v, u]
                 distance[v, u] = squared if closer else distance[v, u]

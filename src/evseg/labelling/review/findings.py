@@ -6,7 +6,7 @@ import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.steps import Labelled, Method, Step
+from evseg.labelling.steps import Calibration, Labelled, Method, Step
 
 _PICTURES = 8
 _PICTURE_EVENTS = 0.12  # More events for each pixel would smear the edges.
@@ -32,10 +32,7 @@ class Suggestion:
 
 @dataclass(eq=False)
 class CameraReview:
-    """`offset_us` is how far the camera's clock was ahead of the frames', or None if not estimated."""
-
-    rig: EventCamera
-    offset_us: int | None
+    calibration: Calibration
     counts: np.ndarray = field(default_factory=lambda: np.zeros(UNKNOWN + 1, np.int64))
     rows: list[Row] = field(default_factory=list)
     samples: dict[int, tuple[Step, Events]] = field(default_factory=dict)
@@ -53,6 +50,14 @@ class CameraReview:
         most = int(_PICTURE_EVENTS * camera.width * camera.height)
         if slot not in self.samples or len(self.samples[slot][1]) < min(most, len(events) / 2):
             self.samples[slot] = step, events[np.arange(min(most, len(events)))]
+
+    @property
+    def rig(self) -> EventCamera:
+        return self.calibration.rig
+
+    @property
+    def offset_us(self) -> int | None:
+        return self.calibration.offset_us
 
     @property
     def events(self) -> int:

@@ -1,0 +1,138 @@
+"""Calibrating every event camera of a capture, and naming the likely mistake when one cannot be fitted."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+
+import numpy as np
+
+from evseg.core.capture import Capture, EventCamera
+from evseg.core.errors import InputError, warn
+from evseg.core.geometry.poses import invert, rigid
+from evseg.labelling.calibration.agreement import agreement
+from evseg.labelling.calibration.fitting import SAME_CONTRAST, Fit, find_fits, with_offset
+from evseg.labelling.calibration.probes import MAX_OFFSET_US, Evidence, Prober
+from evseg.labelling.calibration.search import SEARCH_US
+from evseg.labelling.checks import DIRECTION
+from evseg.labelling.steps import Calibration
+
+_MAX_DEGREES, _MAX_METRES = 8, 0.03
+_MAX_LOST = 0.1  # An offset may cut the overlap of events and frames by this share of the capture.
+_USUAL_DEGREES = 4
+_MAX_US = MAX_OFFSET_US - SEARCH_US // 4  # Nearer the end of the search, the true peak may lie beyond it.
+_ROUNDS = 1, 6  # Small objects in a busy scene need the second, slower search.
+_QUICK_SEARCH_US = 100_000
+_SYNCHRONISED_US = 2000
+_CAUSES = (
+    "Likely causes: the recordings are swapped; the intrinsics or distortion are another camera's; the "
+    "extrinsics are inverted, or off by more than about 4° or 2 cm; depth is not in millimetres; the clocks "
+    f"are over {SEARCH_US / 1e6:g} s apart, drift or jump; the masks belong to other frames. "
+    "Correct that and run again."
+)
+
+
+def calibrate(capture: Capture, prober: Prober, pool: Executor) -> list[Calibration]:
+    """Raises InputError unless the events bear the result out, or nothing moves enough to tell."""
+    rigs = capture.event_cameras
+    evidence = prober.gather(rigs, pool)
+    checked = list(pool.map(_checked_fit, evidence))
+    fits = {}
+    for rig, one, (fit, problem) in zip(rigs, evidence, checked, strict=True):
+        if not one.probes and prober.has_objects:
+            problem = f"by the calibration, no annotated object is in {rig.name}'s view"
+        if problem:
+            advice = _diagnose(capture, prober, rig, fit, pool)
+            raise InputError(f"{capture.path}: {problem}, so no labels were written. {advice}")
+        if fit:
+            fits[one] = fit
+        else:
+            warn(
+                f"{capture.path}: no outline moves enough for {rig.name}'s events to show their clock's "
+                "offset or to check the calibration. The offset was taken as 0, and the rig as given."
+            )
+    fits = _synchronised(fits)
+    return [_calibration(rig, fits.get(one)) for rig, one in zip(rigs, evidence, strict=True)]
+
+
+def _checked_fit(evidence: Evidence) -> tuple[Fit | None, str]:
+    """The best fit and what is wrong with it, if anything. Without motion there may be neither."""
+    if not any(probe.speeds.any() for probe in evidence.probes):
+        return None, ""
+    rig, rejected = evidence.virtual.rig, []
+    is_still = not any(probe.moves for probe in evidence.probes)
+    for fit in (fit for rounds in _ROUNDS for fit in find_fits(evidence, rounds=rounds)):
+        if (found := agreement(evidence, fit.correction)).is_good:
+            if not _is_plausible(evidence, result := _calibration(rig, fit)):
+                return (
+                    fit,
+                    f"{rig.name}'s events fit the masks only with an implausible correction ({result})",
+                )
+            return fit, ""
+        if is_still and found.is_faint:
+            return None, ""
+        rejected.append(fit)
+    return rejected[
+        0
+    ], f"{rig.name}'s events miss the masks' outlines even with the best correction of the rig"
+
+
+def _is_plausible(evidence: Evidence, result: Calibration) -> bool:
+    """A larger correction is a mistake of another kind in disguise."""
+    offset = result.offset_us or 0
+    lost = abs(evidence.excess(offset)) - abs(evidence.excess(0))
+    is_near = result.degrees < _MAX_DEGREES and result.metres < _MAX_METRES
+    return is_near and abs(offset) < _MAX_US and lost < _MAX_LOST * evidence.duration
+
+
+def _calibration(rig: EventCamera, fit: Fit | None) -> Calibration:
+    if fit is None:
+        return Calibration(rig)
+    twist = fit.correction.twist
+    corrected = replace(rig, from_colour=invert(rigid(twist)) @ rig.from_colour)
+    radians, metres = np.linalg.norm(twist.reshape(2, 3), axis=1).tolist()
+    return Calibration(corrected, round(fit.correction.offset), fit.deviation, np.degrees(radians), metres)
+
+
+def _synchronised(fits: dict[Evidence, Fit]) -> dict[Evidence, Fit]:
+    """Event cameras are mostly synchronised, so they share one offset unless their events rule that out."""
+    if len(fits) < 2:
+        return fits
+    offsets, deviations = np.array([(fit.correction.offset, fit.deviation) for fit in fits.values()]).T
+    shared = np.average(offsets, weights=deviations**-2)
+    if (np.abs(offsets - shared) > 3 * deviations + _SYNCHRONISED_US).any():
+        return fits
+    joint = {one: with_offset(one, fit, shared) for one, fit in fits.items()}
+    return joint if all(joint[one].contrast > SAME_CONTRAST * fits[one].contrast for one in fits) else fits
+
+
+def _diagnose(capture: Capture, prober: Prober, rig: EventCamera, given: Fit | None, pool: Executor) -> str:
+    """Names the common mistake whose undoing makes the events fit, or else lists what to check."""
+    advice, rigs = zip(*_undone_mistakes(capture, rig), strict=True)
+    evidence = {one: text for one, text in zip(prober.gather(rigs, pool), advice, strict=True) if one.probes}
+    fits = dict(
+        zip(evidence, pool.map(lambda one: find_fits(one, _QUICK_SEARCH_US)[0], evidence), strict=True)
+    )
+    for one in sorted(fits, key=lambda one: -fits[one].contrast)[:1]:
+        fit, result = fits[one], _calibration(rig, fits[one])
+        is_better = not given or fit.contrast > SAME_CONTRAST * given.contrast
+        is_usual = result.degrees < _USUAL_DEGREES and _is_plausible(one, result)
+        if is_better and is_usual and agreement(one, fit.correction).is_good:
+            return f"They fit well {evidence[one]}"
+    return _CAUSES
+
+
+def _undone_mistakes(capture: Capture, rig: EventCamera) -> Iterator[tuple[str, EventCamera]]:
+    """For each common mistake: what to tell the user, and the camera with that mistake undone."""
+    for other in capture.event_cameras:
+        if other is not rig and (other.camera.width, other.camera.height) == (
+            rig.camera.width,
+            rig.camera.height,
+        ):
+            advice = f"as {other.name}'s, so the two recordings seem to be swapped. Rename them."
+            yield advice, replace(other, recording=rig.recording)
+    yield f"with the extrinsics inverted. {DIRECTION}", replace(rig, from_colour=invert(rig.from_colour))
+    for factor, size in ((2, "twice"), (4.5, "4 or 5 times")):  # Some drivers count in 0.25 or 0.2 mm.
+        scaled = rig.from_colour.copy()
+        scaled[:3, 3] *= factor
+        advice = f"if the depth is about {size} what it should be. Give it in millimetres."
+        yield advice, replace(rig, from_colour=scaled)

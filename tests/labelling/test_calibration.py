@@ -1,0 +1,126 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from box_scene import COLOUR, MOUNT, START, film, iou, pose
+from scipy.spatial.transform import Rotation
+
+import evseg
+from evseg import Events, InputError
+from evseg.core.errors import InputWarning
+from evseg.core.streams import MemoryTable
+from evseg.formats.capture.calibration import RigCamera, read_calibration
+from evseg.formats.capture.writer import CaptureWriter
+
+pytestmark = pytest.mark.filterwarnings("error::evseg.core.errors.InputWarning")
+EXACT = np.linalg.inv(MOUNT)
+
+
+def edited(events=None, **changes):
+    capture = film().capture
+    rig = capture.event_cameras[0]
+    recording = rig.recording if events is None else replace(rig.recording, events=MemoryTable(events))
+    return replace(capture, event_cameras=(replace(rig, recording=recording, **changes),))
+
+
+def late(offset):
+    return replace(film().truth, t=film().truth.t + offset)
+
+
+def score(path, scored=slice(None)):
+    label = evseg.open_recording(path).read().label[scored]
+    return np.mean([iou(film().truth.label, label, number) for number in (1, 2)])
+
+
+def degrees_from_exact(from_colour):
+    return np.degrees(Rotation.from_matrix((from_colour @ MOUNT)[:3, :3]).magnitude())
+
+
+@pytest.mark.parametrize(
+    ("error", "offset", "poses"),
+    [
+        (pose((0, 1, 0)), 0, True),
+        (pose((2, -1, 2), (0.006, -0.006, 0.005)), 500_000, True),
+        (pose((0, 0, -3), (0, 0, 0.01)), -500_000, False),
+        (pose(), 1_100_000, False),
+    ],
+)
+def test_the_extrinsics_and_the_clock_are_corrected_together(tmp_path, error, offset, poses):
+    capture = edited(late(offset), from_colour=error @ EXACT)
+    (camera,) = evseg.label(capture if poses else replace(capture, trajectory=None), tmp_path).cameras
+    assert score(tmp_path / "cam1.h5") > 0.95
+    assert camera.offset_us == pytest.approx(offset, abs=3000)
+    assert degrees_from_exact(camera.rig.from_colour) < 0.5
+
+
+def test_an_exact_rig_stays_as_given_in_a_storm_of_noise(tmp_path):
+    rng, truth = np.random.default_rng(0), film().truth
+    pixels = np.append(rng.integers(0, 160 * 120, 2 * len(truth)), rng.choice([77, 9000], len(truth)))
+    t = rng.integers(truth.t[0], truth.t[-1], len(pixels))
+    events = Events.concatenate([truth, Events(pixels % 160, pixels // 160, t, t % 2)])
+    order = np.argsort(events.t, kind="stable")
+    (camera,) = evseg.label(edited(events[order]), tmp_path).cameras
+    np.testing.assert_allclose(camera.rig.from_colour, EXACT, atol=1e-12)
+    assert score(tmp_path / "cam1.h5", order < len(truth)) > 0.95
+
+
+def test_a_camera_at_rest_is_labelled_with_a_warning(tmp_path):
+    rng, capture = np.random.default_rng(0), film().capture
+    t = np.sort(rng.integers(START, capture.t[-1], 5000))
+    noise = Events(rng.integers(0, 160, 5000), rng.integers(0, 120, 5000), t, t % 2)
+    images = {name: [getattr(capture, name)[5]] * len(capture.t) for name in ("colour", "depth", "masks")}
+    with pytest.warns(InputWarning, match="no outline moves"):
+        (camera,) = evseg.label(replace(edited(noise), trajectory=None, **images), tmp_path).cameras
+    assert camera.offset_us is None and camera.counts[1] > 0
+
+
+def jumping():
+    truth = film().truth
+    return edited(replace(truth, t=truth.t + 60_000 * (truth.t > START + 200_000)))
+
+
+def with_lens(**changes):
+    return edited(camera=replace(film().capture.event_cameras[0].camera, **changes))
+
+
+def swapped():
+    capture = edited(from_colour=pose((0, -5, 0), (0.08, 0, 0)))
+    return replace(
+        capture, event_cameras=(*capture.event_cameras, replace(film().capture.event_cameras[0], name="cam2"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("faulty", "cause"),
+    [
+        (swapped, "seem to be swapped"),
+        (lambda: replace(edited(), depth=[2 * z for z in edited().depth], trajectory=None), "about twice"),
+        (lambda: with_lens(fx=190, fy=190), "intrinsics"),
+        (lambda: edited(from_colour=pose((0, 0, 20)) @ EXACT), "extrinsics"),
+        (lambda: edited(replace(film().truth, y=119 - film().truth.y)), "Likely causes"),
+        (lambda: edited(late(5_000_000)), "clocks"),
+        (jumping, "jump"),
+    ],
+)
+def test_a_rig_that_cannot_fit_stops_with_the_cause_and_writes_nothing(tmp_path, faulty, cause):
+    with pytest.raises(InputError, match=cause):
+        evseg.label(faulty(), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_written_camchain_is_whole_and_needs_no_second_correction(cli, tmp_path):
+    capture, folder = film().capture, tmp_path / "capture"
+    lens, unrecorded = capture.event_cameras[0].camera, pose(shift=(0.05, 0, 0))
+    chain = [RigCamera("cam1", lens, unrecorded), RigCamera("cam2", lens, pose((2, 0, 1)) @ EXACT)]
+    with CaptureWriter(folder, [RigCamera("cam0", COLOUR), *chain]) as writer:
+        for frame, t in enumerate(capture.t):
+            writer.add_frame(t, capture.colour[frame], capture.depth[frame], capture.masks[frame])
+        writer.add_events("cam2", late(150_000))
+
+    assert "extrinsics corrected by 2." in cli("label", folder, "-o", tmp_path / "first").out
+    assert "corrected by 2." in (tmp_path / "first/report.html").read_text("utf-8")
+    _, first, second = read_calibration([tmp_path / "first/camchain.yaml"])
+    np.testing.assert_allclose(first.from_colour, unrecorded, atol=1e-9)
+    assert degrees_from_exact(second.from_colour) < 0.5
+    (tmp_path / "first/camchain.yaml").replace(folder / "camchain.yaml")
+    assert "extrinsics as given" in cli("label", folder, "-o", tmp_path / "second").out
