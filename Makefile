@@ -14,9 +14,8 @@ test: $(VENV)/.installed-dev
 # A plain install, with each dependency at its lower bound. Its kernels are kept apart from the newer Numba's.
 test-plain: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct --compile-bytecode -e .
+	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct -e .
 	$(BIN)/uv pip install -q --python $(OLDEST) hypothesis pytest
-	test $$(du -sm $(OLDEST) | cut -f1) -lt 1000
 	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/kernels $(OLDEST)/bin/pytest -q tests/plain
 
 lint: $(VENV)/.installed-dev

@@ -8,6 +8,9 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import blosc
+import h5py
+import numpy as np
 import pytest
 
 import evseg
@@ -46,6 +49,24 @@ def test_a_verb_runs(arguments, product, tmp_path):
     done = verb(*arguments, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / product).exists()
+
+
+def test_dsecs_blosc_needs_no_plug_in(tmp_path):
+    events = evseg.open_recording(RECORDING).read()[:1000]
+    with h5py.File(tmp_path / "events.h5", "w") as file:
+        for name in "xytp":
+            values = getattr(events, name)
+            filtered = {"chunks": (300,), "compression": 32001, "allow_unknown_filter": True}
+            dataset = file.create_dataset(f"events/{name}", values.shape, values.dtype, **filtered)
+            for first in range(0, len(values), 300):
+                chunk = np.resize(values[first : first + 300], 300)
+                dataset.id.write_direct_chunk(
+                    (first,), blosc.compress(chunk.tobytes(), chunk.itemsize, cname="zstd")
+                )
+    done = verb("convert", "events.h5", "plain.h5", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    found = evseg.open_recording(tmp_path / "plain.h5").read()
+    assert all(np.array_equal(getattr(found, name), getattr(events, name)) for name in "xytp")
 
 
 def test_a_capture_is_labelled(tmp_path):

@@ -1,7 +1,6 @@
 """Words around and on pictures: captions, legends and tags."""
 
 from functools import cache, lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
@@ -75,7 +74,5 @@ def _glyph(character: str) -> np.ndarray:
 
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    """Matplotlib's font, which has accents, Greek and Cyrillic, found without its slow import."""
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    return ImageFont.truetype(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", 12)
+    """Unlike Pillow's own font, it has accents, Greek and Cyrillic."""
+    return ImageFont.truetype(Path(__file__).with_name("fonts") / "DejaVuSans.ttf", 12)

@@ -9,6 +9,7 @@ EXTRAS = {
     "train": (
         "huggingface_hub",
         "lightning_fabric",
+        "matplotlib",
         "onnxscript",
         "segmentation_models_pytorch",
         "tensorboard",
@@ -17,6 +18,7 @@ EXTRAS = {
         "torchvision",
     ),
     "teachers": ("transformers",),
+    "formats": ("arro3", "hdf5plugin"),
     "cameras": ("dv_processing", "neuromorphic_drivers"),
 }
 """The modules that each extra in pyproject.toml adds."""

@@ -19,6 +19,7 @@ import numpy as np
 from isal import isal_zlib
 
 from evseg.core.errors import InputError
+from evseg.core.runtime.extras import naming_extra
 from evseg.formats.hdf5.probe import survives
 from evseg.formats.source import damaged
 
@@ -27,6 +28,8 @@ _MISTAKEN = AttributeError, KeyError, MemoryError, TypeError, ValueError
 _LIBRARY_ERRORS: Any = OSError, RuntimeError, isal_zlib.error, *_MISTAKEN
 _FILTERS = {"shuffle": True, "compression": "gzip"}
 _SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
+_BLOSC = (32001,)
+"""DSEC's filter. It is decoded here, since the package of HDF5's plug-ins takes 190 MB."""
 
 
 def open_hdf5(path: Path) -> AbstractContextManager[h5py.File]:
@@ -77,22 +80,24 @@ class Hdf5Array:
         return self.length
 
     def __getitem__(self, rows: int | slice) -> np.ndarray:
-        if not all(map(h5py.h5z.filter_avail, self.filters)):
-            import hdf5plugin  # noqa: F401  Registers Blosc, which DSEC uses, and its like.
-
         with reopen_hdf5(self.path) as file:
             dataset = h5py.Dataset(h5py.h5d.open(file.id, self.name.encode()), readonly=True)
+            if self.filters in (_SHUFFLE_GZIP, _BLOSC) and self.part is None and dataset.ndim == 1:
+                if isinstance(rows, slice):
+                    return _inflate_rows(dataset, self.filters, *rows.indices(self.length)[:2])
+                return self[(row := range(self.length)[rows]) : row + 1][0]
+            if not all(map(h5py.h5z.filter_avail, self.filters)):
+                with naming_extra():
+                    import hdf5plugin  # noqa: F401  It registers the filters that HDF5 lacks.
             if isinstance(self.part, str):
                 return dataset.fields(self.part)[rows]
             if self.part is not None:
                 axis, position = self.part
                 return dataset[rows, position] if axis else dataset[position, rows]
-            if isinstance(rows, slice) and self.filters == _SHUFFLE_GZIP and dataset.ndim == 1:
-                return _inflate_rows(dataset, *rows.indices(self.length)[:2])
             return dataset[rows]
 
 
-def _inflate_rows(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
+def _inflate_rows(dataset: h5py.Dataset, filters: tuple[int, ...], first: int, last: int) -> np.ndarray:
     values = np.empty(max(0, last - first), dataset.dtype)
     value_bytes = values.view(np.uint8).reshape(-1, values.itemsize)
     (chunk_rows,) = dataset.chunks
@@ -101,13 +106,28 @@ def _inflate_rows(dataset: h5py.Dataset, first: int, last: int) -> np.ndarray:
             skipped_filters, packed = dataset.id.read_direct_chunk((start,))
         except RuntimeError:  # Never written: HDF5 knows the fill value.
             return dataset[first:last]
-        planes = np.frombuffer(b"" if skipped_filters else isal_zlib.decompress(packed), np.uint8)
+        decompress = _unblosc if filters == _BLOSC else isal_zlib.decompress
+        planes = np.frombuffer(b"" if skipped_filters else decompress(packed), np.uint8)
         if len(planes) != chunk_rows * values.itemsize:
             return dataset[first:last]
         low, high = max(first, start), min(last, start + chunk_rows)
+        if filters == _BLOSC:  # It undoes its own shuffle.
+            values[low - first : high - first] = planes.view(values.dtype)[low - start : high - start]
+            continue
         for byte, plane in enumerate(planes.reshape(-1, chunk_rows)):
             value_bytes[low - first : high - first, byte] = plane[low - start : high - start]
     return values
+
+
+def _unblosc(packed: bytes) -> bytes:
+    import blosc
+
+    blosc.set_releasegil(True)
+    blosc.set_nthreads(1)  # Or else it starts threads for every chunk.
+    try:
+        return blosc.decompress(packed)
+    except blosc.blosc_extension.error as error:
+        raise ValueError(error) from error
 
 
 class Sink(io.FileIO):

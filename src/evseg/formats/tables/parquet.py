@@ -7,15 +7,18 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from arro3.core import Array, DataType
-from arro3.io import read_parquet
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.recording import Recording
+from evseg.core.runtime.extras import naming_extra
 from evseg.core.streams import CHUNK_EVENTS, SequentialStream
 from evseg.formats.source import Hints, Source, damaged, no_events
 from evseg.formats.tables.guessing import SAMPLE_EVENTS, Schema, event_columns, infer_schema, names_annotation
+
+with naming_extra():
+    from arro3.core import Array, DataType
+    from arro3.io import read_parquet
 
 
 def read(path: Path, hints: Hints) -> Source:
