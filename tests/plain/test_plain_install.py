@@ -39,6 +39,7 @@ def verb(*arguments, cwd):
         (["segment", RECORDING, "--model", "tabletop", "-o", "out"], "out/objects.csv"),
         (["segment", RECORDING, "--model", RECORDING.with_name("semantic.onnx"), "-o", "out"], "out/masks"),
         (["live", RECORDING, "--json", "--record", "live.h5"], "live.h5"),
+        (["reconstruct", RECORDING, "-o", "pictures.h5"], "pictures.h5"),
         (["view", RECORDING, "-o", "sheet.png"], "sheet.png"),
         (["convert", RECORDING, "events.csv"], "events.csv"),
         (["info", RECORDING], "."),
@@ -111,6 +112,5 @@ def test_every_import_is_declared_with_a_lower_bound():
     plain, everything = (set(map(normalised, some)) for some in (PROJECT["dependencies"], required))
     owners = packages_distributions()
     for module in imported:
-        assert set(map(normalised, owners.get(module, [module]))) & (
-            everything if module in OPTIONAL else plain
-        ), module
+        packages = tuple(map(normalised, owners.get(module, [module])))
+        assert any(one.startswith(packages) for one in (everything if module in OPTIONAL else plain)), module

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 ModelSource = Union[str, Path, "Model"]
 """A bundled model's name, a model file, an exported file, a training run's folder or a torch model."""
+_TRANSFORMERS = ("kwyaf", "segformer", "cmx")
 
 
 @naming_extra()
@@ -46,14 +47,13 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
                 f"{path} runs on the CPU. For the device {device!r}, name its .safetensors file."
             )
         return onnx.load(path, *onnx.read(path), arch)
-    read_spec(path)
+    spec = read_spec(path)
     has_torch, beside = find_spec("torch") is not None, path.with_suffix(".onnx")
     if not on_cpu or (device is None and has_torch and _has_cuda()):
         return None
     if exported := exported_from(path):
         graph, layout = exported
-        # torch runs a recurrent network in float32 too, and more slowly.
-        if (layout.any_size and (layout.int8 or layout.recurrent)) or not has_torch:
+        if not has_torch or _beats_torch(spec.arch, layout):
             return onnx.load(beside, graph, layout, arch)
     if not has_torch:
         raise InputError(
@@ -70,6 +70,16 @@ def exported_from(weights: Path) -> tuple[Graph, onnx.Layout] | None:
         if layout.weights_sha256 == file_digest(weights):
             return graph, layout
     return None
+
+
+def _beats_torch(arch: str, layout: onnx.Layout) -> bool:
+    """Attention stays float32 in ONNX Runtime, so where it is much of the work, bfloat16 kernels win."""
+    if arch in _TRANSFORMERS:
+        from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
+
+        if HAS_BFLOAT16:
+            return False
+    return layout.any_size and (layout.int8 or layout.recurrent)  # torch keeps recurrent networks in float32.
 
 
 def _has_cuda() -> bool:
