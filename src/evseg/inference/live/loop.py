@@ -221,6 +221,7 @@ def _warm_up(segmenter: Segmenter, camera: Recording) -> None:
     feed, stream = segmenter.open_live(camera)
     count = segmenter.settings.window_events or 1000
     x, y, p = (np.arange(count) % limit for limit in (camera.width, camera.height, 2))
+    x[::2] = y[::2] = 0  # A hot pixel wakes the filters too.
     start = 0 if camera.frames is None else int(camera.frames.t[0])
     windows = feed.push(Events(x, y, start + np.arange(count) * segmenter.settings.window_us // count, p))
     for result in stream.segment(windows + feed.flush(), camera):

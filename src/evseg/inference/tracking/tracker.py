@@ -179,7 +179,7 @@ class Tracker:
 def warm_up() -> None:
     """Loads the kernels and the matcher, which would stall a live stream when its first object appears."""
     logits, tracker = np.ones((1, 2 + CHANNELS, 16, 16), np.float32), Tracker(64, 64, CELL_PX, 1)
-    logits[:, 0] = 0
+    logits[:, 0], logits[:, -CHANNELS, :, 8:] = 0, 9  # The right half points elsewhere, so there are two.
     for start in (0, 50_000):
         tracker.update(logits, start, start + 50_000)
 
