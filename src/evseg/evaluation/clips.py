@@ -27,7 +27,7 @@ LARGEST_BATCH = 32
 
 
 @dataclass(frozen=True)
-class _Clip:
+class _Query:
     recording: int
     time: int
     truth: Labels
@@ -59,7 +59,7 @@ def in_view_of_truth(
 
 def _read_clips(
     model: Model, recordings: Sequence[Recording], masks: Iterable[tuple[int, int]]
-) -> Iterator[_Clip]:
+) -> Iterator[_Query]:
     settings = model.spec.inputs
     for position, chosen in groupby(masks, key=lambda mask: mask[0]):
         recording = recordings[position]
@@ -76,10 +76,10 @@ def _read_clips(
             )
             frames = [as_rgb(view.image(seeker(end))) for end in raw.ends] if seeker else raw.frames
             windows = [view.apply(window) for window in raw.windows]
-            yield _Clip(position, time, mask_labels(recording, index), view, windows, frames)
+            yield _Query(position, time, mask_labels(recording, index), view, windows, frames)
 
 
-def _batches(clips: Iterable[_Clip], device: torch.device) -> Iterator[list[_Clip]]:
+def _batches(clips: Iterable[_Query], device: torch.device) -> Iterator[list[_Query]]:
     """Of clips of one size. The CPU gains nothing from batches."""
     for _, alike in groupby(clips, key=lambda clip: (clip.view.width, clip.view.height)):
         for first in alike:
@@ -89,7 +89,7 @@ def _batches(clips: Iterable[_Clip], device: torch.device) -> Iterator[list[_Cli
 
 
 @torch.inference_mode()
-def _predict(model: Model, clips: Sequence[_Clip], like: Tensor) -> np.ndarray:
+def _predict(model: Model, clips: Sequence[_Query], like: Tensor) -> np.ndarray:
     """Class ids [B, H, W] at the end of each clip. `like` has the model's device and type."""
     width, height = clips[0].view.width, clips[0].view.height
     windows = [window for clip in clips for window in clip.windows]

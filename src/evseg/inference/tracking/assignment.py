@@ -58,12 +58,14 @@ def label_cells(prediction: Prediction, candidates: Candidates) -> np.ndarray:
         a, b = channels[s, 2, row, column], channels[s, 3, row, column]
         best = _cheapest(candidates, (u, v, a, b), column * stride, row * stride, s - len(labels) // 2)
         labels[s, row, column], costs[s, row, column] = best
-    _clear_strays(labels, costs, foreground, _SPECK_AREA_PX / stride**2)
+    _apply_hysteresis(labels, costs, foreground, _SPECK_AREA_PX / stride**2)
     return labels
 
 
 @njit(cache=True)
-def _clear_strays(labels: np.ndarray, costs: np.ndarray, foreground: np.ndarray, speck_cells: float) -> None:
+def _apply_hysteresis(
+    labels: np.ndarray, costs: np.ndarray, foreground: np.ndarray, speck_cells: float
+) -> None:
     """Hysteresis, as in Canny's detector: costly cells count only if they are connected to cheap ones.
 
     Otherwise any speck of false foreground would join the nearest object and stretch its box.

@@ -39,7 +39,7 @@ class Detection(NamedTuple):
     """[K, 6]: its clusters."""
 
 
-class _Step(NamedTuple):
+class _Pass(NamedTuple):
     """What one pass decided: `labels` holds 1 + the index in `owners` of each cell's track."""
 
     prediction: Prediction
@@ -84,7 +84,7 @@ class Tracker:
             paint_pixels(prediction, candidates, labels, ids, masks[first : first + self._slices])
         return masks, _report(masks[-1], owners)
 
-    def _step(self, prediction: Prediction, time: float, slice_seconds: float) -> _Step | None:
+    def _step(self, prediction: Prediction, time: float, slice_seconds: float) -> _Pass | None:
         coarse = prediction.subsampled(self._skip)
         duration = slice_seconds * len(coarse.objectness)
         time = max(time, self._time + 1e-6)  # Windows of a fixed number of events may share a time.
@@ -113,7 +113,7 @@ class Tracker:
         self._tracks += [track for track in found if track not in self._tracks]
         self._update_rigidity(list(found))
         self._prune()
-        return _Step(prediction, candidates, labels, owners)
+        return _Pass(prediction, candidates, labels, owners)
 
     def _wait(self, seconds: float) -> None:
         """What has stopped fires no events, so in an empty view only what has left counts as missed."""
