@@ -13,10 +13,14 @@ class Frames:
         self._capture = capture
         self.t, self.annotated = capture.t, np.array(sorted(capture.annotated))
         self._handovers = (self.t[self.annotated[1:]] + self.t[self.annotated[:-1]]) // 2
-        self.camera, self._map = capture.camera, None
-        if any(capture.camera.distortion) or capture.camera.lens != "radtan":
-            self.camera = pinhole_around(usable_rays(capture.camera), capture.camera.fx)
-            self._map = _undistortion_map(capture.camera, self.camera)
+        self.camera = raw = capture.camera
+        self._map = None
+        if any(raw.distortion) or raw.lens != "radtan":
+            self.camera = pinhole_around(usable_rays(raw), raw.fx)
+            model = cv2.fisheye if raw.lens == "equidistant" else cv2
+            size, lens = (self.camera.width, self.camera.height), (raw.matrix, np.array(raw.distortion))
+            maps = model.initUndistortRectifyMap(*lens, np.eye(3), self.camera.matrix, size, cv2.CV_32FC1)
+            self._map = np.dstack(maps)
 
     def grey(self, frame: int) -> np.ndarray:
         grey = cv2.cvtColor(self._capture.colour[frame], cv2.COLOR_RGB2GRAY)
@@ -44,9 +48,3 @@ def usable_rays(camera: Camera) -> np.ndarray:
     rays = camera.rays().astype(np.float32)
     rays[~(np.abs(rays).max(axis=-1) <= WIDEST_RAY)] = np.nan
     return rays
-
-
-def _undistortion_map(raw: Camera, pinhole: Camera) -> np.ndarray:
-    model = cv2.fisheye if raw.lens == "equidistant" else cv2
-    size, lens = (pinhole.width, pinhole.height), (raw.matrix, np.array(raw.distortion))
-    return np.dstack(model.initUndistortRectifyMap(*lens, np.eye(3), pinhole.matrix, size, cv2.CV_32FC1))

@@ -55,9 +55,6 @@ def _batches(steps: list[Step], feeds: list[_Feed]) -> Iterator[tuple[Step | Non
 def _label(method: Method, step: Step | None, batches: dict[int, Events]) -> Result:
     if step:
         return step, dict(enumerate(method.label(step, list(batches.values()))))
-    return None, {number: Labelled(_unknown(events)) for number, events in batches.items()}
-
-
-def _unknown(events: Events) -> Events:
-    count = len(events)
-    return replace(events, label=np.full(count, UNKNOWN, np.uint8), depth=np.zeros(count, np.float32))
+    ((number, events),) = batches.items()
+    label, depth = np.full(len(events), UNKNOWN, np.uint8), np.zeros(len(events), np.float32)
+    return None, {number: Labelled(replace(events, label=label, depth=depth))}

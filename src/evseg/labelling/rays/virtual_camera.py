@@ -55,11 +55,11 @@ def render_step(scene: KeyframeMap, body: Body, step: Step, virtuals: list[Virtu
     colour = body.motion.at(np.linspace(step.start, step.end, _POSES))
     paths = [colour @ invert(virtual.rig.from_colour) for virtual in virtuals]
     middles = [poses[_POSES // 2] for poses in paths]
-    layers = scene.layers(body, step.middle, middles, [virtual.grid for virtual in virtuals])
+    layers, pose = scene.layers(body, step.middle, middles, [virtual.grid for virtual in virtuals])
     views = []
     for virtual, poses in zip(virtuals, paths, strict=True):
         to_view = invert(poses[_POSES // 2])
         path = CameraPath(step.start, step.end, to_view @ poses)
         camera = virtual.covering(path, scene.distance)
-        views.append(StepView(render(camera, layers.surfels, to_view @ layers.pose), path))
+        views.append(StepView(render(camera, layers, to_view @ pose), path))
     return views

@@ -1,7 +1,6 @@
 """report.html: the review of one labelling run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,16 +12,6 @@ from evseg.rendering.pictures import INSTANCE_COLOURS, PLAIN, UNLABELLED, draw_e
 from evseg.rendering.report import render_page
 
 _MAX_POINTS = 400
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Each camera's line as SVG points in a box of 100 × 100, whose top is the value `top`."""
-
-    title: str
-    unit: str
-    top: float
-    lines: list[str]
 
 
 def render_report(capture: Capture, cameras: list[CameraReview], name: str, method: Method) -> str:
@@ -69,7 +58,8 @@ def _legend(capture: Capture, cameras: list[CameraReview]) -> list[tuple[str, tu
 
 def _chart(
     title: str, unit: str, cameras: list[CameraReview], value: Callable[[Row], float], start: int, length: int
-) -> Chart:
+) -> dict[str, object]:
+    """Each camera's line as SVG points in a box of 100 × 100, whose top is the value `top`."""
     series = []
     for camera in cameras:
         points = np.array([(row.step.middle, value(row)) for row in camera.rows]).reshape(-1, 2)
@@ -83,4 +73,4 @@ def _chart(
         )
         for points in series
     ]
-    return Chart(title, unit, top, lines)
+    return {"title": title, "unit": unit, "top": top, "lines": lines}

@@ -20,8 +20,8 @@ def extrude_sides(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np
         return np.empty((0, 5), np.float32)
     down = table / np.linalg.norm(table)
     farthest = cv2.erode(inv_depth, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
-    edge = np.flatnonzero((farthest < inv_depth * np.float32(1 - SAME_SURFACE / 2)) & (mask > 0))
-    tops, ids = _points_at(camera, inv_depth, edge), mask.take(edge)
+    edge = (farthest < inv_depth * np.float32(1 - SAME_SURFACE / 2)) & (mask > 0)
+    tops, ids = _points_at(camera, inv_depth, edge), mask[edge]
     drop = _SHARE_OF_DROP * (1 - tops @ table) / np.linalg.norm(table)
     spacing = _SPACING * tops[:, 2] / camera.fx
     wanted = (drop / spacing).clip(0, camera.width).astype(np.intp)
@@ -41,8 +41,7 @@ def extrude_sides(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np
 
 def _table_plane(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
     """The plane n · point = 1 that most of the background lies on, if any, by reweighted least squares."""
-    pixels = _grid(mask.shape, 16)
-    points = _points_at(camera, inv_depth, pixels[(mask.take(pixels) == 0) & (inv_depth.take(pixels) > 0)])
+    points = _points_at(camera, inv_depth, (mask[::16, ::16] == 0) & (inv_depth[::16, ::16] > 0), 16)
     if len(points) < 20:
         return None
     weights = points[:, 2] ** -2
@@ -57,9 +56,8 @@ def _extents(
     camera: Camera, inv_depth: np.ndarray, mask: np.ndarray, down: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each id, how high and how wide the part seen is, in metres."""
-    pixels = _grid(mask.shape, 3)
-    pixels = pixels[(mask.take(pixels) > 0) & (inv_depth.take(pixels) > 0)]
-    points, ids = _points_at(camera, inv_depth, pixels), mask.take(pixels)
+    where = (mask[::3, ::3] > 0) & (inv_depth[::3, ::3] > 0)
+    points, ids = _points_at(camera, inv_depth, where, 3), mask[::3, ::3][where]
     top, bottom = np.full(UNKNOWN + 1, np.inf), np.full(UNKNOWN + 1, -np.inf)
     np.minimum.at(top, ids, points @ down)
     np.maximum.at(bottom, ids, points @ down)
@@ -67,13 +65,10 @@ def _extents(
     return np.maximum(bottom - top, 0), width
 
 
-def _points_at(camera: Camera, inv_depth: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    v, u = np.divmod(pixels, camera.width)
-    return back_project(camera, u, v, 1 / inv_depth.take(pixels).astype(float))
-
-
-def _grid(shape: tuple[int, ...], stride: int) -> np.ndarray:
-    return np.add.outer(np.arange(0, shape[0], stride) * shape[1], np.arange(0, shape[1], stride)).ravel()
+def _points_at(camera: Camera, inv_depth: np.ndarray, where: np.ndarray, stride: int = 1) -> np.ndarray:
+    """The points [N, 3] at the pixels `where`, which is given on a grid of this stride."""
+    v, u = stride * np.array(np.nonzero(where))
+    return back_project(camera, u, v, 1 / inv_depth[v, u].astype(float))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")

@@ -1,6 +1,5 @@
 """Choosing the annotated keyframes whose surfels show a rigid body at one moment."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,14 +13,8 @@ from evseg.labelling.surfaces.surfels import ID, Keyframe
 _CANDIDATES = 96  # Further views are chosen among this many keyframes, the nearest in time.
 _KEYFRAME_SPACING = 0.035  # The viewpoint changes by this many radians between keyframes.
 _MIN_AGREEMENT = 0.7
-
-
-@dataclass(frozen=True, eq=False)
-class Layers:
-    """Surfels in the frame of one keyframe, its own first. `pose` takes that frame to the body's."""
-
-    surfels: list[np.ndarray]
-    pose: np.ndarray
+Layers = tuple[list[np.ndarray], np.ndarray]
+"""Surfels in the frame of one keyframe, its own first, and the pose from that frame to the body's."""
 
 
 class KeyframeMap:
@@ -46,7 +39,7 @@ class KeyframeMap:
             added, agreement = keyframe.disoccluded(self.keyframe(int(annotated[other])), to_main, body.ids)
             if agreement >= _MIN_AGREEMENT:  # Otherwise its pose or its mask is wrong.
                 surfels.append(added)
-        return Layers([*surfels, _only(body, keyframe.surfels[keyframe.measured :])], poses[main])
+        return [*surfels, _only(body, keyframe.surfels[keyframe.measured :])], poses[main]
 
     def _further_views(
         self, body: Body, main: int, t: int, viewpoints: list[np.ndarray], rays: list[np.ndarray]
