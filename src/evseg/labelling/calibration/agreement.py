@@ -18,10 +18,11 @@ from evseg.labelling.rays.rendering import INV_DEPTH, OCCLUDER, U, V
 
 _REACH, _BORDER = 20, 6  # Matches are sought this many pixels away, and templates have this border.
 _MIN_EVENTS, _EVENTS = 30, 8000
-_CLUTTER, _DISTINCT = 3, 5  # Texture and a clear contour give peaks of this many standard deviations.
-_REQUIRED, _FOR_FEW_OBJECTS = 0.75, 0.22  # Moving a camera easily fits a few objects by chance.
+_CLUTTER, _DISTINCT = 3, 10  # Texture and a clear contour give peaks of this many standard deviations.
+_REQUIRED, _FOR_FEW_OBJECTS = 0.75, 0.18  # Moving a camera easily fits a few objects by chance.
+_ORDINARY, _FOR_EACH_DEGREE = 3, 0.05  # A turn of more degrees is unlikely, so it needs more evidence.
 _REQUIRED_THROUGHOUT = 0.65  # This is asked of the worst third of the capture.
-_FAINT, _NOISE_ALLOWANCE = 15, 0.06  # Below this significance, chance peaks lower even a right rig's score.
+_FAINT = 15  # Matches of less significance may be noise alone.
 _POOLED_MOTION = (
     4  # Slow probes have few events, so they are pooled until contours have moved this many pixels.
 )
@@ -45,10 +46,7 @@ class Agreement:
 
     @property
     def is_good(self) -> bool:
-        allowance = _NOISE_ALLOWANCE * self.is_faint
-        return (
-            self.score + allowance >= self.required and self.worst_third + allowance >= _REQUIRED_THROUGHOUT
-        )
+        return self.score >= self.required and self.worst_third >= _REQUIRED_THROUGHOUT
 
 
 def agreement(evidence: Evidence, correction: Correction) -> Agreement:
@@ -71,6 +69,7 @@ def agreement(evidence: Evidence, correction: Correction) -> Agreement:
         del scores[0]
     significance = np.median([one.significance for objects in pools.values() for one in objects.values()])
     required = _REQUIRED + correction.twist.any() * _FOR_FEW_OBJECTS / max(2, *map(len, pools.values()))
+    required += _FOR_EACH_DEGREE * np.clip(np.degrees(np.linalg.norm(correction.twist[:3])) - _ORDINARY, 0, 2)
     return Agreement(np.mean(scores), np.mean(scores[: (len(scores) + 2) // 3]), significance, required)
 
 
