@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from evseg.inference.live.loop import live as live
     from evseg.inference.pictures.reconstruct import reconstruct as reconstruct
     from evseg.inference.segmenter import Segmenter as Segmenter
-    from evseg.labelling.pipeline import label as label
+    from evseg.labels import annotate as annotate
+    from evseg.labels import label as label
     from evseg.models.checkpoint import load_model as load_model
     from evseg.models.checkpoint import save_model as save_model
     from evseg.models.representations import representation as representation
@@ -47,14 +48,15 @@ _HOMES = {
     "Overlaps": "core.metrics",
     "Recording": "core.recording",
     "Segmenter": "inference.segmenter",
+    "annotate": "labels",
     "benchmark": "training.benchmark",
     "convert": "formats.convert",
     "create_model": "training.preparation",
     "evaluate": "evaluation.evaluate",
     "export": "inference.export.pipeline",
     "info": "facts",
-    "label": "labelling.pipeline",
     "live": "inference.live.loop",
+    "label": "labels",
     "load_model": "models.checkpoint",
     "open_dataset": "datasets.open",
     "open_recording": "formats.open",

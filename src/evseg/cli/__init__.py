@@ -11,6 +11,7 @@ import typer
 
 from evseg import __version__
 from evseg.cli import (
+    annotate,
     benchmark,
     convert,
     evaluate,
@@ -55,6 +56,7 @@ def _options(
 app.command()(segment.segment)
 app.command()(live.live)
 app.command()(reconstruct.reconstruct)
+app.command()(annotate.annotate)
 app.command()(label.label)
 app.add_typer(simulate.app, name="simulate")
 app.command()(train.train)

@@ -12,6 +12,9 @@ Workers = Annotated[int | None, Option(min=1, help="Processes. By default, one f
 Arch = Annotated[
     str | None, Option(metavar="MODULE:CLASS", help="The code of a model that was trained with your own.")
 ]
+Sam = Annotated[
+    str | None, Option(metavar="NAME|FOLDER", help="A SAM 2 model. By default facebook/sam2.1-hiera-tiny.")
+]
 Colours = Annotated[
     list[str] | None,
     Option("--colour", metavar="CLASS=COLOUR", help="Such as road=purple or car=#00008e. May be repeated."),

@@ -1,0 +1,1 @@
+"""Labels from image models: SAM, detectors, and semantic and panoptic networks."""

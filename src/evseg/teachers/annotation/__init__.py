@@ -1,0 +1,1 @@
+"""Masks from boxes, clicks and brush strokes."""

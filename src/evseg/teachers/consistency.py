@@ -1,0 +1,133 @@
+"""A teacher calls cups people and noise birds. This keeps what lasts through time and has events under it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count, islice
+
+import cv2
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from evseg.core.events import UNKNOWN
+from evseg.teachers.flow import warp
+from evseg.teachers.keyframes import KeyFrame, disagree
+from evseg.teachers.transfer import Masks, stack_masks
+
+_LEAST_IOU = 0.3
+_LOOKAHEAD = 2  # key frames that are seen before one is settled
+_SIGHTINGS = 2  # confident ones, before an object counts
+_LEAST_VOTE = 0.6  # the share of an object's summed scores that its class must have
+_LEAST_ACTIVE = 0.02  # the share of a region's pixels
+_LARGE_REGION = 0.05  # A region with this share of the image, such as the sky, may be blank.
+_LEAST_ACTIVE_IMAGE = 0.001
+_MOST_IDS = np.iinfo(np.uint16).max
+_RIM = np.ones((5, 5), np.uint8)
+
+
+@dataclass(eq=False)
+class _Track:
+    """One object through the key frames. `id` is 0 until it is kept."""
+
+    votes: Counter[int] = field(default_factory=Counter)
+    sightings: Counter[int] = field(default_factory=Counter)
+    has_events: bool = False
+    id: int = 0
+
+    def label(self, sightings: int) -> int:
+        ((best, votes),) = self.votes.most_common(1)
+        is_sure = self.sightings[best] >= sightings and votes >= _LEAST_VOTE * self.votes.total()
+        return best if is_sure and self.has_events else UNKNOWN
+
+
+Tracked = tuple[KeyFrame, dict[_Track, np.ndarray]]
+
+
+def settled(
+    keys: Iterable[KeyFrame], confidence: float, paint_objects: bool
+) -> Iterator[tuple[KeyFrame, Masks]]:
+    """Each key frame's final masks. With `paint_objects`, the objects give the classes as well as the ids."""
+    ids, window = count(), list[Tracked]()
+    previous: Tracked | None = None
+    tracked = _tracked(keys, confidence)
+    while window := [*window, *islice(tracked, 1 + _LOOKAHEAD - len(window))]:
+        (key, objects), following = window[0], window[1] if len(window) > 1 else None
+        neighbours = [(previous, key.to_previous[-1])] if previous else []
+        neighbours += [(following, following[0].to_this[0])] if following else []
+        labels, objects = [], dict(objects)
+        for (other, its_objects), flow in neighbours:
+            labels.append(warp(other.prediction.label, flow, UNKNOWN))
+            # An object that the teacher misses once is carried in from next door.
+            objects |= {one: _warped(mask, flow) for one, mask in its_objects.items() if one not in objects}
+        classes = {track: track.label(_SIGHTINGS if neighbours else 1) for track in objects}
+        kept = [track for track in objects if classes[track] != UNKNOWN]
+        for track in kept:
+            track.id = track.id or next(ids) % _MOST_IDS + 1
+        shape, regions = key.active.shape, [objects[track] for track in kept]
+        owner = stack_masks(regions, range(1, len(kept) + 1), np.zeros(shape, np.intp))
+        instance = np.uint16([0, *(track.id for track in kept)])[owner]
+        painted = np.uint8([0, *(classes[track] for track in kept)])[owner]
+        if paint_objects:
+            label = key.prediction.label.copy()
+            for mask in window[0][1].values():
+                label[mask] = UNKNOWN
+            label = np.where(owner > 0, painted, label)
+        else:
+            label = _with_events(_lasting(key.prediction.label, labels), key.active)
+        yield key, Masks(label, np.where(label == painted, instance, 0))
+        previous = window.pop(0)
+
+
+def _tracked(keys: Iterable[KeyFrame], confidence: float) -> Iterator[Tracked]:
+    """Links objects by the IoU of their masks along the flow, whatever their class, over one miss at most."""
+    seen: dict[_Track, np.ndarray] = {}
+    missed: dict[_Track, np.ndarray] = {}
+    for key in keys:
+        found = key.prediction
+        expected = {track: _warped(mask, key.to_previous[-1]) for track, mask in (missed | seen).items()}
+        overlaps, known = _ious(found.masks, list(expected.values())), list(expected)
+        pairs = zip(*linear_sum_assignment(overlaps, maximize=True), strict=True)
+        matches = {row: known[column] for row, column in pairs if overlaps[row, column] >= _LEAST_IOU}
+        objects = {}
+        for index, (mask, number, score) in enumerate(
+            zip(found.masks, found.classes.tolist(), found.scores.tolist(), strict=True)
+        ):
+            track = matches.get(index) or _Track()
+            track.votes[number] += score
+            track.sightings[number] += score >= confidence
+            under = np.count_nonzero(key.active & cv2.dilate(mask.view(np.uint8), _RIM).view(bool))
+            track.has_events |= under > _LEAST_ACTIVE * np.count_nonzero(mask)
+            objects[track] = mask
+        missed, seen = {track: expected[track] for track in seen if track not in objects}, objects
+        yield key, objects
+
+
+def _ious(first: np.ndarray, second: list[np.ndarray]) -> np.ndarray:
+    if not len(first) or not second:
+        return np.zeros((len(first), len(second)))
+    rows, columns = (np.float32([mask[::2, ::2].ravel() for mask in masks]) for masks in (first, second))
+    shared = rows @ columns.T
+    return shared / np.maximum(rows.sum(1)[:, None] + columns.sum(1) - shared, 1)
+
+
+def _warped(mask: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    return warp(mask.view(np.uint8), flow, 0).view(bool)
+
+
+def _lasting(label: np.ndarray, neighbours: list[np.ndarray]) -> np.ndarray:
+    """A pixel keeps its class if a neighbouring key frame agrees."""
+    if not neighbours:
+        return label
+    return np.where(np.all([disagree(label, other) for other in neighbours], axis=0), UNKNOWN, label)
+
+
+def _with_events(label: np.ndarray, active: np.ndarray) -> np.ndarray:
+    if active.mean() < _LEAST_ACTIVE_IMAGE:
+        return np.full_like(label, UNKNOWN)
+    result, near_events = label.copy(), cv2.dilate(active.view(np.uint8), _RIM).view(bool)
+    for number in np.unique(label[label != UNKNOWN]):
+        regions, components, stats, _ = cv2.connectedComponentsWithStats((label == number).view(np.uint8))
+        areas, under = stats[:, cv2.CC_STAT_AREA], np.bincount(components[near_events], minlength=regions)
+        blank = (under <= _LEAST_ACTIVE * areas) & (areas < _LARGE_REGION * label.size)
+        result[blank[components] & (components > 0)] = UNKNOWN
+    return result

@@ -1,0 +1,145 @@
+"""The three kinds of teacher: semantic networks, panoptic networks, and detectors whose boxes go to SAM."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torchvision.ops import nms
+
+from evseg.core.errors import InputError
+from evseg.core.events import UNKNOWN
+from evseg.inference.backends.pytorch import pick_device
+from evseg.teachers.classes import BACKGROUND, ClassMap
+from evseg.teachers.hub import load_network, loading, model_folder, quiet
+from evseg.teachers.prediction import Prediction
+from evseg.teachers.sam import Sam
+
+_KINDS = {
+    "ForObjectDetection": "detector",
+    "ForSemanticSegmentation": "semantic",
+    "ForUniversalSegmentation": "panoptic",
+    "ForInstanceSegmentation": "panoptic",
+    "ForSegmentation": "panoptic",
+}
+_LEAST_PROBABILITY = 0.5  # A pixel whose class is less likely is unknown.
+_CANDIDATE_SHARE = 0.5  # An object with this share of the required confidence can still continue a track.
+_SAME_BOX_IOU = 0.7
+_MOST_OBJECTS = 50
+_SAM_SIDE = 512  # Events cannot use the finer outlines of 1024, which takes four times as long.
+_MOST_ENLARGEMENT, _LEAST_SIDE = 2, 400
+
+
+class Teacher:
+    """Called with a uint8 RGB image, it gives a `Prediction` in the ids of `classes`."""
+
+    def __init__(
+        self,
+        name: str | Path,
+        chosen: Sequence[str] | None,
+        confidence: float,
+        sam: str | Path,
+        device: str | None,
+    ) -> None:
+        self._device, self._threshold = pick_device(device), _CANDIDATE_SHARE * confidence
+        folder = model_folder(name)
+        with loading(name):
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            architecture = (config.architectures or [config.model_type])[0]
+            kind = next((kind for ending, kind in _KINDS.items() if architecture.endswith(ending)), None)
+            if kind is None:
+                raise InputError(
+                    f"{name} is a {architecture}, which names no regions of an image. Choose a semantic or "
+                    "panoptic network, or an object detector such as facebook/detr-resnet-50."
+                )
+            known = [str(config.id2label.get(number, "N/A")) for number in range(config.num_labels)]
+            self.classes = ClassMap.of(known, chosen, has_background=kind == "detector")
+            # OneFormer alone is told its task in words, so it has a tokenizer too.
+            self._task = {"task_inputs": ["panoptic"]} if config.model_type == "oneformer" else {}
+            processor = transformers.AutoProcessor if self._task else transformers.AutoImageProcessor
+            self._processor = processor.from_pretrained(folder, trust_remote_code=False)
+            self._network = load_network(getattr(transformers, architecture), folder, config, self._device)
+        self._scores_masks = kind == "panoptic"
+        # EoMT takes a square. Its semantic models cut the image into tiles, and its panoptic ones pad it.
+        is_eomt = config.model_type.startswith("eomt")
+        self._pads = is_eomt and not self._processor.do_split_image
+        self.kind = "semantic" if is_eomt and not self._pads else kind
+        self._sam = Sam(sam, device, _SAM_SIDE) if kind == "detector" else None
+
+    def __call__(self, image: np.ndarray) -> Prediction:
+        if not self._pads:
+            return self._predict(image)
+        (height, width), side = image.shape[:2], max(image.shape[:2])
+        found = self._predict(np.pad(image, ((0, side - height), (0, side - width), (0, 0))))
+        return replace(
+            found, label=found.label[:height, :width], masks=found.masks[:, :height, :width].copy()
+        )
+
+    @torch.inference_mode()
+    def _predict(self, image: np.ndarray) -> Prediction:
+        size = image.shape[:2]
+        inputs = self._processor(
+            images=np.ascontiguousarray(image),
+            input_data_format="channels_last",
+            return_tensors="pt",
+            **self._task,
+            **self._resizing(size),
+        )
+        output = self._network(**inputs.to(self._device))
+        if self._sam:
+            return self._outlined_boxes(output, image, self._sam)
+        label = self._label(output, size)
+        return self._segments(output, label) if self.kind == "panoptic" else Prediction.without_objects(label)
+
+    def _resizing(self, size: tuple[int, ...]) -> dict[str, Any]:
+        """For a detector that takes any size, a small frame is not enlarged all the way to the usual one."""
+        usual = self._processor.size if self._sam else None
+        if not (usual and usual.get("shortest_edge") and usual.get("longest_edge")):
+            return {}
+        side = min(usual["shortest_edge"], max(_MOST_ENLARGEMENT * min(size), _LEAST_SIDE))
+        return {"size": {"shortest_edge": side, "longest_edge": usual["longest_edge"]}}
+
+    def _label(self, output: Any, size: tuple[int, ...]) -> np.ndarray:
+        """Merged classes add their probabilities, so what is either car or bus is surely a vehicle."""
+        (result,) = self._processor.post_process_semantic_segmentation(
+            output, target_sizes=[size], return_segmentation_scores=True
+        )
+        scores = result["segmentation_scores"]
+        # A panoptic network's scores are sums of its masks, which may overlap.
+        scores = scores / scores.sum(0).clamp(min=1) if self._scores_masks else scores.softmax(0)
+        ids = torch.from_numpy(self.classes.ids).to(scores.device, torch.long)
+        probability, label = scores.new_zeros(len(self.classes.names), *size).index_add(0, ids, scores).max(0)
+        return torch.where(probability >= _LEAST_PROBABILITY, label, UNKNOWN).byte().cpu().numpy()
+
+    def _segments(self, output: Any, label: np.ndarray) -> Prediction:
+        with quiet():
+            (result,) = self._processor.post_process_panoptic_segmentation(
+                output, threshold=self._threshold, target_sizes=[label.shape]
+            )
+        segments = [one for one in result["segments_info"] if self._is_chosen(one["label_id"])]
+        ids = np.array([one["id"] for one in segments], int)
+        classes = self.classes.ids[[one["label_id"] for one in segments]]
+        masks = result["segmentation"].cpu().numpy() == ids[:, None, None]
+        return Prediction(label, masks, classes, np.float32([one["score"] for one in segments]))
+
+    def _outlined_boxes(self, output: Any, image: np.ndarray, sam: Sam) -> Prediction:
+        size = image.shape[:2]
+        (found,) = self._processor.post_process_object_detection(
+            output, threshold=self._threshold, target_sizes=[size]
+        )
+        boxes, scores, labels = (found[key].cpu() for key in ("boxes", "scores", "labels"))
+        # Classes that were not chosen compete too, or a sure cup would be kept as an unsure person.
+        distinct = nms(boxes, scores, _SAME_BOX_IOU).tolist()
+        kept = [index for index in distinct if self._is_chosen(int(labels[index]))][:_MOST_OBJECTS]
+        if not kept:
+            return Prediction.without_objects(np.zeros(size, np.uint8))
+        embedding = sam.encode(image)
+        masks = np.stack([sam.segment(embedding, box) for box in boxes[kept].tolist()])
+        classes = self.classes.ids[labels[kept].numpy()]
+        return Prediction(np.zeros(size, np.uint8), masks, classes, scores[kept].numpy())
+
+    def _is_chosen(self, number: int) -> bool:
+        return self.classes.names[self.classes.ids[number]].lower() != BACKGROUND
