@@ -22,7 +22,7 @@ _CLUTTER, _DISTINCT = 3, 10  # Texture and a clear contour give peaks of this ma
 _REQUIRED, _FOR_FEW_OBJECTS = 0.75, 0.18  # Moving a camera easily fits a few objects by chance.
 _ORDINARY, _FOR_EACH_DEGREE = 3, 0.05  # A turn of more degrees is unlikely, so it needs more evidence.
 _REQUIRED_THROUGHOUT = 0.65  # This is asked of the worst third of the capture.
-_FAINT = 15  # Matches of less significance may be noise alone.
+_FAINT = 7  # Matches of less significance may be noise alone.
 _POOLED_MOTION = (
     4  # Slow probes have few events, so they are pooled until contours have moved this many pixels.
 )
