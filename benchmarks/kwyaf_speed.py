@@ -1,10 +1,12 @@
 """The main job: `evseg segment --no-video` with the paper's network at 640×440 and 10 Mev/s, file to PNG.
 
 A yardstick is the time of a float32 2048×2048 matrix product in the same run. Weights do not affect speed.
+The model is timed as a bare file, which torch runs, and with the int8 export that `train` leaves beside it.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +26,7 @@ WITHOUT_BFLOAT16 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx2,+fma",
 }
+"""These hold torch and Numba to AVX2. ONNX Runtime is not held, so its AVX2 figure needs such a CPU."""
 
 
 def write_recording(path: Path, windows: int) -> Path:
@@ -42,11 +45,15 @@ def prepare(model: Path) -> None:
     import torch
 
     from evseg.core.palette import default_colours
+    from evseg.inference.export import pipeline
     from evseg.models.checkpoint import save_model
     from evseg.models.registry import build_model
     from evseg.models.spec import ModelSpec
 
     save_model(build_model(ModelSpec("kwyaf", tuple("abcdefghijk"), default_colours(11))), model)
+    pipeline.LEAST_AGREEMENT = 0  # Random weights leave the classes nearly tied.
+    beside = Path(shutil.copy(model, model.with_stem("exported")))
+    pipeline.export(beside, beside.with_suffix(".onnx"), size=(346, 260))
     matrix = torch.randn(2048, 2048)
     print(min(repeat(lambda: matrix @ matrix, number=1, repeat=10)))
 
@@ -66,16 +73,18 @@ def main(folder: Path) -> None:
     model = folder / "model.safetensors"
     yardstick = float(subprocess.check_output([sys.executable, __file__, model]))
     short, long = write_recording(folder / "short.h5", 30), write_recording(folder / "long.h5", 300)
-    for limits in ({}, WITHOUT_BFLOAT16):  # Numba compiles its kernels once
-        segment(write_recording(folder / "first.h5", 1), model, limits)
+    exported = model.with_stem("exported")
     print(f"One yardstick is {1000 * yardstick:.0f} ms.\n")
-    print("| CPU | masks | ms a mask | yardsticks | whole command | peak memory |\n" + "|---" * 6 + "|")
-    for name, recording, limits in (
-        ("bf16", short, {}),
-        ("bf16", long, {}),
-        ("AVX2", short, WITHOUT_BFLOAT16),
+    print("| model | masks | ms a mask | yardsticks | whole command | peak memory |\n" + "|---" * 6 + "|")
+    first = write_recording(folder / "first.h5", 1)
+    for name, file, recording, limits in (
+        ("with its export", exported, short, {}),
+        ("with its export", exported, long, {}),
+        ("bare", model, short, {}),
+        ("bare, held to AVX2", model, short, WITHOUT_BFLOAT16),
     ):
-        summary, whole, peak = segment(recording, model, limits)
+        segment(first, file, limits)  # Numba compiles its kernels once.
+        summary, whole, peak = segment(recording, file, limits)
         each = summary["seconds"] / summary["windows"]
         figures = f"{1000 * each:.1f} | {each / yardstick:.2f} | {whole:.1f} s | {peak:.0f} MB"
         print(f"| {name} | {summary['windows']} | {figures} |", flush=True)

@@ -12,6 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter, sleep
 
+import numpy as np
+
 from evseg import Events, open_recording
 from evseg.formats.stored import RecordingWriter
 
@@ -29,6 +31,12 @@ def write_inputs(folder: Path) -> None:
     simulate_tabletop(folder / "tabletop", scenes=1, unknown=0, captures=0, objects=6)
     write(folder / "table.h5", open_recording(next(folder.glob("tabletop/*/*.h5"))).read(), 10, 1_000_000)
     write(folder / "sparse.h5", scene.between(None, 100_000), 10, 10_000_000)
+    with RecordingWriter(folder / "large.h5", 1280, 720) as writer:  # The scene, enlarged, at 20 Mev/s.
+        rng, count = np.random.default_rng(0), 20 * SCENE_US
+        for rows in np.array_split(np.arange(count) * len(scene) // count, 40):
+            x = (scene.x[rows] + rng.random(len(rows))) * 1280 // SIZE[0]
+            y = (scene.y[rows] + rng.random(len(rows))) * 720 // SIZE[1]
+            writer.add_events(Events(x.astype(int), y.astype(int), scene.t[rows], scene.p[rows]))
     for number in range(40):
         write(folder / f"many/{number}.h5", scene.between(number * 40_000, number * 40_000 + 200_000), 1, 0)
 
@@ -67,6 +75,12 @@ def main(folder: Path, motion: str = "motion", tabletop: str = "tabletop") -> No
         ("`motion`, 2 s", "short.h5", ["--model", motion]),
         ("`motion`, 20 s", "long.h5", ["--model", motion]),
         ("`motion`, 20 s, `--events`", "long.h5", ["--model", motion, "--events"]),
+        ("`motion`, 20 s, `--no-video`", "long.h5", ["--model", motion, "--no-video"]),
+        (
+            "`motion`, 1280×720, 40 M events in 2 s, `--no-video`",
+            "large.h5",
+            ["--model", motion, "--no-video"],
+        ),
         ("`tabletop`, 10 s", "table.h5", ["--model", tabletop]),
         ("`motion`, 90 s with 1 s of events", "sparse.h5", ["--model", motion]),
         ("`motion`, a folder of 40 × 0.2 s", "many", ["--model", motion]),

@@ -2,14 +2,20 @@
 
 Each timing is a new process, on a second run so that Numba's kernels are compiled. The Python timing leaves
 out imports. The baseline is the time that the input lasts, so a ratio above 1 is faster than real time.
-Name verbs to run only those.
+Name verbs to run only those. A peer does the same job on the same file, if it is installed:
+
+    pip install --target peers --no-deps faery
+    PYTHONPATH=peers python benchmarks/width.py
 """
 
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -29,6 +35,8 @@ class Job:
     """Seconds of events that the job reads or makes."""
     out: str = "out"
     options: dict = field(default_factory=dict)
+    peer: Callable[[str, str], object] | None = None
+    """Named for the module that it uses."""
 
     def command(self) -> list[str]:
         words = [self.verb, self.source]
@@ -41,22 +49,61 @@ class Job:
     def call(self) -> float:
         function = getattr(evseg, self.verb)
         arguments = [self.source] if self.verb in ("info", "evaluate") else [self.source, self.out]
-        if self.verb in ("segment", "evaluate"):
-            evseg.Segmenter()  # these two would import torch only once called
+        if self.verb in ("segment", "evaluate", "reconstruct"):
+            evseg.Segmenter()  # These would import their back end only once called.
         began = perf_counter()
         function(*arguments, **self.options)
         return perf_counter() - began
+
+    @property
+    def peer_module(self) -> str | None:
+        module = self.peer and self.peer.__name__.rpartition("_")[0]
+        return module if module and find_spec(module) else None
+
+    def call_peer(self) -> float:
+        import_module(self.peer_module)
+        began = perf_counter()
+        self.peer(self.source, self.out)
+        return perf_counter() - began
+
+
+def faery_info(source: str, _: str) -> int:
+    import faery
+
+    return sum(int(chunk["on"].sum()) for chunk in faery.events_stream_from_file(source))
+
+
+def faery_convert(source: str, out: str) -> None:
+    import faery
+
+    faery.events_stream_from_file(source).to_file(out)
+
+
+def faery_view(source: str, out: str) -> None:
+    import faery
+
+    windows = faery.events_stream_from_file(source).regularize(frequency_hz=20.0)
+    windows.render(decay="window", tau="00:00:00.050000", colormap=faery.colormaps.managua).to_file(out)
+
+
+def dv_processing_info(source: str, _: str) -> int:
+    import dv_processing
+
+    recording = dv_processing.io.MonoCameraRecording(source)
+    return sum(int(batch.numpy()["polarity"].sum()) for batch in iter(recording.getNextEventBatch, None))
 
 
 SMALL, DENSE, SPARSE = "346×260, 1 s", "1280×720, 50 Mev/s, 1 s", "346×260, 1 kev/s, 60 s"
 JOBS = [
     Job("info", "small.h5", SMALL, 1),
-    Job("info", "dense.raw", DENSE, 1),
-    Job("convert", "small.h5", f"{SMALL}, to CSV", 1, "out.csv"),
+    Job("info", "dense.raw", DENSE, 1, peer=faery_info),
+    Job("info", "medium.aedat4", "640×480, 10 Mev/s, 1 s, AEDAT 4", 1, peer=dv_processing_info),
+    Job("convert", "small.raw", f"{SMALL}, to CSV", 1, "out.csv", peer=faery_convert),
     Job("convert", "dense.raw", f"{DENSE}, to HDF5", 1, "out.h5"),
-    Job("view", "small.h5", SMALL, 1, "out.mp4"),
-    Job("view", "dense.raw", DENSE, 1, "out.mp4"),
-    Job("view", "sparse.h5", SPARSE, 60, "out.mp4"),
+    Job("view", "small.raw", SMALL, 1, "out.mp4", peer=faery_view),
+    Job("view", "dense.raw", DENSE, 1, "out.mp4", peer=faery_view),
+    Job("view", "sparse.raw", SPARSE, 60, "out.mp4", peer=faery_view),
+    Job("reconstruct", "small.h5", SMALL, 1, "out.mp4"),
     Job("segment", "small.h5", SMALL, 1),
     Job("segment", "dense.raw", DENSE, 1),
     Job("segment", "dense.raw", f"{DENSE}, `--events`", 1, options={"events": True}),
@@ -86,7 +133,12 @@ def write_inputs() -> None:
     next(evseg.simulate("motion", "one", scenes=1, seed=8).glob("train/*.h5")).rename("small.h5")
     write_noise("sparse.h5", 346, 260, 1000, 60)
     write_noise("dense.h5", 1280, 720, 50_000_000, 1)
-    evseg.convert("dense.h5", "dense.raw")
+    for name in ("small", "sparse", "dense"):
+        evseg.convert(f"{name}.h5", f"{name}.raw")
+    if find_spec("faery"):  # evseg writes no AEDAT 4.
+        write_noise("medium.h5", 640, 480, 10_000_000, 1)
+        evseg.convert("medium.h5", "medium.raw")
+        faery_convert("medium.raw", "medium.aedat4")
     one_capture = {"scenes": 0, "unknown": 0, "captures": 1, "seed": 9}
     evseg.simulate("tabletop", "short", duration=1, **one_capture)
     evseg.simulate("tabletop", "long", duration=10, event_rate=1e6, **one_capture)
@@ -105,10 +157,10 @@ def run(command: list[str], job: Job) -> tuple[float, float, bytes]:
 def main(verbs: list[str]) -> None:
     this = [sys.executable, __file__]
     subprocess.run([*this, "--inputs"], check=True)  # a child would inherit this process's peak memory
-    print("| verb | input | command | Python | × real time | peak memory |\n" + "|---" * 6 + "|")
+    print("| verb | input | command | Python | × real time | peak memory | peer |\n" + "|---" * 7 + "|")
     warmed = set()
     for number, job in enumerate(JOBS):
-        if verbs and job.verb not in verbs:
+        if (verbs and job.verb not in verbs) or (job.source.endswith(".aedat4") and not find_spec("faery")):
             continue
         if job.verb not in warmed:
             warmed.add(job.verb)
@@ -116,7 +168,11 @@ def main(verbs: list[str]) -> None:
         whole, peak, _ = run(job.command(), job)
         inner = float(run([*this, "--call", str(number)], job)[2].split()[-1])
         ratio = f"{job.lasts / inner:.1f}" if job.lasts else ""
-        figures = f"{whole:.1f} s | {inner:.2f} s | {ratio} | {peak:.0f} MB"
+        peer = ""
+        if job.peer_module:
+            seconds = float(run([*this, "--peer", str(number)], job)[2].split()[-1])
+            peer = f"{job.peer_module}, {seconds:.2f} s"
+        figures = f"{whole:.1f} s | {inner:.2f} s | {ratio} | {peak:.0f} MB | {peer}"
         print(f"| `{job.verb}` | {job.description} | {figures} |", flush=True)
 
 
@@ -126,6 +182,8 @@ if __name__ == "__main__":
             write_inputs()
         case ["--call", number]:
             print(JOBS[int(number)].call())
+        case ["--peer", number]:
+            print(JOBS[int(number)].call_peer())
         case verbs:
             with TemporaryDirectory() as scratch:
                 os.chdir(scratch)

@@ -38,7 +38,9 @@ def test_the_documented_example_gives_the_segmenters_masks(cli, tmp_path, monkey
     write_scene(tmp_path / "scene.h5")
     recording, model = evseg.open_recording("scene.h5"), small_model("kwyaf")
     model.decoder.head.classify.bias.data.zero_()
-    model.spec = replace(model.spec, notes={"sensor": [recording.width, recording.height]})
+    model.spec = replace(
+        model.spec, inputs=replace(model.spec.inputs, sensor=(recording.width, recording.height))
+    )
     save_model(model, "model.safetensors")
     assert cli("export", "model.safetensors", "--data", "scene.h5").status == 0
     assert "already exists" in cli("export", "model.safetensors").err
