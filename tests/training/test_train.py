@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from evseg import InputError, evaluate, load_model, open_recording, train
 from evseg.core.errors import InputWarning
+from evseg.inference.backends.load import exported_from
 from evseg.models.spec import InputSettings
 from evseg.training.data.batches import BatchSource
 from evseg.training.data.recordings import IndexedRecording
@@ -66,7 +67,8 @@ def test_a_short_run_predicts_as_it_did_in_training(data, tmp_path):
 
 def test_a_finished_run_has_its_model_recipe_and_logs(trained):
     run = trained.model.parent
-    assert set(names(run)) == {"model.safetensors", "recipe.toml", "tensorboard"}
+    assert set(names(run)) == {"model.safetensors", "model.onnx", "recipe.toml", "tensorboard"}
+    assert exported_from(trained.model)
     assert load_recipe(run / "recipe.toml").options["slices"] == 2
     log = EventAccumulator(str(run / "tensorboard")).Reload()
     assert (len(log.Scalars("train/loss")), len(log.Images("train/sample"))) == (50, 2)

@@ -121,7 +121,8 @@ def benchmark(
                 print(f"{row.name} ({number} of {len(runs)})", file=sys.stderr)
             try:
                 if row.plan and folder.name not in entry.finished_runs:
-                    run = train(dataset, folder, **options, overwrite=overwrite, **row.keys(repeat, splits))
+                    keys = row.keys(repeat, splits)
+                    run = train(dataset, folder, **options, export=False, overwrite=overwrite, **keys)
                     entry.steps, entry.training_seconds = run.steps, run.seconds
                     entry.finished_runs.append(folder.name)
                     _save(output, comparison)

@@ -5,23 +5,27 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch.utils.tensorboard import SummaryWriter
 
-from evseg.core.errors import InputError
+from evseg.core.errors import InputError, warn
+from evseg.core.recording import Recording
 from evseg.core.runtime.output import Output, claim_folder
 from evseg.core.settings import plain
 from evseg.evaluation.ranks import is_first_rank
+from evseg.inference.export.pipeline import export
 from evseg.models.base import Model
 from evseg.models.checkpoint import save_model, serialised
 from evseg.models.checksum import verify
+from evseg.models.spec import read_spec
 from evseg.training.recipe import Recipe
 
 _STATE, _LAST, _BEST, _MODEL = (f"{name}.safetensors" for name in ("resume", "last", "best", "model"))
-_RECIPE, _LOGS = "recipe.toml", "tensorboard"
-_PRODUCTS = _RECIPE, _LOGS, _BEST, _LAST, _STATE, _MODEL
+_RECIPE, _LOGS, _EXPORT = "recipe.toml", "tensorboard", "model.onnx"
+_PRODUCTS = _RECIPE, _LOGS, _BEST, _LAST, _STATE, _EXPORT, _MODEL
 
 
 @dataclass
@@ -129,6 +133,18 @@ class RunFolder:
         else:
             self.save(model, self.model)
         self._remove(_BEST, _LAST, _STATE)
+
+    def export(self, recordings: Sequence[Recording] | None) -> None:
+        """The finished model for ONNX Runtime, calibrated for int8. The run is whole without it."""
+        spec = read_spec(self.model)
+        try:
+            with TemporaryDirectory() as scratch:
+                trusted = f"{spec.arch},{spec.inputs.encoding}"  # This process has just trained them.
+                done = export(self.model, Path(scratch, _EXPORT), data=recordings, arch=trusted)
+                self._output.write(_EXPORT, done.path.read_bytes())
+        except Exception as error:  # A network's own code can fail to export in any way.
+            cause = str(error).partition("\n")[0]
+            warn(f"{self.model} could not be exported, so it runs only where torch is installed: {cause}")
 
     def _remove(self, *names: str) -> None:
         with self._output.update(removing=names):

@@ -60,6 +60,7 @@ def train(
     recipe: str | Path | None = None,
     source: SourceFactory | None = None,
     device: str | None = None,
+    export: bool = True,
     overwrite: bool = False,
     progress: bool = False,
     **overrides: Any,
@@ -69,7 +70,7 @@ def train(
     `recipe` is a bundled name or a TOML file, and `overrides` are any of its keys, or reading options of
     `open_recording`. If `out` holds an unfinished run of the same recipe and data, that run resumes.
     `source(model, recipe)` supplies the clips in place of `data`, which then gives the classes, the view and
-    the validation split.
+    the validation split. `export` also writes `out`/model.onnx, which runs in int8 and without torch.
     """
     reading = pop_reading_options(overrides)
     plan = load_recipe(recipe, **overrides)
@@ -80,7 +81,10 @@ def train(
     )
     weights = plan.init and find_model(plan.init), plan.pretrained
     with open_run(Path(out), overwrite, [dataset.path, recipe, *weights]) as folder:
-        return _train(dataset, folder, plan, source, device, progress)
+        result = _train(dataset, folder, plan, source, device, progress)
+        if export and is_first_rank():
+            folder.export(dataset.splits.get("train"))
+    return result
 
 
 def _simulated_source(model: Model, recipe: Recipe) -> BatchSource:
