@@ -88,6 +88,7 @@ def annotate(
         edit_masks(subject.out, subject.names, subject.size) as masks,
     ):
         job.check_labelled_recording(subject)
+        job.claim_masks(subject, masks)
         job.check_prompts(given or (), subject, masks, overwrite)
         with naming_extra("teachers"):
             from evseg.teachers.sam import Sam

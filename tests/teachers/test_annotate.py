@@ -1,6 +1,7 @@
 """`annotate --prompts`, and the masks that it may and may not touch."""
 
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import small_capture
 from tiny_teachers import FRAME_US, BrightSam, outside_by, picture_at, square_at
 
 import evseg
+from evseg.core.streams import MemoryTable
 from evseg.formats.capture.folder import open_capture
 from evseg.formats.images.files import read_ids, write_image
 from evseg.teachers.annotation.subject import open_subject
@@ -118,6 +120,16 @@ def test_a_recordings_events_get_the_carried_masks(square, tmp_path):
     assert np.mean(events.label[distance < -1] == 1) > 0.95
     assert np.mean(events.label[distance > 4] == 1) < 0.04
     assert (recording.read(750_000).label == 255).all()
+
+
+def test_another_recording_does_not_take_over_the_masks(square, tmp_path):
+    box = {"frame": 3, "label": "box", "box": [0, 0, 128, 96]}
+    evseg.annotate(square, tmp_path / "out", prompts=[box])
+    recording = evseg.open_recording(square)
+    other = replace(recording, events=MemoryTable(recording.read(FRAME_US)))
+    with pytest.raises(evseg.InputError, match="another recording"):
+        evseg.annotate(other, tmp_path / "out", prompts=[box], overwrite=True)
+    assert evseg.annotate(square, tmp_path / "out", prompts=[box | {"frame": 4}]).frames == (3, 4)
 
 
 def test_the_best_frame_is_sharp_and_far_from_annotated_ones(tmp_path):

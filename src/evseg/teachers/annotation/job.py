@@ -1,6 +1,7 @@
 """The parts of `evseg annotate` that need no page: masks from prompts, and a recording's labelled events."""
 
 import glob
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,7 @@ from evseg.core.runtime.output import claim_folder, new_file
 from evseg.formats.annotations.editable import EditableMasks
 from evseg.teachers.annotation.subject import Subject
 from evseg.teachers.flow import flows_to_first, flows_to_last, linked, warp
+from evseg.teachers.footage import PICTURE_US
 from evseg.teachers.prompts import Prompt
 from evseg.teachers.transfer import Labelled, Masks, stack_masks, write_labelled
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from evseg.teachers.sam import Sam
 
 _CARRY_US = 500_000  # Flow drifts, so a mask labels the events for this long before and after its frame.
+_OWNER = ".recording"  # Among the masks, it says which recording they are of.
 
 
 def check_prompts(prompts: Sequence[Prompt], subject: Subject, masks: EditableMasks, overwrite: bool) -> None:
@@ -57,6 +60,21 @@ def check_labelled_recording(subject: Subject) -> None:
         name = glob.escape(_target(subject).name)
         with claim_folder(subject.out, [name], verb="annotate", inputs=[subject.path]) as output:
             output.check(overwrite=True)
+
+
+def claim_masks(subject: Subject, masks: EditableMasks) -> None:
+    """A recording's masks are named by frame number alone, so they would fit any other recording too."""
+    if not (footage := subject.footage):
+        return
+    first = footage.recording.read(footage.start, footage.start + PICTURE_US)
+    owner = masks.folder / _OWNER
+    identity = f"{footage.start} {footage.end} {zlib.crc32(first.x.tobytes()):08x}"
+    if masks.annotated and owner.exists() and owner.read_text() != identity:
+        raise InputError(
+            f"{masks.folder} holds the masks of another recording than {subject.path}. "
+            "Give each recording its own output folder."
+        )
+    owner.write_text(identity)
 
 
 def write_labelled_recording(subject: Subject, masks: EditableMasks) -> Path | None:
