@@ -37,7 +37,7 @@ def mask_files(folder: Path, colours: tuple[Colour, ...]) -> Iterator[Write]:
 
 @contextmanager
 def instance_files(folder: Path) -> Iterator[Write]:
-    """The masks have 16 bits, because ids are never reused."""
+    """The masks have 16 bits, because ids run up to 65,535 before any is reused."""
     (folder / "instances").mkdir()
     numbers = count()
 
