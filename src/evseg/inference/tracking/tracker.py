@@ -199,7 +199,9 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
     """By the overlap with each track's predicted mask, and failing that by the distance from its path."""
     if not tracks:
         return {}
-    from scipy.optimize import linear_sum_assignment  # It takes a third of a second to import.
+    # scipy.optimize has a dense solver, but importing it takes as long as all the rest of the start-up.
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
     seen = np.array([region.mask for region in regions], np.float32).reshape(len(regions), -1)
     predicted = np.array([track.presence for track in tracks]).reshape(len(tracks), -1)
@@ -211,7 +213,8 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
     score = np.where(iou > _MIN_IOU, iou, _MIN_IOU * np.where(whole, proximity, proximity * (overlap > 0)))
     score *= [1 if track.id else _UNREPORTED_WEIGHT for track in tracks]
     score *= [1 - _CONFIDENCE_WEIGHT * (1 - track.confidence) for track in tracks]
-    pairs = zip(*linear_sum_assignment(score, maximize=True), strict=True)
+    edges = csr_array(1 + np.ceil(score.astype(float) * 2**32))  # Fractions can make the solver loop.
+    pairs = zip(*min_weight_full_bipartite_matching(edges, maximize=True), strict=True)
     return {region: tracks[track] for region, track in pairs if score[region, track]}
 
 
