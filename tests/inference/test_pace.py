@@ -30,7 +30,7 @@ def test_edges_move_a_few_pixels_in_a_segment_whatever_their_speed(log_speed, an
     windows = paced(stripes(speed, max(0.15, 10 / speed), repeats, angle))
     segments = next(segments for window, segments in windows[-2::-1] if len(window.events))
     for segment in segments:
-        assert 1.5 < speed * (segment.window.end - segment.window.start) / 1e6 < 8
+        assert 1.5 < speed * (segment.window.end - segment.window.start) / 1e6 < 10
 
 
 @pytest.mark.parametrize("speed", [15, 70, 400])

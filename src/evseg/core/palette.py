@@ -45,8 +45,8 @@ def _parse(colour: str | Sequence[int]) -> Colour:
     from PIL.ImageColor import getrgb
 
     try:
-        red, green, blue = getrgb(colour.strip()) if isinstance(colour, str) else map(int, colour)
-        return tuple(bytes((red, green, blue)))  # type: ignore[return-value]
+        red, green, blue = bytes(getrgb(colour.strip()) if isinstance(colour, str) else map(int, colour))
+        return red, green, blue
     except ValueError:
         raise InputError(f"{colour!r} is not a colour. Write it like purple or #804080.") from None
 

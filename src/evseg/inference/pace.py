@@ -22,7 +22,7 @@ MOST_WINDOWS = 8
 MOST_SEGMENTS = 10
 """A fast scene's window is cut into up to this many segments."""
 
-_CROSSINGS = 2.5  # the length of a segment, in crossing times
+_CROSSINGS = 3.0  # the length of a segment, in crossing times
 _QUANTILE = 0.25  # of crossing times: blur harms the network more than slowness does
 _RADIUS, _NEIGHBOURS = 2, 9
 _EVENTS_SAMPLED = 4000  # in each window

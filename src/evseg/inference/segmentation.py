@@ -69,11 +69,9 @@ class Segmentation:
     @cached_property
     def objects(self) -> list[TrackedObject]:
         """The instances in view at the end of the window, by id."""
-        if self.view.lookup is None and self.view.binning == 1:
+        if (self.view.lookup is None and self.view.binning == 1) or (ids := self.instance_mask) is None:
             return list(self.view_objects)
-        moved = (
-            found.on_sensor(self.view, self.instance_mask == found.instance) for found in self.view_objects
-        )
+        moved = (found.on_sensor(self.view, ids == found.instance) for found in self.view_objects)
         return [found for found in moved if found.area]
 
     def picture(self) -> np.ndarray:

@@ -78,7 +78,8 @@ def _write_camchain(path: Path, capture: Capture, corrected: list[EventCamera]) 
     """The whole chain, with any cameras that have no recording as they were."""
     given = read_calibration(files) if (files := find_calibration(capture.path)) else []
     chain = {member.name: member for member in given}
-    for member in (RigCamera("cam0", capture.camera), *corrected):
+    members: list[RigCamera | EventCamera] = [RigCamera("cam0", capture.camera), *corrected]
+    for member in members:
         topic = chain[member.name].topic if member.name in chain else ""
         chain[member.name] = RigCamera(member.name, member.camera, member.from_colour, topic)
     write_camchain(path, list(chain.values()))

@@ -145,9 +145,9 @@ class View:
         """[h, w]: for each pixel of a rectified view, the flat index of the raw pixel that lands nearest."""
         from scipy.ndimage import distance_transform_edt
 
-        sources = np.full(self.height * self.width + 1, -1)
-        sources[self._flat_lookup.ravel()] = np.arange(self._flat_lookup.size)
-        sources = sources[:-1].reshape(self.height, self.width)
+        landed = np.full(self.height * self.width + 1, -1)
+        landed[self._flat_lookup.ravel()] = np.arange(self._flat_lookup.size)
+        sources = landed[:-1].reshape(self.height, self.width)
         return sources[*distance_transform_edt(sources < 0, return_distances=False, return_indices=True)]
 
     @cached_property

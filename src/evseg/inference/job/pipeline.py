@@ -138,7 +138,7 @@ class _Request:
         from evseg.inference.job.run import Job
         from evseg.inference.segmenter import Segmenter
 
-        window = {"window_us": self.window_us, "window_events": self.window_events}
+        window: dict[str, Any] = {"window_us": self.window_us, "window_events": self.window_events}
         segmenter = Segmenter(
             self.model,
             device=self.device,

@@ -5,7 +5,7 @@ None waits for the next. A stage that falls behind skips what is stale, so resul
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +60,7 @@ def live(
     arch: str | None = None,
     overwrite: bool = False,
     **reading: Any,
-) -> Iterator[LiveResult]:
+) -> Generator[LiveResult, None, None]:
     """Results of a camera, or of a recording replayed at its own pace, until it ends or the caller stops.
 
     `source` is "inivation" or "prophesee", with ":SERIAL" to choose among several; None for any camera; a
@@ -68,7 +68,7 @@ def live(
     `record` names an .h5 file for every event, those of skipped windows too.
     """
     segmenter = model if isinstance(model, Segmenter) else Segmenter(model, device=device, arch=arch)
-    inputs = [source.path if isinstance(source, Recording) else source, model]
+    inputs: list[object] = [source.path if isinstance(source, Recording) else source, model]
     with (
         open_source(source, repeat, **reading) as (camera, packets),
         _recorder(record, camera, overwrite, inputs) as write,
