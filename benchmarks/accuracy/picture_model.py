@@ -7,6 +7,7 @@ Each frame is compared with the picture made from the events before it.
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,13 +15,16 @@ import cv2
 import numpy as np
 
 import evseg
+from evseg.core.events import Events
 from evseg.core.recording import Recording
+from evseg.core.streams import SequentialStream
 from evseg.inference.pictures.reconstructor import PictureSeeker, Reconstructor
 from evseg.simulation.motion.film import random_sensor
 from evseg.simulation.motion.simulate import demo_recording, scene_recording
 
 DATA = Path(__file__).parents[3] / "shared/data"
 BLUR = 6  # pixels
+NOISE_HZ = 1
 WARM_UP_US = 40_000
 LEAKS_US = (30_000, 100_000, 300_000, 1_000_000)
 
@@ -62,11 +66,32 @@ def row(name: str, recordings: list[Recording], reconstructor: Reconstructor) ->
     print(f"| {name} | {len(ours)} | {np.mean(ours):.2f} | {leaky:.2f} |", flush=True)
 
 
+def endurance(reconstructor: Reconstructor, minutes: float) -> None:
+    """A small scene over and over with no reset, then as long again with nothing but noise."""
+    rng, seconds = np.random.default_rng(2027), round(60 * minutes)
+    scene = scene_recording(rng, 64, 48, 2, place="room", style="turning")
+    events, laps = scene.read(), seconds // 2
+
+    def chunks() -> Iterator[Events]:
+        yield from (replace(events, t=events.t + lap * 2_000_000) for lap in range(laps))
+        for second in range(2 * laps, 2 * laps + seconds):
+            x, y, p, t = (rng.integers(limit, size=NOISE_HZ * 64 * 48) for limit in (64, 48, 2, 10**6))
+            yield Events(x, y, np.sort(t) + second * 10**6, p)
+
+    by_lap = []
+    for index, result in enumerate(reconstructor.run(replace(scene, events=SequentialStream(chunks))), 1):
+        if index % len(scene.frames) == 0 and len(by_lap) < laps:
+            by_lap.append(likeness(result.image, scene.frames[len(scene.frames) - 1]))
+    print(f"Likeness after 2 s: {by_lap[0]:.2f}, and after {minutes:g} minutes: {by_lap[-1]:.2f}")
+    print(f"Deviation of grey levels after {minutes:g} more minutes of noise: {result.image.std():.0f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", nargs="*", type=Path, help="more recordings that have frames")
     parser.add_argument("--model", default="picture")
     parser.add_argument("--scenes", type=int, default=8)
+    parser.add_argument("--minutes", type=float, default=60, help="of the test of endurance")
     arguments = parser.parse_args()
     reconstructor = Reconstructor(arguments.model)
 
@@ -76,6 +101,7 @@ def main() -> None:
     generators = [np.random.default_rng([2027, number]) for number in range(arguments.scenes)]
     scenes = [scene_recording(rng, 240, 180, 1, random_sensor(rng), style="hand-held") for rng in generators]
     row(f"{len(scenes)} new hand-held scenes (simulated)", scenes, reconstructor)
+    endurance(reconstructor, arguments.minutes)
 
     demo = demo_recording()
     with TemporaryDirectory() as folder:

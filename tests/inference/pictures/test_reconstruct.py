@@ -75,6 +75,14 @@ def test_a_short_file_of_any_size_gives_a_picture(size):
     assert (t, picture.shape, picture.dtype) == (START + 50_000, size[::-1], np.uint8)
 
 
+def test_pictures_resemble_the_scene_more_than_summed_events_do(scene):
+    *_, (_, picture) = reconstructed_frames(scene)
+    events, summed = scene.read(), np.zeros(picture.shape)
+    np.add.at(summed, (events.y, events.x), 2.0 * events.p - 1)
+    ours, plain = (np.corrcoef(one.ravel(), scene.frames[9].ravel())[0, 1] for one in (picture, summed))
+    assert ours > max(plain, 0.6)
+
+
 def test_a_picture_holds_through_an_hour_of_silence(scene):
     events = scene.read()
     late = replace(events[-1:], t=events.t[-1:] + 3_600_000_000)

@@ -7,7 +7,9 @@ _LEAST_CONTRAST = 0.12  # A picture of nothing but noise stays flat, instead of 
 _ADAPTATION = 0.3  # The share by which the exposure moves to each new picture's, so that video does not pump.
 _LEVELS = 4096
 _DEVIATIONS = 8  # on each side of the mean, beyond which all is black or white
-_CURVE = (255 / (1 + np.exp(-np.linspace(-_DEVIATIONS, _DEVIATIONS, _LEVELS)))).round().astype(np.uint8)
+_SLOPE, _MID_GREY = 0.8, 0.75  # Mid grey lies above the mean, since frames give their range to bright parts.
+_STANDARDISED = np.linspace(-_DEVIATIONS, _DEVIATIONS, _LEVELS)
+_CURVE = (255 / (1 + np.exp(_SLOPE * (_MID_GREY - _STANDARDISED)))).round().astype(np.uint8)
 
 
 class ToneMapper:
