@@ -32,9 +32,11 @@ def export(
     print(
         f"Over {done.checked_steps} steps, ONNX Runtime and torch differ by {done.largest_error:.1e} at most."
     )
-    if done.int8_agreement is not None:
-        choice = "int8" if done.int8 else "float32"
+    if found := done.int8_agreement:
         print(
-            f"int8 agrees with float32 on {done.int8_agreement:.2%} of pixels, so evseg runs it in {choice}."
+            f"int8 agrees with float32 on {found.pixels:.2%} of pixels. Classes seen: {found.classes_shown}, "
+            f"with an IoU of {found.worst_iou:.2f} at worst."
         )
+        hint = "" if data else " To try int8 on recordings of your own, give --data."
+        print("evseg will run it in int8." if done.int8 else f"evseg will run it in float32.{hint}")
     print(f"Wrote {done.path}, for {done.width}×{done.height} input.")

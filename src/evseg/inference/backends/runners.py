@@ -56,7 +56,7 @@ class ParallelRunner:
         self.in_flight = workers + 1
 
     def submit(self, window: Window, frame: np.ndarray | None, state: tuple) -> tuple[Future, tuple]:
-        history = (*state, Future())
+        history: tuple[Future, ...] = (*state, Future())
         return self._pool.submit(self._segment, self._prepare(window, frame), history), history[1:]
 
     def _segment(self, inputs: Any, history: Sequence[Future]) -> np.ndarray:

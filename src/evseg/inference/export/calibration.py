@@ -1,6 +1,7 @@
 """Measuring the ranges that int8 needs, and how well its masks then agree with float32's."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,31 @@ _HOPELESS, _GOOD_ENOUGH = 0.9, 0.998
 """Agreements beyond which no further ranges are tried."""
 _SAMPLES = 500_000
 """Of each activation."""
+_LEAST_PIXELS, _LEAST_IOU = 0.99, 0.9
+_RAREST_CLASS = 1e-4
+"""A class with a smaller share of the pixels is a few specks, whose IoU says nothing."""
+
+
+class Agreement(NamedTuple):
+    """Of int8's masks with float32's."""
+
+    pixels: float
+    worst_iou: float
+    """Of the classes that either shows. The share of pixels alone would miss the loss of a rare class."""
+    classes_shown: int
+
+    @classmethod
+    def of(cls, exact: np.ndarray, rounded: np.ndarray) -> "Agreement":
+        both, first, second = (
+            np.bincount(ids.ravel(), minlength=256) for ids in (exact[exact == rounded], exact, rounded)
+        )
+        union = first + second - both
+        seen, shown = union > _RAREST_CLASS * exact.size, first > _RAREST_CLASS * exact.size
+        return cls(float(both.sum() / exact.size), float((both[seen] / union[seen]).min()), int(shown.sum()))
+
+    def suffices(self, classes: int) -> bool:
+        """Clips in which fewer than `classes` classes appear prove nothing."""
+        return self.pixels >= _LEAST_PIXELS and self.worst_iou >= _LEAST_IOU and self.classes_shown >= classes
 
 
 def sample_clips(
@@ -40,7 +66,7 @@ def sample_clips(
         row = int(place % 1 * len(table))
         view, end = View.of(recording, settings), int(table.rows(row, row + 1).t[0]) + 1
         clip = read_clip(recording, table, view, settings, end, model.segments, "frame" in model.needs)
-        frames = clip.frames or [None] * model.segments
+        frames: Sequence[np.ndarray | None] = clip.frames or [None] * model.segments
         segments = (
             network_inputs(settings, model.needs, view.width, view.height, view.apply(window), frame)
             for window, frame in zip(clip.windows, frames, strict=True)
@@ -48,25 +74,24 @@ def sample_clips(
         yield [{name: fitted(array, *size) for name, array in inputs.items()} for inputs in segments]
 
 
-def calibrate(step: Graph, clips: Sequence[Clip]) -> tuple[dict[str, tuple[float, float]], float | None]:
-    """The ranges that change the logits least, and the share of pixels that then keep their class."""
+def calibrate(step: Graph, clips: Sequence[Clip]) -> tuple[dict[str, tuple[float, float]], Agreement | None]:
+    """The ranges that change the logits least, and how well the masks then agree."""
     names, rng = activations(step), np.random.default_rng(0)
     if not (names and clips):
         return {}, None
     exact, samples, each = [], [], _SAMPLES // sum(map(len, clips))
     for logits, masks, *values in run_stream(step, clips, ["logits", "masks", *names]):
-        exact.append((logits, masks))
+        exact.append([logits, masks])
         samples.append([one.take(rng.integers(one.size, size=each)) for one in values])
     shares = [(share, 1 - share) for share in _CLIPPED_SHARES]
     limits = [np.quantile(np.concatenate(parts), shares).tolist() for parts in zip(*samples, strict=True)]
     trials = []
     for index in range(len(shares)):
         ranges = {name: tuple(choices[index]) for name, choices in zip(names, limits, strict=True)}
-        pairs = zip(exact, run_stream(quantised(step, ranges), clips, ["logits", "masks"]), strict=True)
-        error, agreement = np.mean(
-            [(np.mean((a[0] - b[0]) ** 2), np.mean(a[1] == b[1])) for a, b in pairs], 0
-        )
-        trials.append((error, ranges, float(agreement)))
-        if not _HOPELESS < agreement < _GOOD_ENOUGH:
+        rounded = list(run_stream(quantised(step, ranges), clips, ["logits", "masks"]))
+        error = np.mean([np.mean((a - b) ** 2) for (a, _), (b, _) in zip(exact, rounded, strict=True)])
+        agreement = Agreement.of(*(np.stack([masks[0, -1] for _, masks in run]) for run in (exact, rounded)))
+        trials.append((error, ranges, agreement))
+        if agreement.pixels < _HOPELESS or (agreement.pixels >= _GOOD_ENOUGH and agreement.suffices(0)):
             break
     return min(trials, key=lambda trial: trial[0])[1:]

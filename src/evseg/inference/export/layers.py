@@ -57,7 +57,7 @@ class GatheredWindowAttention(nn.Module):
         depth, head = int(channels) // HEADS, torch.arange(HEADS)
         rows, inside, first = [], [], 0
         for source, square in zip(sources, SOURCES, strict=True):
-            own_rows, own_inside = _tile_rows(*source.shape[1:3], *square)
+            own_rows, own_inside = _tile_rows(source.shape[1], source.shape[2], *square)
             rows.append(first + own_rows)
             inside.append(own_inside)
             first = first + source.shape[1] * source.shape[2]

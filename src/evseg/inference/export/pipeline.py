@@ -16,7 +16,7 @@ from evseg.datasets.open import open_dataset
 from evseg.formats.source import Hints
 from evseg.inference.backends.load import file_digest
 from evseg.inference.backends.onnx.backend import Layout
-from evseg.inference.export.calibration import calibrate, sample_clips
+from evseg.inference.export.calibration import Agreement, calibrate, sample_clips
 from evseg.inference.export.checks import TOLERANCE, backend_errors, step_errors
 from evseg.inference.export.step import streaming_step
 from evseg.inference.export.tracing import trace
@@ -27,8 +27,6 @@ from evseg.models.spec import find_model
 from evseg.simulation.motion.simulate import demo_recording
 
 MAX_PIXELS = 2048 * 2048
-LEAST_AGREEMENT = 0.99
-"""int8 is used only if this share of pixels keeps the class that float32 gives it."""
 _CALIBRATION_CLIPS = 6
 _OTHER_SIZE = (131, 77)
 
@@ -44,8 +42,8 @@ class Exported:
     any_size: bool
     """Whether evseg runs the network whole at other sizes, and not in tiles."""
     int8: bool
-    int8_agreement: float | None
-    """The share of pixels on which int8 and float32 agree. None if int8 was not tried."""
+    int8_agreement: Agreement | None
+    """None if int8 was not tried."""
 
 
 def export(
@@ -102,15 +100,16 @@ def calibrated(
     layout: Layout,
     recordings: Sequence[Recording] | None,
     count: int = _CALIBRATION_CLIPS,
-) -> tuple[Layout, float | None]:
-    """The layout, with ranges if int8 is right, and the share of pixels on which it agrees with float32."""
+) -> tuple[Layout, Agreement | None]:
+    """The layout, with ranges if int8 is right, and how well it agrees with float32."""
     # Rounding errors build up in a recurrent state, and the simulated scene has no frames.
     if layout.recurrent or (not recordings and "frame" in model.needs):
         return layout, None
     size = (layout.any_size and model.spec.inputs.sensor) or (layout.width, layout.height)
     clips = list(sample_clips(model, recordings or [demo_recording()], count, size))
     ranges, agreement = calibrate(streaming_step(network, model, *size), clips)
-    if agreement is None or agreement < LEAST_AGREEMENT:
+    # The simulated scene stands for a model's own data only if the model finds all its classes there.
+    if agreement is None or not agreement.suffices(2 if recordings else max(len(model.spec.classes), 2)):
         return layout, agreement
     return replace(layout, int8=True, ranges=ranges), agreement
 

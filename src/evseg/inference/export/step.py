@@ -60,12 +60,12 @@ def streaming_step(network: Graph, model: Model, width: int, height: int) -> Gra
 
 def _mask_nodes(step: Graph, model: Model, width: int, height: int) -> list:
     """`Model.upsample`, then the best class."""
-    settings = {
-        "first": np.int64([0, 0, 0]),
-        "axes": np.int64([1, 2, 3]),
-        "batch": np.int64([0]),
-        "classes": np.int64([len(model.spec.classes), height, width]),
-        "scales": np.float32([1, 1, model.stride, model.stride]),
+    settings: dict[str, np.ndarray] = {
+        "first": np.array([0, 0, 0], np.int64),
+        "axes": np.array([1, 2, 3], np.int64),
+        "batch": np.array([0], np.int64),
+        "classes": np.array([len(model.spec.classes), height, width], np.int64),
+        "scales": np.array([1, 1, model.stride, model.stride], np.float32),
     }
     step.graph.initializer.extend(constant(f"masks/{name}", values) for name, values in settings.items())
     crop = ["masks/first", "masks/classes", "masks/axes"]

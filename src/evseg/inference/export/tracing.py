@@ -23,8 +23,13 @@ def trace(model: Model, width: int, height: int, any_size: bool) -> Graph:
 
     `torch.export` can leave sizes open too, but takes thirty times as long as the tracer to do so.
     """
-    network, file = _Network(model, width, height), io.BytesIO()
-    names = {"input_names": network.inputs, "output_names": network.outputs, "opset_version": OPSET}
+    network = _Network(model, width, height)
+    file: Any = io.BytesIO()
+    names: dict[str, Any] = {
+        "input_names": network.inputs,
+        "output_names": network.outputs,
+        "opset_version": OPSET,
+    }
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # They are torch's notes on its own internals.
         if not any_size:

@@ -75,7 +75,8 @@ class Tracker:
                 steps[first] = step
 
         # Painting comes last, so that an object that proves itself during a window has its id all through it.
-        masks, owners = np.zeros((len(logits), *self._size[::-1]), np.uint16), []
+        masks = np.zeros((len(logits), *self._size[::-1]), np.uint16)
+        owners: list[Track] = []
         for first, (prediction, candidates, labels, owners) in steps.items():
             for track in owners:
                 if not track.id and _is_object(track, start / 1e6, is_first):

@@ -1,7 +1,7 @@
 """An exported file as a network for any sensor size, in int8 if it was calibrated."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -125,7 +125,7 @@ def network_inputs(
     frame: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
     """What `models.inputs.encode` gives torch, as arrays [1, C, H, W]."""
-    makers = {"grid": settings.representation, "counts": event_counts}
+    makers: dict[str, Callable] = {"grid": settings.representation, "counts": event_counts}
     inputs = {name: makers[name](window, width, height)[None] for name in needs if name in makers}
     if frame is not None and "frame" in needs:
         inputs["frame"] = np.ascontiguousarray(frame.transpose(2, 0, 1)[None], np.float32) / 255

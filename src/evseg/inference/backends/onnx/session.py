@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 
 import numpy as np
+from joblib import cpu_count
 
 from evseg.core.errors import InputError
-from evseg.core.runtime.threads import WORKERS
 from evseg.models.onnx_file import Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The library reads it as it loads.
@@ -16,15 +16,15 @@ import onnxruntime
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which only this call closes.
 
 Arrays = Mapping[str, np.ndarray]
-_FATAL_ONLY = 4
+_FATAL_ONLY, _MOST_THREADS = 4, 8
 _HARMFUL = ["MatMulAddFusion"]
 """It would join a linear layer and its bias in float32, before the layer can become an integer one."""
 
 
 def cores() -> int:
-    """OMP_NUM_THREADS limits this back end as it limits torch."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(limit) or WORKERS, WORKERS) if limit.isdecimal() else WORKERS
+    """Those that affinity and a container's quota allow. OMP_NUM_THREADS limits them, as it does torch's."""
+    limit, allowed = os.environ.get("OMP_NUM_THREADS", ""), min(cpu_count(), _MOST_THREADS)
+    return min(int(limit) or allowed, allowed) if limit.isdecimal() else allowed
 
 
 class Session:

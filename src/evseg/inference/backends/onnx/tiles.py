@@ -12,7 +12,7 @@ from evseg.models.onnx_file import Graph
 _OVERLAP = 0.25
 """The least share of a tile that its neighbour also sees, so that no pixel is taken from a tile's edge."""
 
-TileState = Sequence[np.ndarray]
+TileState = list[np.ndarray]
 
 
 class TiledStep:
