@@ -29,7 +29,7 @@ def every_pixel(width, height):
 
 @pytest.mark.parametrize(
     ("sensor", "seen"),
-    [((128, 128),) * 2, ((320, 320),) * 2, ((640, 480), (320, 240)), ((1038, 780), (346, 260))],
+    [((128, 128),) * 2, ((320, 320),) * 2, ((640, 480), (320, 240)), ((570, 540), (190, 180))],
 )
 def test_a_large_sensor_is_binned_to_the_size_that_was_learnt(sensor, seen):
     view = View.of(recording(*sensor), InputSettings(sensor=(346, 260)))

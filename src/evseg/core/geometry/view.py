@@ -57,7 +57,8 @@ class View:
         if settings.rectify and rectify_map is None and recording.camera and any(recording.camera.distortion):
             rectify_map = _undistorting_map(recording.camera)
         cropped = settings.crop_height and masks and len(masks[0]) == settings.crop_height < height
-        scale = math.sqrt(width * height / math.prod(settings.sensor or (width, height)))
+        learnt = settings.sensor or (width, height)
+        scale = max(max(width, height) / max(learnt), min(width, height) / min(learnt))
         binning = math.ceil(scale) if scale > _LARGEST_UNBINNED else 1
         return cls(width, height, rectify_map, settings.crop_height if cropped else None, binning)
 
