@@ -205,10 +205,11 @@ def test_a_bundled_models_two_forms_agree(weights, tmp_path):
     found = []
     for network in exported, plain:
         opened = network.open(scene.width, scene.height)
-        state = opened.start
-        for window in list(scene.windows(plain.spec.inputs.window_us))[:5]:
+        state, futures = opened.start, []
+        for window in scene.windows(plain.spec.inputs.window_us):
             logits, state = opened.submit(window, None, state)
-        found.append(logits.result())
+            futures.append(logits)
+        found.append(np.concatenate([future.result() for future in futures]))
     assert np.linalg.norm(found[0] - found[1]) < 0.1 * np.linalg.norm(found[1])
     best = [logits[:, : len(plain.spec.classes)].argmax(1) for logits in found]
     assert (best[0] == best[1]).mean() > 0.99
