@@ -30,12 +30,22 @@ class _Layer(NamedTuple):
 
 
 def activations(model: Graph) -> list[str]:
-    """The values whose ranges `quantised` needs. The last convolutions stay float32, and so do the logits."""
+    """The values whose ranges `quantised` needs.
+
+    The last convolutions stay float32, and so do the layers on both sides of the first feature map. Its peaks
+    are so far above its values without events that rounding it would be most of the error.
+    """
     feeding_logits = {"logits"}
     for one in reversed(model.graph.node):
         if one.op_type not in ("Conv", "MatMul", "Shape") and feeding_logits.intersection(one.output):
             feeding_logits.update(one.input)
-    layers = _layers(model, lambda layer: layer.output not in feeding_logits)
+    raw = {"grid", "counts", "frame"}
+    for one in model.graph.node:
+        if one.op_type not in ("Conv", "MatMul", "Shape") and raw.intersection(one.input):
+            raw.update(one.output)
+    stems = {one.output for one in _layers(model, lambda _: True) if one.output and one.inputs[0] in raw}
+    exact = feeding_logits | stems
+    layers = _layers(model, lambda layer: layer.output not in exact and stems.isdisjoint(layer.inputs))
     return sorted({name for layer in layers for name in (*layer.inputs, layer.output) if name})
 
 
