@@ -32,7 +32,8 @@ _LEAST_SHARE_ON_EDGES = 0.01  # five times the share of noise whose nine neighbo
 _NEVER = -(1 << 60)
 
 _NEARLY_FULL = 0.6  # of a picture's segment, at which it stops growing
-_FEWEST_EVENTS_PER_PIXEL, _MOST_EVENTS_PER_PIXEL = 0.03, 1.5  # in a picture's segment
+_MOST_EVENTS_PER_PIXEL = 1.5  # in a picture's segment
+_LEAST_SHARE_FIRED = 0.08  # of all pixels, for each part that a window is cut into
 _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES = 0.25, 5
 
 
@@ -42,6 +43,8 @@ class Segment:
 
     window: Window
     span: int = 1
+    remembered: bool = True
+    """Otherwise the stream goes on from the state before it."""
 
 
 class Pacer:
@@ -105,13 +108,19 @@ class PicturePacer(Pacer):
         events, start, end = segment.window.events, segment.window.start, segment.window.end
         if len(window.events):  # Where a recording ends within the window, the rest would look like a stop.
             end = int(events.t[-1]) + 1
-        density = len(events) / self._onsets.size
-        full = max((end - start) / self._segment_us(math.inf), density / _MOST_EVENTS_PER_PIXEL)
+        density, segment_us = len(events) / self._onsets.size, self._segment_us(math.inf)
+        full = max((end - start) / segment_us, density / _MOST_EVENTS_PER_PIXEL)
         self._growing = segment.span if full < _NEARLY_FULL and segment.span < MOST_WINDOWS else 0
         self._spare_passes = min(self._spare_passes + _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES)
-        parts = int(min(full + 0.5, 1 + self._spare_passes, density / _FEWEST_EVENTS_PER_PIXEL, end - start))
+        parts = int(min(full + 0.5, 1 + self._spare_passes, end - start))
+        if parts > 1:  # A blinking lamp looks fast, but fires few pixels.
+            fired = np.zeros(self._onsets.shape, bool)
+            fired[events.y, events.x] = True
+            parts = min(parts, int(fired.mean() / _LEAST_SHARE_FIRED))
         if segment.span > 1 or parts < 2:
-            return [Segment(Window(events, start, end), segment.span)]
+            # Noise with no edge in it would only wear the picture away.
+            is_noise = segment.span == MOST_WINDOWS and segment_us == math.inf and full < _NEARLY_FULL
+            return [Segment(Window(events, start, end), segment.span, not is_noise)]
         self._spare_passes -= parts - 1
         return _split(Window(events, start, end), parts)
 

@@ -123,7 +123,7 @@ class Stream(Generic[Result]):
             for segment in segments:
                 logits, state = self._backend.submit(view.thin(segment.window), read, state)
                 futures.append(logits)
-        self._states.append(state)
+        self._states.append(state if segment.remembered else self._states[-segment.span])
         return _Submitted(window, frame, futures, segment.span, segment.window.end)
 
     def _frame(self, window: Window, recording: Recording) -> np.ndarray | None:

@@ -91,6 +91,15 @@ def test_a_picture_holds_through_an_hour_of_silence(scene):
     assert np.corrcoef(pictures[0].ravel(), pictures[-2].ravel())[0, 1] > 0.9
 
 
+def test_a_picture_holds_through_noise(scene):
+    size = scene.width, scene.height
+    noise = random_events(20 * scene.width * scene.height, 20_000_000, size)
+    events = Events.concatenate([scene.read(), replace(noise, t=noise.t - START + 500_000)])
+    pictures = [picture.ravel() for _, picture in reconstructed_frames(in_memory(events, size))]
+    stopped, settled = np.corrcoef([pictures[9], pictures[50], pictures[-1]])[2, :2]
+    assert stopped > 0.8 and settled > 0.98
+
+
 @pytest.mark.parametrize("window_us", [2000, 50_000, 250_000])
 def test_the_state_reads_each_event_once(scene, window_us):
     pacer, read, passes, seen = PicturePacer(scene.width, scene.height), [0], 0, 0

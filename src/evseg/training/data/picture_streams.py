@@ -24,7 +24,7 @@ from evseg.training.recipe import Recipe
 BRIGHTNESS, STREAM = range(2)
 """The columns of a clip's targets, which are [segments, H, W, 2]."""
 
-_STREAM_CLIPS = (1, 2, 4, 4, 5, 16)  # for each place in a batch: short ones teach the start, long ones rest
+_STREAM_CLIPS = (1, 2, 4, 5, 8, 64)  # for each place in a batch: short ones teach the start, long ones rest
 _SHOTS = 20  # in a scene
 _MARGIN = 16  # pixels by which a scene is larger than the crop
 _CLIPS_PER_SCENE = 80  # Each shot is seen about 16 times, which keeps simulation to a tenth of the work.
@@ -39,7 +39,7 @@ _STYLES = {
 }
 _THRESHOLD_SCALE = 0.6  # A scene with few events teaches little.
 _PAUSES = 0.035  # the chance that the world stops at a segment
-_NOISE_PER_PIXEL = (0.002, 0.4)  # the range of added events in a segment
+_NOISE_PER_PIXEL = (0.004, 0.8)  # the range of added events in a segment
 
 
 class _Scene(NamedTuple):
