@@ -38,7 +38,7 @@ def score(capture: Capture, out: Path, method: str, mover_only: bool = False) ->
     scores = []
     for rig in capture.event_cameras:
         truth = evseg.open_recording(
-            capture.path.parents[2] / "truth" / capture.path.name / f"{rig.name}.h5"
+            capture.path.parents[1] / "truth" / capture.path.name / f"{rig.name}.h5"
         ).read()
         found = evseg.open_recording(out / f"{rig.name}.h5").read()
         ids = {truth.label[truth.instance.argmax()]} if mover_only else set(np.unique(truth.label)) - {0}
