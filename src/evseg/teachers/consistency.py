@@ -12,9 +12,11 @@ from scipy.optimize import linear_sum_assignment
 from evseg.core.events import UNKNOWN
 from evseg.teachers.flow import warp
 from evseg.teachers.keyframes import KeyFrame, disagree
+from evseg.teachers.prediction import Prediction
 from evseg.teachers.transfer import Masks, stack_masks
 
 _LEAST_IOU = 0.3
+_PART = 0.8  # the share of a mask that lies within another
 _LOOKAHEAD = 2  # key frames that are seen before one is settled
 _SIGHTINGS = 2  # confident ones, before an object counts
 _LEAST_VOTE = 0.6  # the share of an object's summed scores that its class must have
@@ -83,7 +85,7 @@ def _tracked(keys: Iterable[KeyFrame], confidence: float) -> Iterator[Tracked]:
     seen: dict[_Track, np.ndarray] = {}
     missed: dict[_Track, np.ndarray] = {}
     for key in keys:
-        found = key.prediction
+        found = _without_parts(key.prediction)
         expected = {track: _warped(mask, key.to_previous[-1]) for track, mask in (missed | seen).items()}
         overlaps, known = _ious(found.masks, list(expected.values())), list(expected)
         pairs = zip(*linear_sum_assignment(overlaps, maximize=True), strict=True)
@@ -100,6 +102,19 @@ def _tracked(keys: Iterable[KeyFrame], confidence: float) -> Iterator[Tracked]:
             objects[track] = mask
         missed, seen = {track: expected[track] for track in seen if track not in objects}, objects
         yield key, objects
+
+
+def _without_parts(found: Prediction) -> Prediction:
+    """A detector often finds a person's legs as a second, less certain person."""
+    wholes: list[int] = []
+    for index in np.argsort(-found.scores).tolist():
+        mask, rivals = (
+            found.masks[index],
+            [one for one in wholes if found.classes[one] == found.classes[index]],
+        )
+        if all(np.count_nonzero(mask & found.masks[one]) <= _PART * np.count_nonzero(mask) for one in rivals):
+            wholes.append(index)
+    return Prediction(found.label, found.masks[wholes], found.classes[wholes], found.scores[wholes])
 
 
 def _ious(first: np.ndarray, second: list[np.ndarray]) -> np.ndarray:
