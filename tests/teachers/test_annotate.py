@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import small_capture
-from tiny_teachers import FRAME_US, BrightSam, outside_by, picture_at, square_at
+from tiny_teachers import FRAME_US, BrightSam, outside_by, picture_at, square_at, write_square
 
 import evseg
 from evseg.core.streams import MemoryTable
@@ -130,6 +130,16 @@ def test_another_recording_does_not_take_over_the_masks(square, tmp_path):
     with pytest.raises(evseg.InputError, match="another recording"):
         evseg.annotate(other, tmp_path / "out", prompts=[box], overwrite=True)
     assert evseg.annotate(square, tmp_path / "out", prompts=[box | {"frame": 4}]).frames == (3, 4)
+
+
+def test_a_recording_without_frames_is_annotated_on_pictures(tmp_path, monkeypatch):
+    monkeypatch.setattr(BrightSam, "encode", lambda _, image: image[..., 0] >= 0)
+    source = write_square(tmp_path / "events.h5", 4, with_frames=False)
+    prompts = [CUP, CUP | {"label": "cup #2", "box": [20, 20, 40, 40]}]
+    recording = evseg.open_recording(evseg.annotate(source, tmp_path / "out", prompts=prompts).labelled)
+    assert recording.classes == ("background", "cup")
+    assert recording.frames.t.tolist() == [window.end for window in recording.windows()]
+    assert (recording.masks[1][30, 30], recording.instance_masks[1][30, 30]) == (1, 2)
 
 
 def test_the_best_frame_is_sharp_and_far_from_annotated_ones(tmp_path):

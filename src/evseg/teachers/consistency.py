@@ -1,5 +1,6 @@
 """A teacher calls cups people and noise birds. This keeps what lasts through time and has events under it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,9 @@ _LEAST_IOU = 0.3
 _PART = 0.8  # the share of a mask that lies within another
 _LOOKAHEAD = 2  # key frames that are seen before one is settled
 _SIGHTINGS = 2  # confident ones, before an object counts
-_LEAST_VOTE = 0.6  # the share of an object's summed scores that its class must have
+_LEAST_VOTE = 0.6  # the share of an object's evidence that its class must have
+_CONCLUSIVE = 2.5  # evidence; a score of 0.982 at the default confidence
+_HIGHEST_SCORE = 0.999
 _LEAST_ACTIVE = 0.02  # the share of a region's pixels
 _LARGE_REGION = 0.05  # A region with this share of the image, such as the sky, may be blank.
 _LEAST_ACTIVE_IMAGE = 0.001
@@ -31,15 +34,29 @@ _RIM = np.ones((5, 5), np.uint8)
 class _Track:
     """One object through the key frames. `id` is 0 until it is kept."""
 
-    votes: Counter[int] = field(default_factory=Counter)
+    evidence: dict[int, float] = field(default_factory=dict)
+    """For each class, the summed weight of its sightings, in units of one that barely counts."""
     sightings: Counter[int] = field(default_factory=Counter)
     has_events: bool = False
     id: int = 0
 
+    def add_sighting(self, number: int, score: float, confidence: float) -> None:
+        if score >= confidence:
+            self.sightings[number] += 1
+            self.evidence[number] = self.evidence.get(number, 0) + _weight(score) / _weight(confidence)
+
     def label(self, sightings: int) -> int:
-        ((best, votes),) = self.votes.most_common(1)
-        is_sure = self.sightings[best] >= sightings and votes >= _LEAST_VOTE * self.votes.total()
-        return best if is_sure and self.has_events else UNKNOWN
+        """It must be seen so often. Its class must be too, unless the teacher was once all but certain."""
+        if not self.has_events or self.sightings.total() < sightings:
+            return UNKNOWN
+        evidence, best = max((evidence, number) for number, evidence in self.evidence.items())
+        is_backed = self.sightings[best] >= sightings or evidence >= _CONCLUSIVE
+        return best if is_backed and evidence >= _LEAST_VOTE * sum(self.evidence.values()) else UNKNOWN
+
+
+def _weight(score: float) -> float:
+    """Like the log odds for high scores, but never negative."""
+    return -math.log(1 - min(score, _HIGHEST_SCORE))
 
 
 Tracked = tuple[KeyFrame, dict[_Track, np.ndarray]]
@@ -67,8 +84,8 @@ def settled(
             track.id = track.id or next(ids) % _MOST_IDS + 1
         shape, regions = key.active.shape, [objects[track] for track in kept]
         owner = stack_masks(regions, range(1, len(kept) + 1), np.zeros(shape, np.intp))
-        instance = np.uint16([0, *(track.id for track in kept)])[owner]
-        painted = np.uint8([0, *(classes[track] for track in kept)])[owner]
+        instance = np.array([0, *(track.id for track in kept)], np.uint16)[owner]
+        painted = np.array([0, *(classes[track] for track in kept)], np.uint8)[owner]
         if paint_objects:
             label = key.prediction.label.copy()
             for mask in window[0][1].values():
@@ -95,8 +112,7 @@ def _tracked(keys: Iterable[KeyFrame], confidence: float) -> Iterator[Tracked]:
             zip(found.masks, found.classes.tolist(), found.scores.tolist(), strict=True)
         ):
             track = matches.get(index) or _Track()
-            track.votes[number] += score
-            track.sightings[number] += score >= confidence
+            track.add_sighting(number, score, confidence)
             under = np.count_nonzero(key.active & cv2.dilate(mask.view(np.uint8), _RIM).view(bool))
             track.has_events |= under > _LEAST_ACTIVE * np.count_nonzero(mask)
             objects[track] = mask
@@ -120,7 +136,9 @@ def _without_parts(found: Prediction) -> Prediction:
 def _ious(first: np.ndarray, second: list[np.ndarray]) -> np.ndarray:
     if not len(first) or not second:
         return np.zeros((len(first), len(second)))
-    rows, columns = (np.float32([mask[::2, ::2].ravel() for mask in masks]) for masks in (first, second))
+    rows, columns = (
+        np.array([mask[::2, ::2].ravel() for mask in masks], np.float32) for masks in (first, second)
+    )
     shared = rows @ columns.T
     return shared / np.maximum(rows.sum(1)[:, None] + columns.sum(1) - shared, 1)
 

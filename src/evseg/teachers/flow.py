@@ -63,7 +63,9 @@ def warp(mask: np.ndarray, flow: np.ndarray, unseen: int) -> np.ndarray:
 def in_pixels(flow: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The flow [H, W, 2] for an image of this shape."""
     height, width = shape[:2]
-    return cv2.resize(flow, (width, height)) * np.float32([width / flow.shape[1], height / flow.shape[0]])
+    return cv2.resize(flow, (width, height)) * np.array(
+        [width / flow.shape[1], height / flow.shape[0]], np.float32
+    )
 
 
 def _flow(source: np.ndarray, target: np.ndarray) -> np.ndarray:

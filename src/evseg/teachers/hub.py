@@ -47,7 +47,7 @@ def model_folder(name: str | Path) -> Path:
     return folder
 
 
-def load_network(kind: Any, folder: Path, config: Any, device: torch.device) -> torch.nn.Module:
+def load_network(kind: Any, folder: Path, config: Any, device: torch.device) -> Any:
     """`kind` is a model class. Call it under `loading`."""
     network, found = kind.from_pretrained(
         folder,

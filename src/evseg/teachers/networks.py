@@ -123,7 +123,7 @@ class Teacher:
         ids = np.array([one["id"] for one in segments], int)
         classes = self.classes.ids[[one["label_id"] for one in segments]]
         masks = result["segmentation"].cpu().numpy() == ids[:, None, None]
-        return Prediction(label, masks, classes, np.float32([one["score"] for one in segments]))
+        return Prediction(label, masks, classes, np.array([one["score"] for one in segments], np.float32))
 
     def _outlined_boxes(self, output: Any, image: np.ndarray, sam: Sam) -> Prediction:
         size = image.shape[:2]

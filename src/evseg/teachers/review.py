@@ -30,7 +30,7 @@ class Review:
 
     @classmethod
     def of(cls, recording: Recording) -> "Review":
-        counts, unknown, ids = np.zeros(UNKNOWN + 1, np.int64), {}, set()
+        counts, unknown, ids = np.zeros(UNKNOWN + 1, np.int64), {}, set[int]()
         for second, window in enumerate(recording.windows(1_000_000)):
             if len(events := window.events):
                 assert events.label is not None
@@ -56,7 +56,8 @@ class Review:
     @property
     def legend(self) -> list[tuple[str, tuple[int, ...], int]]:
         names = dict(enumerate(self.recording.classes)) | {UNKNOWN: "unknown"}
-        return [(f"{n} {names[n]}", _COLOURS[n], int(self.counts[n])) for n in np.flatnonzero(self.counts)]
+        found = np.flatnonzero(self.counts).tolist()
+        return [(f"{n} {names[n]}", _COLOURS[n], int(self.counts[n])) for n in found]
 
     @property
     def most_unknown(self) -> list[tuple[int, float]]:

@@ -14,7 +14,10 @@ from evseg.inference.backends.pytorch import pick_device, pick_dtype
 from evseg.teachers.hub import load_network, loading, model_folder
 from evseg.teachers.prompts import SAM, Box, Point, is_positive
 
-_MEAN, _DEVIATION = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
+_MEAN, _DEVIATION = (
+    np.array([123.675, 116.28, 103.53], np.float32),
+    np.array([58.395, 57.12, 57.375], np.float32),
+)
 _FEATURE_STRIDES = (4, 8, 16)
 _MASK_THRESHOLD = -1.0  # At SAM's own 0, outlines run slightly inside the objects.
 _BOX_MARGIN = 0.1  # A mask may pass its box by this share of the box's size.

@@ -67,7 +67,8 @@ class Editor:
         mask, last = self.shown(frame)[1], self._proposal
         if number is None and point and not is_positive(point):
             number = _object_at(mask, point)
-        under, points = np.where(mask == number, 0, mask), (point,) if point else ()
+        under = np.where(mask == number, 0, mask)
+        points: tuple[Point, ...] = (point,) if point else ()
         if box is None and last and (last.prompt.frame, last.number) == (frame, number):
             box, points, under = last.prompt.box, (*(last.prompt.points or ()), *points), last.under
         elif box is None and (mask == number).any():
@@ -90,7 +91,7 @@ class Editor:
         self.masks.require_unlocked(frame)
         before, mask = self._before(frame), self.shown(frame)[1].copy()
         number = self._new_object() if number is None else number
-        path = np.int32([stroke[0], *stroke])
+        path = np.array([stroke[0], *stroke], np.int32)
         self._save(before, cv2.polylines(mask, [path], False, number, max(1, round(2 * radius))))
         return number
 

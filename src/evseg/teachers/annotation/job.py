@@ -1,6 +1,7 @@
 """The parts of `evseg annotate` that need no page: masks from prompts, and a recording's labelled events."""
 
 import glob
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -81,9 +82,16 @@ def write_labelled_recording(subject: Subject, masks: EditableMasks) -> Path | N
     """None for a capture, whose events `evseg label` labels."""
     if not (subject.footage and subject.timeline and masks.annotated):
         return None
-    frames, conditions = _carried(subject.timeline, masks), {"labels": "model-labelled from prompts"}
+    # "person #2" is another object of the class "person".
+    kinds = [re.sub(r" #\d+$", "", name) for name in masks.names]
+    classes, class_ids = list(dict.fromkeys(kinds)), np.full(UNKNOWN + 1, UNKNOWN, np.uint8)
+    class_ids[: len(kinds)] = [classes.index(kind) for kind in kinds]
+    frames, conditions = (
+        _carried(subject.timeline, masks, class_ids),
+        {"labels": "model-labelled from prompts"},
+    )
     with new_file(_target(subject), True, verb="annotate", inputs=[subject.path]) as staged:
-        write_labelled(staged, subject.footage, frames, masks.names, conditions, instances=True)
+        write_labelled(staged, subject.footage, frames, classes, conditions, instances=True)
     return _target(subject)
 
 
@@ -91,17 +99,17 @@ def _target(subject: Subject) -> Path:
     return subject.out / f"{subject.path.resolve().stem}.h5"
 
 
-def _carried(timeline: Timeline, masks: EditableMasks) -> Iterator[Labelled]:
+def _carried(timeline: Timeline, masks: EditableMasks, class_ids: np.ndarray) -> Iterator[Labelled]:
     """The frames near annotated ones, each with the nearest mask."""
     annotated, t = np.array(sorted(masks.annotated)), timeline.t
     nearest = annotated[np.searchsorted((t[annotated[1:]] + t[annotated[:-1]]) // 2, t)]
     nearest[annotated] = annotated
-    chosen = np.flatnonzero(np.abs(t - t[nearest]) <= _CARRY_US)
+    chosen = np.flatnonzero(np.abs(t - t[nearest]) <= _CARRY_US).tolist()
     numbered = zip(chosen, linked((t[index], timeline[index]) for index in chosen), strict=True)
-    for source, group in groupby(numbered, lambda pair: nearest[pair[0]]):
+    for source, group in groupby(numbered, lambda pair: int(nearest[pair[0]])):
         indices, frames = zip(*group, strict=True)
         mask, at = masks.read(source), indices.index(source)
         flows = flows_to_last(frames[: at + 1]) + flows_to_first(frames[at:])[1:]
         for frame, flow in zip(frames, flows, strict=True):
-            label = warp(mask, flow, UNKNOWN)
-            yield frame, Masks(label, np.where(label == UNKNOWN, 0, label).astype(np.uint16))
+            ids = warp(mask, flow, UNKNOWN)
+            yield frame, Masks(class_ids[ids], np.where(ids == UNKNOWN, 0, ids).astype(np.uint16))

@@ -17,7 +17,7 @@ from evseg.formats.images.files import LazyImages, read_image, write_image
 from evseg.formats.images.numbered import image_files
 from evseg.formats.open import open_recording
 from evseg.rendering.pictures import as_rgb
-from evseg.teachers.footage import Footage
+from evseg.teachers.footage import PICTURE_US, Footage
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +53,9 @@ def open_subject(
     with TemporaryDirectory(prefix="evseg-pictures-") as scratch:
         timeline = footage.frames or _pictures(footage, Path(scratch), device, progress)
         names = [Path(f"{frame:06d}.png") for frame in range(len(timeline))]
-        height, width = timeline[0].shape[:2]
+        view = footage.view()
         folder = Path(out or Path("annotated", recording.path.resolve().stem))
-        yield Subject(recording.path, folder, names, timeline, (width, height), footage, timeline)
+        yield Subject(recording.path, folder, names, timeline, (view.width, view.height), footage, timeline)
 
 
 def _capture(path: Path, out: str | Path | None) -> Subject:
@@ -66,12 +66,16 @@ def _capture(path: Path, out: str | Path | None) -> Subject:
 
 
 def _pictures(footage: Footage, folder: Path, device: str | None, progress: bool) -> Timeline:
-    """Each picture depends on all before it, so they are made once and kept on disk."""
-    times, files = [], []
-    with progress_bar("Making pictures", footage.end - footage.start, progress) as update:
-        for t, picture in footage.images(device=device):
-            times.append(t)
-            files.append(folder / f"{len(files)}.png")
-            write_image(files[-1], picture)
-            update(completed=t - footage.start)
-    return Timeline(np.array(times), LazyImages(files, lambda file: read_image(file, "grey")))
+    """Each picture depends on those before it, so they are made in order, when first needed, and kept."""
+    times = np.arange(footage.start, footage.end + 1, PICTURE_US) + PICTURE_US
+    pictures, made = footage.images(device=device), 0
+
+    def load(frame: int) -> np.ndarray:
+        nonlocal made
+        with progress_bar("Making pictures", frame + 1, progress and made <= frame) as update:
+            while made <= frame:
+                write_image(folder / f"{made}.png", next(pictures)[1])
+                update(completed=(made := made + 1))
+        return read_image(folder / f"{frame}.png", "grey")
+
+    return Timeline(times, LazyImages(range(len(times)), load))
