@@ -17,6 +17,7 @@ from evseg.teachers.transfer import Labelled, Masks
 _FEWEST_KEYS = 4  # Even a short recording is looked at this often, so that something can be seen to last.
 _SHORTEST_STEP_US = 20_000  # Faster frames are skipped.
 _NEIGHBOURHOOD, _FEWEST_FIRING = (3, 3), 3
+_PICTURE_BLUR = 1.3  # σ in pixels. A teacher takes the grain of a sharp picture for fur and feathers.
 _TOLERANCE = np.ones((5, 5), np.uint8)
 
 
@@ -56,7 +57,10 @@ def key_frames(footage: Footage, predict: Predictor, every_us: int, device: str 
             return KeyFrame(
                 frames, active, Prediction.without_objects(np.full(active.shape, UNKNOWN, np.uint8))
             )
-        return KeyFrame(frames, active, predict(as_rgb(frames[-1].image)))
+        image = (
+            frames[-1].image if footage.frames else cv2.GaussianBlur(frames[-1].image, None, _PICTURE_BLUR)
+        )
+        return KeyFrame(frames, active, predict(as_rgb(image)))
 
     for frame in linked(images):
         fired = np.zeros(active.shape, np.uint8)

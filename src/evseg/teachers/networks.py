@@ -30,7 +30,7 @@ _CANDIDATE_SHARE = 0.5  # An object with this share of the required confidence c
 _SAME_BOX_IOU = 0.7
 _MOST_OBJECTS = 50
 _SAM_SIDE = 512  # Events cannot use the finer outlines of 1024, which takes four times as long.
-_MOST_ENLARGEMENT, _LEAST_SIDE = 2, 400
+_MOST_ENLARGEMENT, _LEAST_SIDE = 1.5, 384
 
 
 class Teacher:
@@ -99,7 +99,7 @@ class Teacher:
         usual = self._processor.size if self._sam else None
         if not (usual and usual.get("shortest_edge") and usual.get("longest_edge")):
             return {}
-        side = min(usual["shortest_edge"], max(_MOST_ENLARGEMENT * min(size), _LEAST_SIDE))
+        side = min(usual["shortest_edge"], max(round(_MOST_ENLARGEMENT * min(size)), _LEAST_SIDE))
         return {"size": {"shortest_edge": side, "longest_edge": usual["longest_edge"]}}
 
     def _label(self, output: Any, size: tuple[int, ...]) -> np.ndarray:
