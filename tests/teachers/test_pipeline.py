@@ -94,15 +94,6 @@ def test_a_part_of_an_object_is_no_second_object(run):
     assert labelled(run(script))[1].instance.max() == 1
 
 
-@pytest.mark.parametrize(("score", "expected"), [(0.99, CAR), (0.9, 255)])
-def test_one_nearly_certain_name_outvotes_a_weak_one(run, score, expected):
-    names = {1: (BIRD, 0.82), 2: (CAR, score)}
-    _, events, distance = labelled(
-        run(Script(lambda call, square: [(square, *names.get(call, (BIRD, 0.5)))]))
-    )
-    assert np.mean(events.label[distance < -2] == expected) > 0.95
-
-
 def test_low_scores_are_unknown(run):
     _, events, distance = labelled(run(Script(lambda _, square: [(square, CAR, 0.6)])))
     assert CAR not in events.label

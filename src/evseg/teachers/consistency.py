@@ -21,7 +21,6 @@ _PART = 0.8  # the share of a mask that lies within another
 _LOOKAHEAD = 2  # key frames that are seen before one is settled
 _SIGHTINGS = 2  # confident ones, before an object counts
 _LEAST_VOTE = 0.6  # the share of an object's evidence that its class must have
-_CONCLUSIVE = 2.5  # evidence; a score of 0.982 at the default confidence
 _HIGHEST_SCORE = 0.999
 _LEAST_ACTIVE = 0.02  # the share of a region's pixels
 _LARGE_REGION = 0.05  # A region with this share of the image, such as the sky, may be blank.
@@ -35,7 +34,7 @@ class _Track:
     """One object through the key frames. `id` is 0 until it is kept."""
 
     evidence: dict[int, float] = field(default_factory=dict)
-    """For each class, the summed weight of its sightings, in units of one that barely counts."""
+    """For each class, the summed weight of its sightings."""
     sightings: Counter[int] = field(default_factory=Counter)
     has_events: bool = False
     id: int = 0
@@ -43,14 +42,14 @@ class _Track:
     def add_sighting(self, number: int, score: float, confidence: float) -> None:
         if score >= confidence:
             self.sightings[number] += 1
-            self.evidence[number] = self.evidence.get(number, 0) + _weight(score) / _weight(confidence)
+            self.evidence[number] = self.evidence.get(number, 0) + _weight(score)
 
     def label(self, sightings: int) -> int:
-        """It must be seen so often. Its class must be too, unless the teacher was once all but certain."""
-        if not self.has_events or self.sightings.total() < sightings:
+        """Unknown, unless one class was seen so often and has most of the evidence."""
+        if not (self.has_events and self.evidence):
             return UNKNOWN
         evidence, best = max((evidence, number) for number, evidence in self.evidence.items())
-        is_backed = self.sightings[best] >= sightings or evidence >= _CONCLUSIVE
+        is_backed = self.sightings[best] >= sightings
         return best if is_backed and evidence >= _LEAST_VOTE * sum(self.evidence.values()) else UNKNOWN
 
 
