@@ -20,10 +20,17 @@ ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 OPTIONAL = [module for modules in EXTRAS.values() for module in modules]
 RECORDING = ROOT / "tests/released/recording.h5"
+# None in sys.modules would hide them too, but SciPy takes what it finds there for a loaded module.
+HIDDEN = """
+import sys
+from importlib.machinery import PathFinder
+find_spec = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in {optional} else find_spec(name, *more)
+"""
 
 
 def python(code, *arguments, cwd):
-    hidden = f"import sys; sys.modules.update(dict.fromkeys({OPTIONAL}))\n"
+    hidden = HIDDEN.format(optional=OPTIONAL)
     command = [sys.executable, "-c", hidden + code, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 

@@ -106,7 +106,7 @@ def test_stills_keep_their_split_and_their_masks_move_with_their_events(tmp_path
 @pytest.mark.parametrize(
     ("images", "masks", "ending"),
     [
-        ("val/Images", "val/ClassMap", ".PNG"),
+        ("val/Images", "val/Labels", ".PNG"),
         ("images/validation", "annotations/validation", "_mask.png"),
         ("val", "valannot", ".png"),
         ("val", "val_labels", "_L.png"),

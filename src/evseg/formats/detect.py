@@ -91,7 +91,7 @@ def file_format(path: Path, hints: Hints) -> Format:
     for row in FORMATS:
         if row.signature and re.match(row.signature, start, re.DOTALL) and row.test(path):
             return row
-    if hints.encoding and start:
+    if hints.raw_encoding and start:
         return _RAW
     for signature, advice in _UNSUPPORTED.items():
         if re.match(signature, start, re.DOTALL):
@@ -99,5 +99,5 @@ def file_format(path: Path, hints: Hints) -> Format:
     names = ", ".join(dict.fromkeys(row.name for row in FORMATS))
     raise InputError(
         f"{path} is in no format that evseg knows: {names}. If it is Prophesee RAW with no header, give its "
-        "--encoding. Otherwise export its events as CSV, with the headings x, y, t_us and p."
+        "--raw-encoding. Otherwise export its events as CSV, with the headings x, y, t_us and p."
     )

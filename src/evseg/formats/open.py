@@ -30,17 +30,17 @@ def open_recording(
     columns: str | None = None,
     time_unit: str | None = None,
     topic: str | None = None,
-    encoding: str | None = None,
+    raw_encoding: str | None = None,
     clock: str | None = None,
 ) -> Recording:
     """Open a camera file, a ROS bag, a table of events, or a dataset's sequence. Events are read lazily.
 
     The options settle what a file does not state: the sensor's `size` (width and height), the order of its
     `columns` (such as "t,x,y,p"), its `time_unit` (s, ms, us or ns) and which `topic` to read. For
-    Prophesee RAW, `encoding` stands in for a missing header, and `clock="metavision"` starts times near 0.
+    Prophesee RAW, `raw_encoding` stands in for a missing header; `clock="metavision"` starts times near 0.
     """
     hints = Hints.parse(
-        size, columns=columns, time_unit=time_unit, topic=topic, encoding=encoding, clock=clock
+        size, columns=columns, time_unit=time_unit, topic=topic, raw_encoding=raw_encoding, clock=clock
     )
     return validate(open_source(Path(path), hints))
 

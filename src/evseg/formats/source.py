@@ -22,7 +22,7 @@ _FEWEST_LOST_BYTES = 512
 _ROLL_OVER, _LATE_ACROSS_ROLL_OVER = 0.875, 0.9999
 _CHOICES: dict[str, Collection[str]] = {
     "time_unit": NANOSECONDS,
-    "encoding": ("evt2", "evt2.1", "evt21", "evt3"),
+    "raw_encoding": ("evt2", "evt2.1", "evt21", "evt3"),
     "clock": ("sensor", "metavision"),
 }
 _PARSE_ERRORS = (EOFError, LookupError, OSError, OverflowError, SyntaxError, ValueError, struct.error)
@@ -36,7 +36,7 @@ class Hints:
     columns: str | None = None
     time_unit: str | None = None
     topic: str | None = None
-    encoding: str | None = None
+    raw_encoding: str | None = None
     clock: str | None = None
 
     @classmethod

@@ -115,8 +115,8 @@ def test_the_words_show_an_encoding_that_the_header_omits(tmp_path, write, heade
 
 def test_an_option_names_an_encoding_that_the_words_do_not_show(cli, tmp_path):
     (tmp_path / "a.raw").write_bytes(b"\x00\xb0" * 999 + evt3_words(random_events()))
-    assert "--encoding" in cli("info", tmp_path / "a.raw").err
-    assert cli("convert", tmp_path / "a.raw", tmp_path / "a.h5", "--encoding", "EVT3").status == 0
+    assert "--raw-encoding" in cli("info", tmp_path / "a.raw").err
+    assert cli("convert", tmp_path / "a.raw", tmp_path / "a.h5", "--raw-encoding", "EVT3").status == 0
     assert_same(open_recording(tmp_path / "a.h5").read(), random_events())
 
 

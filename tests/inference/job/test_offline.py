@@ -10,12 +10,13 @@ from evseg.models.checkpoint import save_model
 
 # Python reports its own sockets as they are made. A library's native ones would still be open at the end.
 WATCHED = """
-import sys, evseg, psutil
+import os, sys, evseg, psutil
 made = []
 sys.addaudithook(lambda event, _: made.append(event) if event.startswith("socket.") else None)
 evseg.segment("scene.h5", "out", model="model.safetensors", events=True, device="cpu")
-runtimes = {"onnxruntime", "openvino", "huggingface_hub"} & set(sys.modules)
-print(made, psutil.Process().net_connections(), runtimes)
+evseg.segment("scene.h5", "exported", device="cpu")
+runtimes = {"openvino", "huggingface_hub"} & set(sys.modules)
+print(made, psutil.Process().net_connections(), runtimes, os.environ["ORT_DISABLE_TELEMETRY"])
 """
 
 
@@ -23,5 +24,5 @@ def test_segment_opens_no_connection(tmp_path):
     write_scene(tmp_path / "scene.h5")
     save_model(small_model("kwyaf"), tmp_path / "model.safetensors")
     seen = subprocess.check_output([sys.executable, "-c", WATCHED], cwd=tmp_path, text=True)
-    assert seen.strip() == "[] [] set()"
+    assert seen.strip() == "[] [] set() 1"
     assert (tmp_path / "out/masks/000000.png").exists()

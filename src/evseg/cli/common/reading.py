@@ -11,7 +11,7 @@ _OPTIONS = {
     "columns": ("ORDER", "The order of unnamed columns, such as t,x,y,p. _ skips one."),
     "time_unit": ("UNIT", "The unit of times, if the file states none: s, ms, us or ns."),
     "topic": ("NAME", "The stream of events to read, if the file has several."),
-    "encoding": ("NAME", "For a Prophesee RAW file whose header is missing: evt2, evt2.1 or evt3."),
+    "raw_encoding": ("NAME", "For a Prophesee RAW file whose header is missing: evt2, evt2.1 or evt3."),
     "clock": ("NAME", "For Prophesee RAW: sensor (the default), or metavision, which starts near 0."),
 }
 

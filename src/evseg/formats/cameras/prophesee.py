@@ -126,7 +126,7 @@ def _encoding(path: Path, fields: dict[str, str], offset: int, hints: Hints) -> 
     """None for a DAT file, whose header may repeat that of the RAW file it came from."""
     if "data" in fields or (path.suffix.lower() == ".dat" and "version" in fields):
         return None
-    if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}") or hints.encoding:
+    if stated := fields["format"] or ("evt" in fields and f"evt{fields['evt']}") or hints.raw_encoding:
         return stated.upper().removesuffix(".0").replace("21", "2.1")
     return None if "version" in fields else _guess_encoding(path, offset)
 
@@ -181,7 +181,7 @@ def _dat_decoder(path: Path, fields: dict[str, str], offset: int) -> NewDecoder:
     if kind not in _DAT_EVENT_KINDS or size != DatDecoder.word.itemsize:
         raise InputError(
             f"{path} has a Prophesee header, but names no encoding and is not a DAT file of events. "
-            "If it is RAW, give its --encoding. Of DAT files, use the one whose name ends in _cd or _td."
+            "If it is RAW, give its --raw-encoding. Of DAT files, use the one whose name ends in _cd or _td."
         )
     return partial(DatDecoder, _number(path, fields, "version") or 2)
 

@@ -66,7 +66,7 @@ def sample_clips(
         row = int(place % 1 * len(table))
         view, end = View.of(recording, settings), int(table.rows(row, row + 1).t[0]) + 1
         clip = read_clip(recording, table, view, settings, end, model.segments, "frame" in model.needs)
-        frames: Sequence[np.ndarray | None] = clip.frames or [None] * model.segments
+        frames = [clip.frames[i] if clip.frames else None for i in range(model.segments)]
         segments = (
             network_inputs(settings, model.needs, view.width, view.height, view.apply(window), frame)
             for window, frame in zip(clip.windows, frames, strict=True)

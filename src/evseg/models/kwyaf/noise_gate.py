@@ -11,25 +11,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-_NEIGHBOURS = (2, 5)  # These rows and columns lie below a pixel, since read-out faults pair those in a row.
-_DISTANCE = 4  # The distant pixels are this far down and across from the neighbours.
-_CELL = 16  # A cell is this many pixels wide, and a square is 2×2 cells.
-_SQUARE_SIGMAS = 5.5  # This is above the picture's, since hundreds of squares may pass it by chance.
+# The rows and columns of a pixel's neighbours, and how far down and across as many distant pixels lie. The
+# neighbours are below it and not in its own row, since read-out faults pair those.
+_NARROW, _WIDE = (2, 5, 4), (4, 9, 9)
+_CELL = 16  # pixels; a square is 2×2 cells
+_SQUARE_SIGMAS = 5.5  # higher than the picture's, since there are hundreds of squares to pass it by chance
 _PICTURE_SIGMAS = 4.5
-_CERTAIN_LOGIT = 10.0
+_CERTAIN = 10.0  # a logit
 
 
 def edge_evidence(grid: Tensor, counts: Tensor) -> Tensor:
-    """[B, 2, rows, columns]: each cell's sum of the evidence, and the variance that noise gives that sum."""
+    """[B, 4, rows, columns]: each cell's sum of the evidence and the variance that noise gives that sum.
+
+    The first pair is from narrow neighbourhoods. The second is from wide ones, for sparse, fast edges.
+    """
     polarity = grid.sum(1, keepdim=True).float() / counts.float().clamp(min=1)
-    (rows, columns), reach = _NEIGHBOURS, _DISTANCE
-    boxes = avg_pool2d(pad(polarity, (0, columns, 0, rows)), _NEIGHBOURS, stride=1) * (rows * columns)
-    boxes = boxes[..., :-rows, :-columns]  # Only whole ones count; the padding is for the tiniest sensors.
-    near, far = boxes[..., 1:-reach, :-reach], boxes[..., 1 + reach :, reach:]
-    centres = polarity[..., : -rows - reach, columns // 2 : -(columns // 2) - reach]
-    agreement = centres * (near - far)
-    both = pad(torch.cat([agreement, agreement.square()], 1), (0, 2 * _CELL, 0, 2 * _CELL))
-    return (avg_pool2d(both, _CELL) * _CELL**2).to(grid.dtype)
+    # Over a wide area, an uneven leak of ON events would pass for an edge unless its mean were taken out.
+    fired = counts.float().clamp(max=1)
+    bias = polarity.sum((2, 3), keepdim=True) / (fired.sum((2, 3), keepdim=True) + 1)
+    narrow, wide = _agreement(polarity, *_NARROW), _agreement(polarity - bias * fired, *_WIDE)
+    terms = torch.cat([narrow, narrow.square(), wide, wide.square()], 1)
+    return (avg_pool2d(pad(terms, (0, 2 * _CELL, 0, 2 * _CELL)), _CELL) * _CELL**2).to(grid.dtype)
 
 
 def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
@@ -39,15 +41,27 @@ def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
     """
     sums = torch.stack(list(history)).float()
     shows_something = _significant(sums[-1]) | _significant(sums.sum(0))
-    background = pad(logits.new_full((1, 1, 1), _CERTAIN_LOGIT), (0, 0, 0, 0, 0, logits.shape[2] - 1))
+    background = pad(logits.new_full((1, 1, 1), _CERTAIN), (0, 0, 0, 0, 0, logits.shape[2] - 1))
     return torch.where(shows_something[:, None, None, None, None], logits, background)
+
+
+def _agreement(polarity: Tensor, rows: int, columns: int, distance: int) -> Tensor:
+    """Each pixel's polarity times its neighbours' less the distant pixels'. 0 where some are out of view."""
+    # The padding lets the tiniest sensors through the pooling, and is cut off again.
+    boxes = avg_pool2d(pad(polarity, (0, columns, 0, rows)), (rows, 1), stride=1)
+    boxes = avg_pool2d(boxes, (1, columns), stride=1)[..., :-rows, :-columns] * (rows * columns)
+    near, far = boxes[..., 1:-distance, :-distance], boxes[..., 1 + distance :, distance:]
+    half = columns // 2
+    centres = polarity[..., : -rows - distance, half : -half - distance]
+    whole = pad(centres * (near - far), (half, half + distance, 0, rows + distance))
+    return whole[..., : polarity.shape[2], : polarity.shape[3]]
 
 
 def _significant(cells: Tensor) -> Tensor:
     """[B]: whether one square stands out, as for a small thing, or the whole picture, as for a sparse one."""
 
     def sigmas(sums: Tensor) -> Tensor:
-        return (sums[:, 0] / (sums[:, 1] + 1).sqrt()).amax((1, 2))
+        return (sums[:, 0::2] / (sums[:, 1::2] + 1).sqrt()).amax((1, 2, 3))
 
-    squares, picture = 4 * avg_pool2d(cells, 2, stride=1), cells.sum((2, 3), keepdim=True)
+    squares, picture = 4 * avg_pool2d(cells[:, :2], 2, stride=1), cells.sum((2, 3), keepdim=True)
     return (sigmas(squares) > _SQUARE_SIGMAS) | (sigmas(picture) > _PICTURE_SIGMAS)
