@@ -16,7 +16,7 @@ from torch.nn.functional import avg_pool2d, pad
 _NARROW, _WIDE = (2, 5, 4), (4, 9, 9)
 _CELL = 16  # pixels; a square is 2×2 cells
 _SQUARE_SIGMAS = 5.5  # higher than the picture's, since there are hundreds of squares to pass it by chance
-_PICTURE_SIGMAS = 4.5
+_NARROW_SIGMAS, _WIDE_SIGMAS = 4.5, 3.7  # of the whole picture; in noise, the narrow sum has the longer tail
 _CERTAIN = 10.0  # a logit
 
 
@@ -61,7 +61,8 @@ def _significant(cells: Tensor) -> Tensor:
     """[B]: whether one square stands out, as for a small thing, or the whole picture, as for a sparse one."""
 
     def sigmas(sums: Tensor) -> Tensor:
-        return (sums[:, 0::2] / (sums[:, 1::2] + 1).sqrt()).amax((1, 2, 3))
+        return (sums[:, 0] / (sums[:, 1] + 1).sqrt()).amax((1, 2))
 
     squares, picture = 4 * avg_pool2d(cells[:, :2], 2, stride=1), cells.sum((2, 3), keepdim=True)
-    return (sigmas(squares) > _SQUARE_SIGMAS) | (sigmas(picture) > _PICTURE_SIGMAS)
+    sparse = (sigmas(picture[:, :2]) > _NARROW_SIGMAS) | (sigmas(picture[:, 2:]) > _WIDE_SIGMAS)
+    return sparse | (sigmas(squares) > _SQUARE_SIGMAS)
