@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,14 @@ class EventStream(ABC):
     def table(self) -> EventTable:
         """These events with random access. A stream that has none is read into memory."""
         return MemoryTable(self.between())
+
+    def mapped(self, change: Callable[[Events], Events]) -> EventStream:
+        """These events, changed as they are read. `change` must keep their number and their times."""
+        return SequentialStream(partial(_mapped_chunks, self, change))
+
+
+def _mapped_chunks(stream: EventStream, change: Callable[[Events], Events]) -> Iterator[Events]:
+    return map(change, stream.chunks())
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,9 @@ class EventTable(EventStream):
     def table(self) -> EventTable:
         return self
 
+    def mapped(self, change: Callable[[Events], Events]) -> EventTable:
+        return _MappedTable(self, change)
+
     def span(self) -> tuple[int, int]:
         """The times of the first and the last event."""
         return int(self.rows(0, 1).t[0]), int(self.rows(len(self) - 1, len(self)).t[0])
@@ -88,3 +100,18 @@ class MemoryTable(EventTable):
 
     def index(self, time: int) -> int:
         return int(np.searchsorted(self.events.t, time))
+
+
+@dataclass(frozen=True)
+class _MappedTable(EventTable):
+    source: EventTable
+    change: Callable[[Events], Events]
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def rows(self, first: int, last: int) -> Events:
+        return self.change(self.source.rows(first, last))
+
+    def index(self, time: int) -> int:
+        return self.source.index(time)

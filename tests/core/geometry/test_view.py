@@ -73,6 +73,17 @@ def test_a_known_lens_is_taken_out_and_no_pixel_is_lost():
     assert np.abs(view.points_to_sensor(np.stack([u, v], 1).astype(float)) - np.stack([x, y], 1)).max() <= 2
 
 
+@pytest.mark.parametrize("rectify", [False, True])
+def test_a_rectified_frame_lies_on_the_events_in_any_models_view(rectify):
+    shift = np.indices((30, 40))[::-1].transpose(1, 2, 0) + np.array([3.0, 2.0])
+    image = np.zeros((1, 30, 40), np.uint8)
+    image[0, 7 + 2, 5 + 3] = 255
+    source = recording(40, 30, frames=Timeline(np.array([0]), image), rectify_map=shift, rectified=True)
+    view = View.of(source, InputSettings(rectify=rectify))
+    (x,), (y,), _ = view.locate(Events([5], [7], [0], [1]))
+    assert np.argwhere(view.frame(source, 0)[..., 0]).tolist() == [[y, x]]
+
+
 def test_a_bin_gives_as_many_events_as_one_pixel_would():
     events = every_pixel(30, 30)
     thrice = Window(events[np.tile(np.arange(900), 3)], 0, 1)

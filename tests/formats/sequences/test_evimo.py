@@ -48,8 +48,11 @@ def metadata():
     return {"frames": frames, "meta": {**lens, "dist_model": "radtan", "res_x": WIDTH, "res_y": HEIGHT}}
 
 
-def write_sequence(path, form="arrays", meta=None):
-    """An event lies on each object and on the wall, 1 ms before each frame. One more comes much later."""
+def write_sequence(path, form="arrays", meta=None, frames=True):
+    """An event lies on each object and on the wall, 1 ms before each frame. One more comes much later.
+
+    Types and further arrays are those of the publishers' converter, pydvs/samples/evimo-gen.py.
+    """
     mask = np.zeros((HEIGHT, WIDTH), np.uint16)
     for key, left in COLUMNS.items():
         mask[10:20, left : left + 4] = 1000 * key
@@ -59,22 +62,32 @@ def write_sequence(path, form="arrays", meta=None):
     events = np.array(
         [(t - 0.001, x, 12, x % 3 == 0) for t in TIMES for x in (0, *COLUMNS.values())] + [(2, 10, 12, 1)]
     )
+    single = events.astype(np.float32)
+    info = {"index": np.arange(51, dtype=np.uint32), "discretization": 0.01, "K": np.eye(3), "D": np.zeros(4)}
     meta = meta or metadata()
     (path.parent if form == "archive" else path).mkdir(parents=True, exist_ok=True)
     if form == "archive":
         np.savez_compressed(
-            path, events=events, mask=masks, depth=depths, classical=bgr, meta=meta, K=np.eye(3)
+            path,
+            events=single,
+            mask=masks,
+            depth=depths,
+            classical=bgr if frames else None,
+            meta=meta,
+            **info,
         )
         return path.with_suffix(".npz")
     if form == "arrays":
-        np.savez(path / "dataset_info.npz", meta=meta, K=np.eye(3))
-        np.save(path / "dataset_events_t.npy", events[:, :1])
+        np.savez(path / "dataset_info.npz", meta=meta, **info)
+        np.save(path / "dataset_events_t.npy", single[:, :1])
         np.save(path / "dataset_events_xy.npy", events[:, 1:3].astype(np.uint16))
         np.save(path / "dataset_events_p.npy", events[:, 3:].astype(np.uint8))
         for name, images in {"mask": masks, "depth": depths, "classical": bgr}.items():
             np.savez_compressed(
                 path / f"dataset_{name}.npz", **{f"{name}_{i:010d}": images[i] for i in range(FRAMES)}
             )
+        if not frames:
+            np.savez(path / "dataset_classical.npz", empty=None)
         return path
     (path / "img").mkdir()
     (path / "meta.txt").write_text(pformat(meta).replace("}],", "},\n],"))
@@ -109,6 +122,23 @@ def test_every_form_gives_what_moves_in_the_world(tmp_path, form):
     )
 
 
+@pytest.mark.parametrize("form", ["archive", "arrays"])
+def test_the_event_cameras_of_evimo2_have_no_frames(tmp_path, form):
+    recording = open_recording(write_sequence(tmp_path / "seq", form, frames=False))
+    assert (recording.frames, len(recording.masks)) == (None, FRAMES)
+
+
+@pytest.mark.parametrize("form", ["archive", "arrays", "text"])
+def test_the_samsung_cameras_polarity_is_turned_the_right_way(tmp_path, form):
+    left, samsung = (
+        pickle.loads(
+            pickle.dumps(open_recording(write_sequence(tmp_path / camera / "imo/eval/a", form)))
+        ).read()
+        for camera in ("left_camera", "samsung_mono")
+    )
+    np.testing.assert_equal(samsung.columns(), left.columns() | {"p": 1 - left.p})
+
+
 def test_the_events_of_evimo2_open_alone(tmp_path):
     for archive in write_sequence(tmp_path).glob("*.npz"):
         archive.unlink()
@@ -131,10 +161,20 @@ def test_evimo2_is_split_as_published_without_its_static_scenes_and_frame_camera
     assert result.iou["moving"] == pytest.approx((6 * 2 + 6 * 3) / (6 * 83 + 6 * 122))
 
 
-def test_a_sequence_that_was_downloaded_in_both_forms_counts_once(tmp_path):
-    archive = write_sequence(tmp_path / "eval/box/npz/seq_00", "archive")
-    write_sequence(tmp_path / "eval/box/txt/seq_00", "text")
-    assert [one.path for one in open_dataset(tmp_path).splits["test"]] == [archive]
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("eval/box/{}/seq_00", "archive"),
+        ("eval_box_{}/seq_00", "archive"),
+        ("{}/left_camera/imo/eval/a", "arrays"),
+        ("{}_left_camera_imo/left_camera/imo/eval/a", "arrays"),
+    ],
+)
+def test_a_sequence_that_was_downloaded_in_both_forms_counts_once(tmp_path, name, form):
+    arrays = write_sequence(tmp_path / name.format("npz"), form)
+    write_sequence(tmp_path / name.format("txt"), "text")
+    found = {split: [one.path for one in own] for split, own in open_dataset(tmp_path).splits.items()}
+    assert found == {"test": [arrays]}
 
 
 def test_a_users_own_recordings_beside_evimos_are_kept(tmp_path):

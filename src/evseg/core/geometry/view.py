@@ -128,6 +128,12 @@ class View:
     def frame(self, recording: Recording, time: int) -> np.ndarray:
         """The last frame taken by `time` (or else the first), as uint8 RGB [H, W, 3] in this view."""
         image = _frame_at(recording, time, self.rows or self.sensor_height)
+        if recording.rectified and recording.rectify_map is not None and self.rectify_map is None:
+            import cv2
+
+            # This model sees raw events, so each raw pixel takes the colour of the place that it maps to.
+            places = recording.rectify_map.astype(np.float32, copy=False)
+            image = cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return self.image(image, recording.rectified)
 
     def image(self, image: np.ndarray, rectified: bool = False) -> np.ndarray:

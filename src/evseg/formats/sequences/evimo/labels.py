@@ -1,7 +1,7 @@
 """From EVIMO's masks of objects to masks of what moves, and to a label and a depth for each event."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ def with_labels(recording: Recording, truth: GroundTruth) -> Recording:
     )
     events = recording.events
     if isinstance(events, EventTable):
-        events = _LabelledTable(events, truth)
+        events = events.mapped(partial(_labelled, truth=truth))
     else:
         events = SequentialStream(partial(_labelled_chunks, events, truth))
     note = (
@@ -73,18 +73,3 @@ def _labelled_chunks(events: EventStream, truth: GroundTruth) -> Iterator[Events
         # Depth compresses poorly, so each pass gets a copy whose memory goes when the pass ends.
         truth = replace(truth, depths=Timeline(truth.depths.t, replace(stack)))
     return (_labelled(chunk, truth) for chunk in events.chunks())
-
-
-@dataclass(frozen=True)
-class _LabelledTable(EventTable):
-    unlabelled: EventTable
-    truth: GroundTruth
-
-    def __len__(self) -> int:
-        return len(self.unlabelled)
-
-    def rows(self, first: int, last: int) -> Events:
-        return _labelled(self.unlabelled.rows(first, last), self.truth)
-
-    def index(self, time: int) -> int:
-        return self.unlabelled.index(time)
