@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -75,3 +76,13 @@ def test_windows_by_count_are_refused(tmp_path):
             follow_motion=False,
             **SMALL,
         )
+
+
+@pytest.mark.parametrize("follow_motion", [True, False])
+def test_segments_follow_the_motion_only_for_a_model_whose_streams_do(follow_motion):
+    model = evseg.load_model("motion")
+    model.spec = replace(model.spec, inputs=replace(model.spec.inputs, follow_motion=follow_motion))
+    source = SimulatedClips(model, load_recipe("motion", **SMALL))
+    scenes = [source._scene(number) for number in range(8)]
+    lengths = [np.exp(np.mean([np.log(shot.end - shot.start) for shot in shots])) for shots in scenes]
+    assert np.allclose(lengths, 50_000, rtol=0.01) != follow_motion

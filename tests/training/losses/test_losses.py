@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from evseg.training.losses.objective import logits_at
-from evseg.training.losses.semantic import cross_entropy, dice
+from evseg.training.losses.semantic import CrossEntropyDice, cross_entropy, dice
 
 
 @given(st.integers(1, 4), st.sampled_from([1, 2, 8]), st.integers(1, 21), st.integers(1, 21))
@@ -46,3 +46,10 @@ def test_dice_is_the_formula_over_known_points(scored):
 def test_no_known_point_gives_no_loss(scored):
     log_p, truth, _ = scored
     assert cross_entropy(log_p, 0 * truth, torch.ones(3)) == dice(log_p, 0 * truth) == 0
+
+
+def test_dice_per_sample_is_the_mean_of_each_sample_s_own(scored):
+    log_p, truth, label = scored
+    each = [dice(log_p[[sample]], truth[[sample]]) for sample in range(2)]
+    expected = functional.nll_loss(log_p, label, ignore_index=255) + sum(each) / 2
+    torch.testing.assert_close(CrossEntropyDice(dice_per_sample=True)(log_p, label), expected)

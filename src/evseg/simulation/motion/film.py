@@ -75,7 +75,7 @@ def film(world: World, edges: np.ndarray, settings: SensorSettings, rng: Generat
     sensor = Sensor(settings, world.lens.width, world.lens.height, rng)
     for first in range(0, len(edges) - 1, _SHOTS_AT_ONCE):
         block = edges[first : first + _SHOTS_AT_ONCE + 1]
-        own_motion, camera_motion, fastest = _measure_motion(world, block / 1e6)
+        own_motion, camera_motion, fastest = measure_motion(world, block / 1e6)
         times = exposure_times(block, np.maximum(fastest, _FLICKER_PIXELS * world.flicker.any()))
         if first == 0:
             times[0] = np.append(edges[0], times[0])
@@ -98,7 +98,7 @@ def film(world: World, edges: np.ndarray, settings: SensorSettings, rng: Generat
             yield Shot(start, end, events, picture, instance, own_motion[index], camera_motion[index])
 
 
-def _measure_motion(world: World, t: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def measure_motion(world: World, t: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Pixels moved between each two times: by each thing on its own, by still things, and by the fastest."""
     lens, projections = world.lens, world.projections_at(t)
     probes = np.array(
