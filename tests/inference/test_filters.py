@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from light import DISC, LAMP, film
+from light import DISC, FAN, LAMP, film
 
 from evseg.core.events import Events
 from evseg.core.windows import Window
@@ -14,11 +14,16 @@ def share_kept(events, label):
     return (kept.label == label).sum() / (events.label == label).sum()
 
 
-@pytest.mark.parametrize("hz", [100, 120, 247])
+@pytest.mark.parametrize("hz", [100, 120, 247, 980, 1900])
 def test_a_lamp_goes_and_a_moving_thing_beside_it_stays(hz):
     events = film(WIDTH, HEIGHT, 0.05, lamp_hz=hz, disc_speed=200)
     assert share_kept(events, LAMP) < 0.01
     assert share_kept(events, DISC) == 1
+
+
+@pytest.mark.parametrize("hz", [100, 150, 700])
+def test_a_fan_stays_though_each_of_its_pixels_blinks(hz):
+    assert share_kept(film(WIDTH, HEIGHT, 0.05, fan_hz=hz), FAN) > 0.98
 
 
 @pytest.mark.parametrize("speed", [30, 300, 1500])

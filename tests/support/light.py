@@ -5,21 +5,26 @@ import numpy as np
 from evseg.core.events import Events
 from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
 
-LAMP, DISC = 1, 2
+LAMP, DISC, FAN = 1, 2, 3
 
 
-def film(width, height, seconds, *, lamp_hz=0, disc_speed=0, room_hz=0, **sensor):
-    """A lamp in the upper left, and a dark disc that crosses the lower half. Labels say which fired."""
+def film(width, height, seconds, *, lamp_hz=0, fan_hz=0, disc_speed=0, room_hz=0, **sensor):
+    """A lamp in the upper left, a fan of five blades to its right, and a dark disc that crosses below them.
+
+    Labels say which fired. A blade passes each place `fan_hz` times a second.
+    """
     settings = SensorSettings(**{"noise_hz": 0, "hot_pixels": 0} | sensor)
     camera = Sensor(settings, width, height, np.random.default_rng(0))
     y, x = np.mgrid[:height, :width]
     lamp, parts = np.hypot(x - 27, y - 21) < 13, []
-    for t in range(0, int(seconds * 1e6) + 1, 1000):
+    fan, angle = (np.hypot(x - 70, y - 22) < 20) & (fan_hz > 0), np.arctan2(y - 22, x - 70)
+    for t in range(0, int(seconds * 1e6) + 1, min(1000, 125_000 // max(lamp_hz, fan_hz, 1))):
         radius = np.hypot(x - 20 - disc_speed * t / 1e6, y - 0.7 * height)
         light = 0.5 - 0.4 * np.clip(10 - radius, 0, 1)
         light *= np.where(lamp, 1 + 0.7 * np.sin(2 * np.pi * lamp_hz * t / 1e6), 1)
+        light *= np.where(fan, 1 + 0.6 * np.tanh(4 * np.sin(5 * angle - 2 * np.pi * fan_hz * t / 1e6)), 1)
         light *= 1 + 0.08 * np.sin(2 * np.pi * room_hz * t / 1e6)
-        label = (LAMP * lamp + DISC * (radius < 12)).astype(np.uint8)
+        label = (LAMP * lamp + DISC * (radius < 12) + FAN * fan).astype(np.uint8)
         parts.append(camera.observe(Exposure(t, light, None, label)))
     return Events.concatenate(parts)
 

@@ -4,6 +4,7 @@ Each window is judged by itself, so the first one is as clean as any. Background
 dropping it would take faint edges too.
 """
 
+import cv2
 import numpy as np
 
 from evseg.core.geometry.view import keep_events
@@ -12,18 +13,19 @@ from evseg.core.windows import Window
 
 _HOT_EVENTS = 6  # A hot pixel has this many more than twice those of its eight neighbours together.
 _CELL = 8  # Spectra are taken of cells this many pixels wide.
-_SAMPLES = 50  # A window is sampled this often, which reaches 500 Hz in 50 ms.
+_SAMPLES = 200  # A window is sampled this often, which reaches 2 kHz in 50 ms.
 _FEWEST_CYCLES = 4  # A lamp flickers at least this often in a window. A passing thing gives one or two.
 _LEAST_PAIRED = 0.5  # This share of a lamp's events is cancelled by an opposite one at the same pixel.
 _LINE_SHARE = 0.4  # This share of a cell's events must keep to one frequency and phase.
 _LINE_POWER = 6.0  # A spectral line has this many times the power that events at random times give.
 _PROMINENCE = 3.0  # A lamp's line is this many times as high as its sides. An edge's spectrum is flat.
+_LEAST_COHERENCE = 0.6  # of a region's phases, where 1 is all alike
 
 
 def without_artefacts(window: Window, width: int, height: int) -> Window:
     events, rows, columns = window.events, -(-height // _CELL), -(-width // _CELL)
     counts = np.zeros((2, rows * _CELL, columns * _CELL), np.int32)
-    signals = np.zeros((rows, columns, _SAMPLES), np.float32)
+    signals = np.zeros((_SAMPLES, rows, columns), np.float32)
     _tally(counts, signals, events.x, events.y, events.t, events.p, window.start, window.end)
     dropped = _hot_pixels(np.pad(counts[0] + counts[1], 1))
     for row, column in _flickering_cells(signals, *_sum_by_cell(counts)):
@@ -37,14 +39,37 @@ def _flickering_cells(signals: np.ndarray, totals: np.ndarray, paired: np.ndarra
     An edge that moves under a flickering lamp has that frequency too, but leaves its pixels changed.
     """
     swinging = (totals > _LINE_POWER) & (paired >= _LEAST_PAIRED * totals)
-    events = totals[swinging, None]
-    amplitude = np.pad(np.abs(np.fft.rfft(signals[swinging])), ((0, 0), (0, 2)), "reflect")
+    cells, spectra = np.argwhere(swinging), np.fft.rfft(signals[:, swinging].T)
+    lines = _spectral_lines(spectra, totals[swinging, None])
+    if lines.any():
+        lines &= _in_phase(spectra[:, _FEWEST_CYCLES:], cells, lines.any(1))
+    return cells[lines.any(1)]
+
+
+def _spectral_lines(spectra: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """For each cell, and each frequency from the fewest cycles on: whether its events keep to that."""
+    amplitude = np.pad(np.abs(spectra), ((0, 0), (0, 2)), "reflect")
     line = amplitude[:, _FEWEST_CYCLES:-2]
     sides = (amplitude[:, _FEWEST_CYCLES - 2 : -4] + amplitude[:, _FEWEST_CYCLES + 2 :]) / 2
     # The two edges of a passing thing give a comb of lines, but its first tooth is below any lamp's.
     sides = np.maximum(sides, amplitude[:, 1 : _FEWEST_CYCLES - 1].mean(1, keepdims=True))
     strong = (line > _LINE_SHARE * events) & (line**2 > _LINE_POWER * events)
-    return np.argwhere(swinging)[(strong & (line > _PROMINENCE * sides)).any(1)]
+    return strong & (line > _PROMINENCE * sides)
+
+
+def _in_phase(spectra: np.ndarray, cells: np.ndarray, periodic: np.ndarray) -> np.ndarray:
+    """For each cell and frequency: whether the whole region of `periodic` cells around it swings together.
+
+    A lamp's does. The blades of a fan or a propeller reach one cell after another.
+    """
+    image = np.zeros(cells.max(0) + 1, np.uint8)
+    image[*cells[periodic].T] = 1
+    count, regions = cv2.connectedComponents(cv2.dilate(image, np.ones((3, 3), np.uint8)))
+    region, sums = regions[*cells.T], np.zeros((2, count, spectra.shape[1]), spectra.dtype)
+    for label in range(1, count):
+        members = spectra[region == label]
+        sums[:, label] = members.sum(0), np.abs(members).sum(0)
+    return (np.abs(sums[0]) > _LEAST_COHERENCE * sums[1].real)[region]
 
 
 @njit(cache=True, nogil=True)
@@ -63,7 +88,7 @@ def _tally(
     for i in range(len(t)):
         counts[p[i], y[i], x[i]] += 1
         sample = np.uint64((t[i] - start) * samples_per_us)
-        signals[y[i] // _CELL, x[i] // _CELL, sample] += 2 * np.int32(p[i]) - 1
+        signals[sample, y[i] // _CELL, x[i] // _CELL] += 2 * np.int32(p[i]) - 1
 
 
 @njit(cache=True, nogil=True)
