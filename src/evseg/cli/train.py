@@ -24,6 +24,11 @@ def train(
     learning_rate: Annotated[float | None, Option("--learning-rate", "--lr", help="At its peak.")] = None,
     init: Annotated[str | None, Option(metavar="NAME|FILE", help="Fine-tune this evseg model.")] = None,
     pretrained: Annotated[str | None, Option(help="Encoder weights: a timm or Hugging Face name.")] = None,
+    encoder_learning_rate: Annotated[
+        float | None,
+        Option("--encoder-learning-rate", "--encoder-lr", help="The encoder's own. 0 freezes it."),
+    ] = None,
+    teacher: Annotated[str | None, Option(help="Distil this image encoder, with no labels.")] = None,
     freeze: Annotated[list[str] | None, Option(help="A part to leave as it is, such as encoder.")] = None,
     seed: Annotated[int | None, Option(help="The same seed gives the same result.")] = None,
     colours: Colours = None,

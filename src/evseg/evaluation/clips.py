@@ -16,10 +16,9 @@ from evseg.core.windows import Window
 from evseg.evaluation.samples import Labels, Sample, mask_labels, mask_timeline
 from evseg.inference.backends.pytorch import inference_dtype, optimised
 from evseg.inference.masks import best_classes
-from evseg.inference.pictures.reconstructor import PictureSeeker
+from evseg.inference.pictures.reconstructor import frames_for
 from evseg.models.base import Model
 from evseg.models.inputs import encode, frame_input, read_clip
-from evseg.rendering.pictures import as_rgb
 
 PIXELS_PER_CUDA_BATCH = 8 * 4 * 640 * 440
 """Eight of KWYAF's DSEC clips."""
@@ -65,18 +64,13 @@ def _read_clips(
         recording = recordings[position]
         view = View.of(recording, replace(settings, rectify=settings.rectify or recording.rectified))
         table = recording.events.table()
-        with_frames = "frame" in model.needs
-        seeker = (
-            PictureSeeker(replace(recording, events=table)) if with_frames and not recording.frames else None
-        )
+        indexed = replace(recording, events=table)
+        frame_at = frames_for(indexed, view, settings) if "frame" in model.needs else None
         for _, index in chosen:
             time = int(mask_timeline(recording).t[index])
-            raw = read_clip(
-                recording, table, view, settings, time, model.segments, with_frames and not seeker
-            )
-            frames = [as_rgb(view.image(seeker(end))) for end in raw.ends] if seeker else raw.frames
+            raw = read_clip(table, settings, time, model.segments, frame_at)
             windows = [view.apply(window) for window in raw.windows]
-            yield _Query(position, time, mask_labels(recording, index), view, windows, frames)
+            yield _Query(position, time, mask_labels(recording, index), view, windows, raw.frames)
 
 
 def _batches(clips: Iterable[_Query], device: torch.device) -> Iterator[list[_Query]]:

@@ -77,7 +77,8 @@ class Entry:
         self.scores, *self.further_seeds = (*self.seeds, sheet)
         self.class_agnostic, self.failure = result.protocol.class_agnostic, None
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        self.reads = [kind for kind, need in (("frames", "frame"), ("events", "grid")) if need in model.needs]
+        kinds = {"frame": "pictures" if model.spec.inputs.pictures else "frames", "grid": "events"}
+        self.reads = [kind for need, kind in kinds.items() if need in model.needs]
 
     def spread(self, *keys: str) -> Spread:
         """Of the score that `keys` lead to in a sheet. A model that names no objects has only matched IoU."""
@@ -210,6 +211,9 @@ class Comparison:
             "A model marked * came already trained.": not all(one.budget for one in entries.values()),
             "Costs are the network's, for one window of a stream. FLOPs count two for each multiply-add. "
             f"Latency is the median at a batch of one ({places}).": places,
+            "Costs leave out the reconstruction of pictures.": any(
+                "pictures" in one.reads for one in entries.values()
+            ),
         }
         return [note for note, applies in notes.items() if applies]
 

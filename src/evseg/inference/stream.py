@@ -129,7 +129,9 @@ class Stream(Generic[Result]):
     def _frame(self, window: Window, recording: Recording) -> np.ndarray | None:
         if not (self._reads_frames or self._on_pictures):
             return None
-        if not self._open_pictures or (self._reads_frames and recording.frames):
+        if not self._open_pictures or (
+            self._reads_frames and recording.frames and not self._settings.pictures
+        ):
             return self._view.frame(recording, window.end)
         self._pictures = self._pictures or self._open_pictures(recording)
         return as_rgb(self._view.image(self._pictures(window)))

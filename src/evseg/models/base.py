@@ -67,6 +67,8 @@ class Model(nn.Module):
 
     @property
     def spec(self) -> ModelSpec:
+        if self._spec.output == "features":
+            return self._spec
         return replace(self._spec, output="instances" if self.instances else self.output)
 
     @spec.setter

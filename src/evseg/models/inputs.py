@@ -1,19 +1,20 @@
 """From windows of events to a model's input. Training, evaluation and streaming all come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from evseg.core.geometry.view import View
-from evseg.core.recording import Recording
 from evseg.core.streams import EventTable
 from evseg.core.windows import Window, clip_before
 from evseg.models.base import Inputs
 from evseg.models.packing import BATCHED, PackedEvents
 from evseg.models.representations import event_counts
 from evseg.models.spec import InputSettings
+
+FrameSource = Callable[[int], np.ndarray]
+"""From a time to the RGB frame that a model sees then, in its view."""
 
 
 class RawClip(NamedTuple):
@@ -25,18 +26,12 @@ class RawClip(NamedTuple):
 
 
 def read_clip(
-    recording: Recording,
-    table: EventTable,
-    view: View,
-    settings: InputSettings,
-    end: int,
-    segments: int,
-    with_frames: bool,
+    table: EventTable, settings: InputSettings, end: int, segments: int, frame_at: FrameSource | None
 ) -> RawClip:
     """The clip that leads up to a label at `end`, for training and evaluation alike."""
     windows = clip_before(table, end, segments, settings.window_us, settings.window_events)
     ends = [*(window.end for window in windows[:-1]), end]  # A count window stops short of its label.
-    return RawClip(windows, ends, [view.frame(recording, time) for time in ends] if with_frames else [])
+    return RawClip(windows, ends, [frame_at(time) for time in ends] if frame_at else [])
 
 
 def frame_input(frames: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -13,6 +13,7 @@ _GROUP = "evseg.architectures"
 ARCHITECTURES = {
     "kwyaf": "evseg.models.kwyaf.network:Kwyaf",
     "kwyaf-lite": "evseg.models.kwyaf.lite:KwyafLite",
+    "fpn": "evseg.models.fpn:Fpn",
     "picture": "evseg.models.picture:Picture",
     "segformer": "evseg.models.baselines.segformer:SegFormer",
     "fcn": "evseg.models.baselines.frame_networks:Fcn",

@@ -19,7 +19,7 @@ from evseg.models.plugins import class_name
 if TYPE_CHECKING:
     from evseg.models.representations import Representation
 
-Output = Literal["classes", "instances", "picture"]
+Output = Literal["classes", "instances", "picture", "features"]
 
 FORMAT_VERSION = "1"
 MAX_BINS = 1000
@@ -42,6 +42,8 @@ class InputSettings:
     """Let the length of segments follow the scene's pace. Results still come once a window."""
     denoise: bool = False
     """Drop the events of hot pixels and flickering lamps."""
+    pictures: bool = False
+    """The model's frames are pictures reconstructed from the events, even where a recording has true ones."""
     sensor: tuple[int, int] | None = None
     """The width and height that were learnt. Much larger sensors are binned."""
     rectify: bool = False
@@ -82,7 +84,10 @@ class ModelSpec:
     notes: dict[str, Any] = field(default_factory=dict)
     """Where the model came from, such as its recipe."""
     output: Output = "classes"
-    """What the logits become, in `inference/postprocessing.py`. The architecture decides it."""
+    """What the logits become, in `inference/postprocessing.py`. The architecture decides it.
+
+    The exception is a distilled model, which gives its teacher's "features" until it is fine-tuned.
+    """
 
     def __post_init__(self) -> None:
         if not 0 < len(self.classes) <= UNKNOWN:
@@ -92,7 +97,15 @@ class ModelSpec:
         ):
             raise InputError("A model needs one colour for each class, as three numbers from 0 to 255.")
 
+    def require_trained_head(self) -> None:
+        if self.output == "features":
+            raise InputError(
+                "This model was distilled, and knows no classes yet. Fine-tune it on labelled data: "
+                "`evseg train DATA --init MODEL`."
+            )
+
     def require_masks(self) -> None:
+        self.require_trained_head()
         if self.output == "picture":
             raise InputError(
                 "This model makes pictures, not masks. Run it with `evseg reconstruct RECORDING -o OUT.mp4`, "
@@ -100,6 +113,7 @@ class ModelSpec:
             )
 
     def require_pictures(self) -> None:
+        self.require_trained_head()
         if self.output != "picture":
             raise InputError(
                 "This model makes masks, not pictures. Run it with `evseg segment`, or leave --model out."

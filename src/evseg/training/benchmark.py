@@ -97,6 +97,11 @@ def benchmark(
     common = load_recipe(recipe, **shared)
     rows = [_trial(name, recipe, common, shared, own[name], arch) for name in names]  # Typos fail here.
     plans = [row.plan for row in rows if row.plan] or [common]
+    if any(plan.teacher for plan in plans):
+        raise InputError(
+            "A distilled model has no classes to score. Distil with `evseg train`, then give a row its "
+            "result: --set ROW:init=RUN."
+        )
     if len({plan.class_count for plan in plans}) > 1:
         raise InputError("The recipes differ in class_count. Set one for all: --set class_count=11.")
     dataset = open_dataset(data, class_count=plans[0].class_count, **reading)

@@ -20,6 +20,9 @@ def transfer_weights(model: Model, earlier: Model, origin: str) -> None:
         raise InputError(
             f"No weight of {origin} ({earlier.spec.arch}) fits {model.spec.arch}. Leave arch out."
         )
+    if earlier.spec.output == "features" and own.keys() - classifier.keys() <= fitting.keys():
+        model.load_state_dict(own | fitting)  # A distilled model has no classes to pass on, or to miss.
+        return
     if not classifier and model.spec.classes != earlier.spec.classes:
         raise InputError(
             f"{origin} has other classes than the data, and {model.spec.arch} does not say which layer "

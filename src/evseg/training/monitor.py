@@ -52,6 +52,9 @@ def sample_picture(model: Model, clip: Inputs, points: Tensor) -> np.ndarray:
     if model.output == "picture":
         pair = points[0, -1, ..., BRIGHTNESS], logits[0]
         return np.hstack([scene, *(as_rgb(ToneMapper()(part.cpu().numpy())) for part in pair)])
+    if model.spec.output == "features":  # Its first three components serve as red, green and blue.
+        shades = 255 * (logits[:3] / logits[:3].std().clamp(min=1e-6)).sigmoid()
+        return np.hstack([scene, shades.movedim(0, -1).byte().cpu().numpy()])
     predicted = logits.argmax(dim=0).byte().cpu().numpy()
 
     known = points[0, -1][points[0, -1, :, LABEL] != UNKNOWN].cpu().numpy()

@@ -21,8 +21,9 @@ class Muon(torch.optim.AdamW):
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, dtype: torch.dtype) -> None:
         super().__init__(groups, lr, fused=True)
-        self._group, self._dtype = self.param_groups[0], dtype
-        inner = self._group["params"][1:-1]  # The first layer and the classifier do better with AdamW.
+        self._dtype = dtype
+        self._group_of = {p: group for group in self.param_groups for p in group["params"] if p.ndim > 1}
+        inner = list(self._group_of)[1:-1]  # The first layer and the classifier do better with AdamW.
         self._hidden = [p for p in inner if min(len(p), p[0].numel()) >= _NARROWEST]
 
     @torch.no_grad()
@@ -37,13 +38,14 @@ class Muon(torch.optim.AdamW):
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
         if weights:
-            momenta, rate = [self.state[weight]["momentum"] for weight in weights], self._group["lr"]
+            momenta = [self.state[weight]["momentum"] for weight in weights]
             torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
             updates = orthogonalised(torch._foreach_lerp(gradients, momenta, _MOMENTUM), self._dtype)
-            torch._foreach_mul_(weights, 1 - rate * self._group["weight_decay"])
-            for weight, update in zip(weights, updates, strict=True):
+            groups = [self._group_of[weight] for weight in weights]
+            torch._foreach_mul_(weights, [1 - group["lr"] * group["weight_decay"] for group in groups])
+            for weight, update, group in zip(weights, updates, groups, strict=True):
                 # This gives the step the size of AdamW's (Liu et al., 2025).
-                weight.add_(update, alpha=-0.2 * rate * max(len(weight), weight[0].numel()) ** 0.5)
+                weight.add_(update, alpha=-0.2 * group["lr"] * max(len(weight), weight[0].numel()) ** 0.5)
 
 
 def orthogonalised(updates: Sequence[Tensor], dtype: torch.dtype) -> list[Tensor]:

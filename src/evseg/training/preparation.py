@@ -7,6 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from evseg.core.errors import InputError, unknown_name, warn
@@ -18,17 +19,24 @@ from evseg.datasets.open import open_dataset
 from evseg.evaluation.protocol import OBJECT_CLASSES, has_event_labels, is_unnamed
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_model
+from evseg.models.layers.vit import PlainVit
 from evseg.models.registry import architecture, build_model
-from evseg.models.spec import InputSettings, ModelSpec
+from evseg.models.spec import InputSettings, ModelSpec, Output
+from evseg.training.data.batches import BatchSource
 from evseg.training.data.labels import has_only_instances, unused_ids
 from evseg.training.data.recordings import IndexedRecording
+from evseg.training.data.targets import LABEL
 from evseg.training.fine_tuning import transfer_weights
 from evseg.training.recipe import Recipe, load_recipe
 
 DEFAULT_ARCHITECTURE = "kwyaf-lite"
+_FOR_PRETRAINED_ENCODERS = "fpn"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
 _UNUSED_CLASS_BIAS = -10.0
-INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise")
+_VIT_RATE_SHARE = 0.05  # At the rate that suits a new head, a pretrained ViT forgets what it knew.
+_CLIPS_FOR_BALANCE = 256
+_LARGEST_IMBALANCE = 1000  # A class that is rarer than the commonest by more than this gains no more weight.
+INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise", "pictures")
 _MODEL_KEYS = (
     *INPUT_KEYS,
     "options",
@@ -42,7 +50,7 @@ _MODEL_KEYS = (
 
 
 def create_model(
-    arch: str | type = DEFAULT_ARCHITECTURE,
+    arch: str | type | None = None,
     classes: int | Sequence[str] | str | Path | Dataset = 2,
     **settings: Any,
 ) -> Model:
@@ -69,11 +77,20 @@ def create_model(
 def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
     """A model for the dataset's classes and geometry, with random, pretrained or `init`'s weights."""
     earlier = load_model(recipe.init, arch=f"{recipe.arch},{recipe.encoding}") if recipe.init else None
-    arch = recipe.arch or (earlier.spec.arch if earlier else DEFAULT_ARCHITECTURE)
+    default = _FOR_PRETRAINED_ENCODERS if recipe.pretrained else DEFAULT_ARCHITECTURE
+    arch = recipe.arch or (earlier.spec.arch if earlier else default)
     inputs, options = architecture(arch).default_inputs, {}
     example = next(iter(dataset.splits.get("train", ())), None)
     if earlier and earlier.spec.arch.split(":")[-1] == arch.split(":")[-1]:
         inputs, options = earlier.spec.inputs, earlier.spec.options
+    if (
+        recipe.pretrained
+        and hasattr(architecture(arch).Options, "encoder")
+        and "encoder" not in recipe.options
+    ):
+        from evseg.models.layers.encoders import encoder_for
+
+        options = {"encoder": encoder} if (encoder := encoder_for(recipe.pretrained)) else {}
     only_instances = example is not None and has_only_instances(example)
     if only_instances and hasattr(architecture(arch).Options, "instances"):
         options = options | {"instances": True}
@@ -84,6 +101,9 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
         classes, colours = OBJECT_CLASSES, default_colours(2)
     if architecture(arch).output == "picture":
         classes, colours = ("brightness",), ((255, 255, 255),)
+    elif recipe.teacher:
+        classes = tuple(f"feature {index}" for index in range(recipe.teacher_features))
+        colours = default_colours(len(classes))
     else:
         _check_classes(classes, dataset, recipe)
     colours = recoloured(classes, colours, recipe.colours)
@@ -92,7 +112,10 @@ def initial_model(recipe: Recipe, dataset: Dataset) -> Model:
         "class_agnostic": class_agnostic,
         "recordings": earlier.spec.notes.get("recordings", []) if earlier else [],
     }
-    model = build_model(ModelSpec(arch, classes, colours, inputs, options, notes))
+    output: Output = "features" if recipe.teacher else "classes"
+    model = build_model(ModelSpec(arch, classes, colours, inputs, options, notes, output))
+    if inputs.pictures and "frame" not in model.needs:
+        raise InputError(f"{arch} reads no frames, so it cannot read pictures. Choose --arch fpn.")
     if is_unnamed(classes) and example is not None:
         recordings = chain.from_iterable(dataset.splits.get(name, ()) for name in recipe.train_on)
         _suppress_classes(model, unused_ids(recordings, len(classes)))
@@ -125,6 +148,10 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
     targets = recipe.targets or (
         "events" if not masks else "both" if events and model.slices > 1 else "masks"
     )
+    if recipe.teacher:  # Its features are a target at the end of a clip, like a mask.
+        has_frames = all(source.recording.frames for source in sources)
+        teach_from = recipe.teach_from or ("frames" if has_frames else "pictures")
+        recipe, targets = replace(recipe, teach_from=teach_from, clip_segments=None), "masks"
     # Longer clips share encoder passes between targets, but masks may be too far apart to give more.
     segments = recipe.clip_segments or model.segments + (
         2 if model.segments > 1 and targets != "masks" else 0
@@ -138,10 +165,13 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
     small = sum(parameter.numel() for parameter in model.parameters()) < _MUON_PARAMETERS
     optimiser = recipe.optimiser or ("muon" if small else "adamw")
     from_scratch_with_muon = optimiser == "muon" and not (recipe.init or recipe.pretrained)
+    rate = recipe.learning_rate or (3e-3 if from_scratch_with_muon else 1e-3)
     return replace(
-        recipe,
+        _with_encoder_rate(recipe, model, rate),
         optimiser=optimiser,
-        learning_rate=recipe.learning_rate or (3e-3 if from_scratch_with_muon else 1e-3),
+        learning_rate=rate,
+        cuda_graphs=recipe.cuda_graphs
+        and not recipe.distinct_clips,  # Kept features are looked up on the CPU.
         arch=model.spec.arch,
         class_agnostic=model.spec.notes["class_agnostic"],
         options=model.spec.options,
@@ -153,11 +183,32 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
     )
 
 
+def balanced(recipe: Recipe, clips: BatchSource, classes: int) -> Recipe:
+    """With `class_weights` of frequency ^ −`class_balance`, as counted in the first clips."""
+    if recipe.class_weights or not recipe.class_balance or recipe.teacher:
+        return recipe
+    labels = (clips.clip(number).points[..., LABEL].ravel() for number in range(_CLIPS_FOR_BALANCE))
+    counts = sum(np.bincount(part, minlength=UNKNOWN + 1)[:classes] for part in labels)
+    rarity = (np.max(counts) / np.maximum(counts, 1)).clip(1, _LARGEST_IMBALANCE)
+    return replace(recipe, class_weights=tuple((rarity**recipe.class_balance).round(2).tolist()))
+
+
+def _with_encoder_rate(recipe: Recipe, model: Model, rate: float) -> Recipe:
+    """A rate of 0 freezes the encoders, and a trained ViT gets a low one by default."""
+    if recipe.encoder_learning_rate == 0:
+        names = [name for name, module in model.named_modules() if module in model.encoders()]
+        return replace(recipe, freeze=tuple(dict.fromkeys([*recipe.freeze, *names])))
+    is_vit = isinstance(getattr(model, "encoder", None), PlainVit)
+    if recipe.encoder_learning_rate is None and is_vit and (recipe.pretrained or recipe.init):
+        return replace(recipe, encoder_learning_rate=_VIT_RATE_SHARE * rate)
+    return recipe
+
+
 def validation_split(recipe: Recipe, dataset: Dataset) -> Sequence[Recording]:
     """The recordings that choose the best model, if any. A fault in them shows now, and not hours in."""
     if recipe.validate_on == "test" and "test" not in dataset.splits:
         raise InputError(f"{dataset.path} has no test split. Leave validate_on out.")
-    if not recipe.validations or recipe.validate_on in recipe.train_on:
+    if recipe.teacher or not recipe.validations or recipe.validate_on in recipe.train_on:
         return ()
     recordings = dataset.splits.get(recipe.validate_on, ())
     for recording in recordings:

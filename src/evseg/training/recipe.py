@@ -41,6 +41,12 @@ class Recipe:
     pretrained: str | None = None
     freeze: tuple[str, ...] = ()
 
+    # Distillation
+    teacher: str | None = None
+    teach_from: Literal["frames", "pictures"] | None = None
+    teacher_images: Count = 1000
+    teacher_features: Annotated[int, Meta(ge=3, le=255)] = 64
+
     # Data
     class_count: Annotated[int, Meta(ge=2, le=255)] | None = None
     colours: dict[str, str | tuple[int, int, int]] = field(default_factory=dict)
@@ -52,7 +58,9 @@ class Recipe:
     bins: Annotated[int, Meta(ge=1, le=256)] | None = None
     follow_motion: bool | None = None
     denoise: bool | None = None
+    pictures: bool | None = None
     sensor: tuple[int, int] | None = None
+    distinct_clips: Count | None = None
 
     # Optimisation
     steps: Count | None = None
@@ -61,6 +69,7 @@ class Recipe:
     batch_size: Annotated[int, Meta(ge=1, le=65_536)] = 4
     optimiser: Literal["adamw", "muon"] | None = None
     learning_rate: Positive | None = None
+    encoder_learning_rate: Amount | None = None
     weight_decay: Amount = 0.01
     warmup: Share = 0.03
     poly_power: Amount = 0.9
@@ -78,6 +87,7 @@ class Recipe:
     loss_options: dict[str, Any] = field(default_factory=dict)
     dice_weight: Amount = 1.0
     class_weights: tuple[Amount, ...] = ()
+    class_balance: Share = 0.0
 
     # Augmentation
     crop: tuple[Side, Side] = (192, 160)
@@ -176,6 +186,8 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         merged |= dict.fromkeys(BUDGETS)
     if changes.get("window_us") is not None:
         merged["window_events"] = None
+    if changes.get("init") or changes.get("pretrained"):
+        merged |= {"init": None, "pretrained": None}
     for key, value in changes.items():
         table, _, entry = key.partition(".")
         if table in _TABLES and (entry or isinstance(value, Mapping)):
@@ -184,7 +196,15 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
             merged[key] = str(value.expanduser().absolute())  # As text, ./motion would become a bundled name.
         else:
             merged[key] = class_name(value)
+    if "/" in str(
+        _options(merged).get("encoder")
+    ):  # A repository or a folder: weights, which tell the encoder.
+        merged["pretrained"] = str(merged["options"].pop("encoder"))
     return merged
+
+
+def _options(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    return options if isinstance(options := table.get("options"), Mapping) else {}
 
 
 def _without_none(table: dict[str, Any]) -> dict[str, Any]:

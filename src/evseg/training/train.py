@@ -18,19 +18,29 @@ from evseg.evaluation.ranks import is_first_rank
 from evseg.models.base import Model, channels_last
 from evseg.models.spec import find_model
 from evseg.training.data.batches import BatchSource, RecordedClips
+from evseg.training.data.distillation import DistilledClips
 from evseg.training.data.picture_streams import PictureStreams
 from evseg.training.data.recordings import index_recordings
 from evseg.training.data.simulated import SIMULATED_MOTION, SimulatedClips, simulated_dataset
 from evseg.training.hardware import largest_pass, loader_cores, naming_size_faults, precision, start_fabric
+from evseg.training.losses.features import FeatureObjective
 from evseg.training.losses.objective import Objective
 from evseg.training.losses.pictures import PictureObjective
 from evseg.training.monitor import training_progress
-from evseg.training.preparation import check_splits, freeze, initial_model, resolve, validation_split
+from evseg.training.preparation import (
+    balanced,
+    check_splits,
+    freeze,
+    initial_model,
+    resolve,
+    validation_split,
+)
 from evseg.training.recipe import Recipe, load_recipe, pop_reading_options
 from evseg.training.run_folder import Progress, RunFolder, open_run
 from evseg.training.trainer import Trainer, make_optimiser
 
 SourceFactory = Callable[[Model, Recipe], BatchSource]
+_OBJECTIVES: dict[str, type[Objective]] = {"picture": PictureObjective, "features": FeatureObjective}
 _FREE_ON_RESUMING = ("micro_batch", "workers", "in_memory", "cuda_graphs", "checkpoint_seconds")
 
 
@@ -79,10 +89,10 @@ def train(
     dataset = (
         data if isinstance(data, Dataset) else open_dataset(data, class_count=plan.class_count, **reading)
     )
-    weights = plan.init and find_model(plan.init), plan.pretrained
+    weights = plan.init and find_model(plan.init), plan.pretrained, plan.teacher
     with open_run(Path(out), overwrite, [dataset.path, recipe, *weights]) as folder:
         result = _train(dataset, folder, plan, source, device, progress)
-        if export and is_first_rank():
+        if export and not plan.teacher and is_first_rank():
             folder.export(dataset.splits.get("train"))
     return result
 
@@ -101,10 +111,10 @@ def _train(
 ) -> TrainingResult:
     fabric = start_fabric(device, plan)
     progress = progress and is_first_rank()
-    model, plan, clips = _prepare(plan, dataset, source, progress)
+    model, plan, clips = _prepare(plan, dataset, source, fabric.device, progress)
     validation = validation_split(plan, dataset)
 
-    kind = PictureObjective if model.output == "picture" else Objective
+    kind = _OBJECTIVES.get(model.spec.output, Objective)
     objective = kind(channels_last(model), plan).to(fabric.device)
     freeze(model, plan.freeze)
     optimiser = make_optimiser(model, plan, precision(fabric.device, plan))
@@ -138,7 +148,7 @@ def _train(
 
 
 def _prepare(
-    recipe: Recipe, dataset: Dataset, source: SourceFactory | None, progress: bool
+    recipe: Recipe, dataset: Dataset, source: SourceFactory | None, device: torch.device, progress: bool
 ) -> tuple[Model, Recipe, BatchSource]:
     """The model to start from, the recipe with its open keys filled in, and the clips to train on."""
     check_splits(dataset, recipe)
@@ -148,6 +158,11 @@ def _prepare(
         raise InputError(
             f"{model.spec.arch} learns from true brightness, which only a simulator knows. "
             f"Run: evseg train {SIMULATED_MOTION} --recipe picture"
+        )
+    if source and (recipe.teacher or model.spec.inputs.pictures):
+        raise InputError(
+            "A teacher and reconstructed pictures need recordings. Write some with `evseg simulate`, and "
+            "train on those."
         )
     for name, recordings in dataset.splits.items():
         if name in recipe.train_on:
@@ -161,7 +176,13 @@ def _prepare(
     notes["recordings"] = sorted({*model.spec.notes["recordings"], *learnt})
     inputs = replace(model.spec.inputs, sensor=sensor)
     model.spec = replace(model.spec, inputs=inputs, notes=model.spec.notes | notes)
-    return model, recipe, source(model, recipe) if source else RecordedClips(indexed, model, recipe)
+    if source:
+        clips = source(model, recipe)
+    elif recipe.teacher:
+        clips = DistilledClips(indexed, model, recipe, device, progress)
+    else:
+        clips = RecordedClips(indexed, model, recipe, progress)
+    return model, balanced(recipe, clips, len(model.spec.classes)), clips
 
 
 def _micro_batch(
@@ -178,4 +199,4 @@ def _micro_batch(
 def _shareable(recipe: Recipe) -> dict[str, Any]:
     """The keys that shape the result, with none of this machine's folders in them."""
     keys = {key: value for key, value in asdict(recipe).items() if key not in _FREE_ON_RESUMING}
-    return keys | {key: Path(keys[key]).name for key in ("init", "pretrained") if keys[key]}
+    return keys | {key: Path(keys[key]).name for key in ("init", "pretrained", "teacher") if keys[key]}

@@ -32,12 +32,23 @@ _RECALIBRATION_PASSES = 8
 
 
 def make_optimiser(model: Model, recipe: Recipe, dtype: torch.dtype) -> torch.optim.AdamW:
-    """Weight decay applies to matrices and kernels, but to no bias or norm."""
+    """Weight decay applies to matrices and kernels, but to no bias or norm.
+
+    Each group's `share` is the factor on the scheduled learning rate.
+    """
     assert recipe.learning_rate is not None
     learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    parts = [(learning, 1.0)]
+    if recipe.encoder_learning_rate:
+        in_encoder = {parameter for encoder in model.encoders() for parameter in encoder.parameters()}
+        parts = [
+            ([p for p in learning if p in in_encoder], recipe.encoder_learning_rate / recipe.learning_rate),
+            ([p for p in learning if p not in in_encoder], 1.0),
+        ]
     groups = [
-        {"params": [p for p in learning if p.ndim > 1], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in learning if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": [p for p in part if (p.ndim > 1) == decays], "weight_decay": decay, "share": share}
+        for part, share in parts
+        for decays, decay in ((True, recipe.weight_decay), (False, 0.0))
     ]
     if recipe.optimiser == "muon":
         return Muon(groups, recipe.learning_rate, dtype)
@@ -144,7 +155,7 @@ class Trainer:
         if self._recipe.gradient_clip:
             torch.nn.utils.clip_grad_norm_(self._model.parameters(), self._recipe.gradient_clip)
         for group in self._optimiser.param_groups:
-            group["lr"] = learning_rate(self._recipe, self._done(step), self._done(step + 1))
+            group["lr"] = group["share"] * learning_rate(self._recipe, self._done(step), self._done(step + 1))
         self._optimiser.step()
         self._optimiser.zero_grad(set_to_none=False)
         self._losses.append(loss)
@@ -159,7 +170,7 @@ class Trainer:
     def _log_loss(self, check_weights: bool) -> None:
         """Logs the losses since the last call, and stops if they or the weights are no longer numbers."""
         losses = torch.as_tensor(self._fabric.all_reduce(torch.stack(self._losses))).tolist()
-        self._losses, step, rate = [], self._progress.step, self._optimiser.param_groups[0]["lr"]
+        self._losses, step, rate = [], self._progress.step, self._optimiser.param_groups[-1]["lr"]
         if not math.isfinite(sum(losses)) or (check_weights and not _is_finite(self._model)):
             kept = f" {self._folder.last} is the last good checkpoint." if self._folder.last.exists() else ""
             raise InputError(

@@ -111,4 +111,4 @@ def test_weights_of_another_timm_model_are_refused(tmp_path):
 def test_timm_encoders_of_other_kinds():
     assert small_model("segformer", encoder="test_mambaout")(random_clip(1, 20, 40)).shape[-2:] == (5, 10)
     with pytest.raises(InputError, match="one size only"):
-        small_model("segformer", encoder="vit_tiny_patch16_224")
+        small_model("segformer", encoder="swin_tiny_patch4_window7_224")

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -142,7 +143,7 @@ def test_a_count_window_gets_the_frame_of_its_label_not_of_its_last_event():
     table = MemoryTable(Events([0, 1], [0, 0], [10, 20], [1, 1]))
     frames = Timeline(np.array([0, 15, 50]), np.arange(3, dtype=np.uint8).repeat(4).reshape(3, 2, 2))
     recording = Recording(Path("a.h5"), 2, 2, table, frames=frames)
-    clip = read_clip(recording, table, View(2, 2), InputSettings(window_events=1), 50, 2, with_frames=True)
+    clip = read_clip(table, InputSettings(window_events=1), 50, 2, partial(View(2, 2).frame, recording))
     assert [frame.max() for frame in clip.frames] == [0, 2]
 
 

@@ -196,7 +196,8 @@ def _frame_at(recording: Recording, time: int, rows: int) -> np.ndarray:
     if recording.frames is None:
         raise InputError(
             f"{recording.path} has no frames, and this model reads them. Add pictures made from its events "
-            "with `evseg reconstruct RECORDING -o OUT.h5`, or choose a model that reads events."
+            "with `evseg reconstruct RECORDING -o OUT.h5`, train with `--set pictures=true`, or choose a "
+            "model that reads events."
         )
     index = max(recording.frames.latest(time), 0)
     if abs(time - (taken := int(recording.frames.t[index]))) > _STALEST_FRAME_US:

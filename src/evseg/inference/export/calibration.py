@@ -12,6 +12,7 @@ from evseg.inference.backends.onnx.int8 import activations, quantised
 from evseg.inference.backends.onnx.session import Arrays
 from evseg.inference.backends.onnx.tiles import fitted
 from evseg.inference.export.step import run_stream
+from evseg.inference.pictures.reconstructor import frames_for
 from evseg.models.base import Model
 from evseg.models.inputs import read_clip
 from evseg.models.onnx_file import Graph
@@ -65,7 +66,8 @@ def sample_clips(
             continue
         row = int(place % 1 * len(table))
         view, end = View.of(recording, settings), int(table.rows(row, row + 1).t[0]) + 1
-        clip = read_clip(recording, table, view, settings, end, model.segments, "frame" in model.needs)
+        frame_at = frames_for(recording, view, settings) if "frame" in model.needs else None
+        clip = read_clip(table, settings, end, model.segments, frame_at)
         frames = [clip.frames[i] if clip.frames else None for i in range(model.segments)]
         segments = (
             network_inputs(settings, model.needs, view.width, view.height, view.apply(window), frame)

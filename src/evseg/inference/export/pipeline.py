@@ -65,6 +65,7 @@ def export(
     weights = None if isinstance(model, Model) else find_model(model)
     output = new_file(out, overwrite, verb="export", inputs=[weights, data])
     model = deepcopy(model).float().cpu().eval() if isinstance(model, Model) else load_model(model, arch=arch)
+    model.spec.require_trained_head()
     if isinstance(data, str | Path):
         splits = open_dataset(data, class_count=len(model.spec.classes)).splits
         data = splits.get("train") or next(iter(splits.values()))

@@ -37,6 +37,7 @@ def trace(model: Model, width: int, height: int, any_size: bool) -> Graph:
             return _anonymous(proto.ModelProto.FromString(program.model_proto.SerializeToString()))
         pairs = zip(network.example, network.example_for(width + 64, height + 64), strict=True)
         axes = [[axis for axis in range(a.ndim) if a.shape[axis] != b.shape[axis]] for a, b in pairs]
+        torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _antialiased_bicubic, OPSET)
         open_axes = dict(zip(network.inputs, axes, strict=True))
         torch.onnx.export(network, network.example, file, dynamo=False, dynamic_axes=open_axes, **names)
     return _anonymous(proto.ModelProto.FromString(file.getvalue()))
@@ -92,6 +93,13 @@ class _Traceable(TorchFunctionMode):
             tensor, axis, sizes = args[0], args[1] % args[0].ndim, args[2]
             return tensor.reshape(*tensor.shape[:axis], *sizes, *tensor.shape[axis + 1 :])
         return call(*args, **(kwargs or {}))
+
+
+def _antialiased_bicubic(graph: Any, image: Any, size: Any, *_: Any) -> Any:
+    """What timm resizes a ViT's position embedding with. The tracer has no rule for it."""
+    unused = graph.op("prim::Constant").setType(torch.OptionalType.ofTensor())
+    settings = {"mode_s": "cubic", "antialias_i": 1, "cubic_coeff_a_f": -0.5, "exclude_outside_i": 1}
+    return graph.op("Resize", image, unused, unused, size, axes_i=[2, 3], **settings)
 
 
 def _numbered(prefix: str, count: int) -> list[str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
 from evseg.core.errors import InputError
 from evseg.core.events import Events
+from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import read_ahead
@@ -17,6 +18,8 @@ from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.inference.backends.load import ModelSource, load_network
 from evseg.inference.postprocessing import Reconstruction
 from evseg.inference.stream import Stream, checked_view
+from evseg.models.spec import InputSettings
+from evseg.rendering.pictures import as_rgb
 
 _HISTORY_US = 2_000_000  # A picture far from the one before is made from this much of its past.
 
@@ -27,6 +30,14 @@ def reconstructed_frames(
     """The end of each window in µs, and the bundled model's picture then: uint8 [H, W], like the sensor."""
     for result in Reconstructor(window_us=window_us, device=device).run(recording):
         yield result.window.end, result.image
+
+
+def frames_for(recording: Recording, view: View, settings: InputSettings) -> Callable[[int], np.ndarray]:
+    """From a time to the RGB frame that a model sees: the recording's, or a picture from its events."""
+    if recording.frames and not settings.pictures:
+        return partial(view.frame, recording)
+    seeker = PictureSeeker(recording)
+    return lambda time: as_rgb(view.image(seeker(time)))
 
 
 class Reconstructor:

@@ -23,7 +23,7 @@ class SingleSegmentModel(ClipModel):
     def encode(self, inputs: Inputs) -> Encoded:
         height, width = getattr(inputs, self.needs[0]).shape[-2:]
         if inputs.frame is not None:
-            inputs = inputs._replace(frame=_standardised(inputs.frame))
+            inputs = inputs._replace(frame=standardised(inputs.frame))
         logits = self.predict(*(padded(getattr(inputs, name)) for name in self.needs))
         return (logits[..., : -(-height // self.stride), : -(-width // self.stride)],)
 
@@ -67,7 +67,7 @@ def enlarged(features: Tensor, factor: int = 2) -> Tensor:
     return interpolate(features, scale_factor=factor, mode="bilinear")
 
 
-def _standardised(frame: Tensor) -> Tensor:
+def standardised(frame: Tensor) -> Tensor:
     """As encoders trained on ImageNet expect it."""
     return torch.stack(
         [(frame[:, i] - mean) / deviation for i, (mean, deviation) in enumerate(_IMAGENET)], dim=1

@@ -1,6 +1,9 @@
 """Encoders by name, MiT's or any of timm's, and their pretrained weights."""
 
+import json
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -17,9 +20,10 @@ from torch.nn.functional import pad
 from evseg.core.errors import InputError, unknown_name
 from evseg.models.base import Model
 from evseg.models.checkpoint import load_weights
-from evseg.models.layers import mit
+from evseg.models.layers import mit, vit
 
 COARSEST_STRIDE = 32
+TOKEN_STRIDE = 16
 WEIGHTS_FILE = "model.safetensors"
 
 
@@ -33,12 +37,22 @@ class Scale:
     channels_last: bool = False
     """A few of timm's encoders give [B, H, W, C]."""
 
+    def of(self, outputs: Sequence[Tensor]) -> Tensor:
+        """This one among all the outputs, as [B, C, H, W]."""
+        return outputs[self.index].permute(0, 3, 1, 2) if self.channels_last else outputs[self.index]
 
-def build_encoder(name: str, channels: int) -> tuple[nn.Module, list[Scale]]:
-    """An encoder with random weights, and its outputs from stride 4 on."""
+
+def build_encoder(
+    name: str, channels: int, token_stride: int = TOKEN_STRIDE
+) -> tuple[nn.Module, list[Scale]]:
+    """An encoder with random weights, and its outputs from stride 4 on. A plain ViT's have `token_stride`."""
     if name in mit.SIZES:
         transformer = mit.MixTransformer(name, channels)
         return transformer, [Scale(i, width, 4 << i) for i, width in enumerate(transformer.widths)]
+    if vit.is_plain_vit(name):
+        plain = vit.PlainVit(_timm_vit(name, channels), token_stride)
+        mit.bias_first_layer(plain)
+        return plain, [Scale(i, plain.vit.embed_dim, token_stride) for i in range(len(plain.taps))]
     encoder = _timm_model(name, channels)
     mit.bias_first_layer(encoder)
     try:
@@ -62,43 +76,113 @@ def padded(grid: Tensor) -> Tensor:
 
 def load_pretrained(model: Model, name: str) -> None:
     """Starts the encoders from a timm model's name, a Hugging Face name, a folder or a file."""
-    try:
+    with _naming_weights(name):
         for encoder in model.encoders():
-            channels = mit.first_layer(encoder).in_channels
-            if isinstance(encoder, mit.MixTransformer):
-                weights = _mit_weights(_weights_file(name), channels)
-            else:
-                weights = _timm_weights(name, model.spec.options.get("encoder", ""), channels)
-            load_weights(encoder, weights)
+            _fill(encoder, name, model.spec.options.get("encoder", ""))
+
+
+def pretrained_encoder(name: str) -> tuple[nn.Module, list[Scale]]:
+    """An encoder of RGB images by itself, from the same kinds of name."""
+    architecture = encoder_for(name)
+    with _naming_weights(name):
+        if architecture is None:
+            raise InputError(
+                "Name a ViT or a DINOv2, such as facebook/dinov2-small, or one of timm's models."
+            )
+        encoder, scales = build_encoder(architecture, 3)
+        _fill(encoder, name, architecture)
+    return encoder, scales
+
+
+def encoder_for(weights: str) -> str | None:
+    """The timm model that pretrained weights belong to, if their name, their folder or their shapes tell."""
+    import timm
+
+    with _naming_weights(weights):
+        if tagged := _timm_name(weights):
+            return tagged.partition(".")[0]
+        file = _weights_file(weights)
+        with suppress(OSError, ValueError, KeyError, TypeError):  # Only timm's own folders have this.
+            if timm.is_model(
+                stated := json.loads(file.with_name("config.json").read_bytes())["architecture"]
+            ):
+                return stated
+        name = vit.timm_architecture(load_file(file))
+    return name if name and timm.is_model(name) else None
+
+
+@contextmanager
+def _naming_weights(name: str) -> Iterator[None]:
+    try:
+        yield
     except (InputError, SafetensorError) as error:
         raise InputError(f"Cannot start the encoder from {name}. {error}") from error
 
 
-def _timm_model(name: str, channels: int, features_only: bool = True, **pretrained: object) -> Any:
+def _fill(encoder: nn.Module, name: str, architecture: str) -> None:
+    channels = mit.first_layer(encoder).in_channels
+    if isinstance(encoder, mit.MixTransformer):
+        weights = _mit_weights(_weights_file(name), channels)
+    elif isinstance(encoder, vit.PlainVit):
+        weights = _vit_weights(name, architecture, channels)
+    else:
+        weights = _timm_weights(name, architecture, channels)
+    load_weights(encoder, weights)
+
+
+def _timm_vit(name: str, channels: int, **pretrained: Any) -> Any:
+    return _timm_model(
+        name, channels, features_only=False, num_classes=0, dynamic_img_size=True, **pretrained
+    )
+
+
+def _timm_model(name: str, channels: int, features_only: bool = True, **settings: object) -> Any:
     import timm
 
     # A name can come from a model file, and timm would fetch one that starts with "hf-hub:".
     if not timm.is_model(name):
         raise unknown_name("encoder", name, [*mit.SIZES, *get_close_matches(name, timm.list_models())])
     try:
-        return timm.create_model(name, features_only=features_only, in_chans=channels, **pretrained)
+        return timm.create_model(name, features_only=features_only, in_chans=channels, **settings)
     except RuntimeError as error:
         cause = shorten(str(error), 160)
         raise InputError(f"timm cannot make {name} ({cause}). Check the encoder and its weights.") from error
 
 
-def _timm_weights(name: str, architecture: str, channels: int) -> dict[str, Tensor]:
+def _timm_name(name: str) -> str | None:
+    """Such as resnet18.a1_in1k, if `name` stands for weights that timm publishes."""
     import timm
 
-    if timm.is_model(tagged := name.removeprefix("timm/")) and not Path(name).exists():
-        if tagged not in timm.list_pretrained() and not timm.is_model_pretrained(tagged):
-            nearest = get_close_matches(tagged, timm.list_pretrained(), cutoff=0)
-            raise unknown_name("pretrained timm model", name, nearest)
+    if not timm.is_model(tagged := name.removeprefix("timm/")) or Path(name).exists():
+        return None
+    if tagged not in timm.list_pretrained() and not timm.is_model_pretrained(tagged):
+        nearest = get_close_matches(tagged, timm.list_pretrained(), cutoff=0)
+        raise unknown_name("pretrained timm model", name, nearest)
+    return tagged
+
+
+def _timm_source(name: str, architecture: str) -> tuple[str, Path]:
+    """The model to load the weights into, and their file."""
+    import timm
+
+    if tagged := _timm_name(name):
         architecture, name = tagged, timm.get_pretrained_cfg(tagged).hf_hub_id or name
     if not architecture:
         raise InputError("This architecture's encoder is not one of timm's. Leave the weights out.")
+    return architecture, _weights_file(name)
+
+
+def _vit_weights(name: str, architecture: str, channels: int) -> dict[str, Tensor]:
+    architecture, file = _timm_source(name, architecture)
+    source = {"state_dict": vit.with_timm_names(load_file(file)), "num_classes": 0, "custom_load": False}
+    loaded = _timm_vit(architecture, channels, pretrained=True, pretrained_cfg_overlay=source)
+    return vit.PlainVit(loaded, TOKEN_STRIDE).state_dict()
+
+
+def _timm_weights(name: str, architecture: str, channels: int) -> dict[str, Tensor]:
+    architecture, file = _timm_source(name, architecture)
     # timm knows each architecture's old key names, and how to adapt a first layer to other channels.
-    source = {"file": str(_weights_file(name)), "custom_load": False}
+    source = {"file": str(file), "custom_load": False}
     load = partial(_timm_model, architecture, channels, pretrained=True, pretrained_cfg_overlay=source)
     load(features_only=False)  # only for a whole model does timm check that every weight fits
     return load().state_dict()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from evseg.models.inputs import frame_input, stacked
 from evseg.models.packing import BATCHED, PackedEvents
 from evseg.training.data.clips import Clip, ClipSampler
 from evseg.training.data.labels import check_first_labels, has_only_instances
-from evseg.training.data.recordings import IndexedRecording
+from evseg.training.data.recordings import IndexedRecording, with_pictures
 from evseg.training.recipe import Recipe
 
 _DRAWS = 20  # for a clip that has a label in it
@@ -90,7 +90,9 @@ class BatchSource(ABC):
 class RecordedClips(BatchSource):
     """The clips of some recordings, shuffled anew for each epoch. Bad labels are found at the start."""
 
-    def __init__(self, recordings: Sequence[IndexedRecording], model: Model, recipe: Recipe) -> None:
+    def __init__(
+        self, recordings: Sequence[IndexedRecording], model: Model, recipe: Recipe, progress: bool = False
+    ) -> None:
         super().__init__(model, recipe)
         shares, paths = list(map(self.sampler.count, recordings)), [one.recording.path for one in recordings]
         unused = [path for path, share in zip(paths, shares, strict=True) if not share]
@@ -103,9 +105,11 @@ class RecordedClips(BatchSource):
             bare := next(filter(has_only_instances, (one.recording for one in recordings)), None)
         ):
             raise InputError(f"{bare.path} has instance ids but no classes. Set class_agnostic = true.")
-        self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
         self.per_epoch, self.total_events = sum(shares), sum(len(one.table) for one in recordings)
         check_first_labels((one.recording for one in recordings), self.sampler.classes)
+        if model.spec.inputs.pictures:
+            recordings = with_pictures(recordings, list(map(self.sampler.frame_times, recordings)), progress)
+        self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
         if not any(self.clip(number).labelled for number in range(_DRAWS)):
             raise InputError(
                 f"{paths[0]}: {_DRAWS**2} clips of the training data had no label but {UNKNOWN}, which "
@@ -113,9 +117,12 @@ class RecordedClips(BatchSource):
             )
 
     def clip(self, number: int) -> Clip:
-        epoch, turn = divmod(number, self.per_epoch)
-        place = _shuffled(self.per_epoch, self.recipe.seed, epoch)[turn]
-        return self.draw(place, np.random.default_rng([self.recipe.seed, number]))
+        seed, distinct = self.recipe.seed, self.recipe.distinct_clips
+        epoch, turn = divmod(number, distinct or self.per_epoch)
+        place = shuffled(distinct or self.per_epoch, seed, epoch)[turn]
+        if distinct:  # Each of these comes again and again, with the same augmentation.
+            number, place = place, spread(place, distinct, self.per_epoch)
+        return self.draw(place, np.random.default_rng([seed, number]))
 
     def draw(self, place: int, rng: np.random.Generator) -> Clip:
         """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
@@ -131,6 +138,11 @@ class RecordedClips(BatchSource):
         return self._recordings[owner], int(place - self._firsts[owner])
 
 
+def spread(index: Any, count: int, total: int) -> Any:
+    """The place of the `index`-th of `count` picks that are spaced evenly over `total` places."""
+    return (2 * index + 1) * total // (2 * count)
+
+
 @lru_cache(maxsize=2)
-def _shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
+def shuffled(size: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch, 2]).permutation(size)

@@ -18,8 +18,10 @@ from evseg.core.streams import EventTable, MemoryTable
 from evseg.evaluation.protocol import has_event_labels
 from evseg.formats.hdf5.arrays import Hdf5Array
 from evseg.formats.images.files import LazyImages
+from evseg.inference.pictures.reconstructor import PictureSeeker, Reconstructor
 from evseg.models.base import Model
 from evseg.models.spec import InputSettings
+from evseg.rendering.pictures import as_rgb
 from evseg.training.data.workers import in_workers
 
 _RECORDINGS_AT_ONCE = 8
@@ -37,6 +39,8 @@ class IndexedRecording:
     start: int
     end: int
     labels_events: bool
+    pictures: Timeline | None = None
+    """Reconstructed from the events, in the view, at the times that training needs."""
 
     @classmethod
     def of(cls, recording: Recording, settings: InputSettings) -> IndexedRecording:
@@ -49,6 +53,14 @@ class IndexedRecording:
     def masks(self) -> Timeline | None:
         """Of classes, or else of instances."""
         return self.recording.masks or self.recording.instance_masks
+
+    def window_ends(self, window_us: int) -> np.ndarray:
+        return np.append(np.arange(self.start + window_us, self.end, window_us), self.end)
+
+    def picture(self, time: int) -> np.ndarray:
+        """The last one made by `time`, or else the first, as RGB."""
+        assert self.pictures is not None
+        return as_rgb(self.pictures[max(self.pictures.latest(time), 0)])
 
     def read(self, start: int, end: int) -> MemoryTable:
         """Quicker than `between`, which reads a margin for events that are out of order at the ends."""
@@ -69,6 +81,29 @@ def index_recordings(
             indexed += block
             update(advance=1)
     return indexed
+
+
+def with_pictures(
+    recordings: Sequence[IndexedRecording], times: Sequence[np.ndarray], progress: bool
+) -> list[IndexedRecording]:
+    """Each with pictures at its `times`. Making one takes all the events before it, so they are made once."""
+    pairs, reconstructor, made = list(zip(recordings, times, strict=True)), Reconstructor(), []
+    size = sum(len(own) * one.view.width * one.view.height for one, own in pairs)
+    require_memory(size, "The reconstructed pictures", "Train on fewer or shorter recordings.")
+    with progress_bar("Reconstructing pictures", len(pairs), progress) as update:
+        for one, own in pairs:
+            seeker = PictureSeeker(one.recording, reconstructor)
+            images = [one.view.image(seeker(int(time))) for time in own]
+            made.append(replace(one, pictures=Timeline(own, images)))
+            update(advance=1)
+    return made
+
+
+def require_memory(size: int, what: str, remedy: str) -> None:
+    if size + _SPARE_BYTES > (free := psutil.virtual_memory().available) and size > free / 2:
+        raise InputError(
+            f"{what} need {size / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB are free. {remedy}"
+        )
 
 
 def _open_block(

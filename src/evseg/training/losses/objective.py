@@ -1,5 +1,6 @@
 """The training loss, read at labelled points. Nothing here waits for a GPU."""
 
+from contextlib import ExitStack
 from inspect import signature
 
 import torch
@@ -11,6 +12,7 @@ from evseg.core.events import UNKNOWN
 from evseg.models.base import Inputs, Model
 from evseg.models.plugins import find_class
 from evseg.training.data.targets import INSTANCE, LABEL, SLICE, X, Y
+from evseg.training.frozen_features import feature_caches
 from evseg.training.losses.instances import instance_loss
 from evseg.training.recipe import Recipe
 
@@ -23,13 +25,16 @@ class Objective(nn.Module):
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__()
         self.model, self.criterion = model, _criterion(recipe)
-        self._instance_weight = recipe.instance_weight
+        self._instance_weight, self._caches = recipe.instance_weight, feature_caches(model, recipe)
         events, pixels = slice(recipe.event_points), slice(recipe.event_points, None)
         both = recipe.targets == "both"
         self._parts = [(events, 1.0), (pixels, recipe.mask_weight)] if both else [(slice(None), 1.0)]
 
     def forward(self, clip: Inputs, points: Tensor) -> Tensor:
-        logits = self.model(clip).flatten(0, 1)
+        with ExitStack() as stack:
+            for cache in self._caches:
+                stack.enter_context(cache.in_use())
+            logits = self.model(clip).flatten(0, 1)
         with torch.autocast(logits.device.type, enabled=False):
             return self._loss(logits.float(), points.flatten(0, 1))
 
