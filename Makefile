@@ -11,12 +11,13 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# A plain install, with each dependency at its lower bound. Its kernels are kept apart from the newer Numba's.
+# A plain install of the wheel, with each dependency at its lower bound. Its kernels are kept apart from the newer Numba's.
 test-plain: $(BIN)/uv
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct -e .
+	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct --refresh-package evseg .
 	$(BIN)/uv pip install -q --python $(OLDEST) hypothesis pytest
-	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/kernels $(OLDEST)/bin/pytest -q tests/plain
+	NUMBA_CACHE_DIR=$(abspath $(OLDEST))/kernels $(OLDEST)/bin/pytest -q tests/plain \
+		tests/test_walks.py::test_find_moving_things
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
-"""The manual's examples run, its commands parse, and its links lead somewhere."""
+"""The manual's examples run, its commands parse, and what it names exists. test_walks.py runs the walks."""
 
+import pkgutil
 import re
 import shlex
 import shutil
@@ -12,7 +13,9 @@ import evseg
 from evseg.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WALKS = list((ROOT / "docs/start").glob("*.md"))
+NOT_PYTHON = {"evseg.architectures", "evseg.representations", "evseg.losses"}  # Entry point groups.
 
 
 def blocks(page, language):
@@ -20,7 +23,8 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    return pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, language)], ids=lambda p: p.name)
+    pages = [page for page in PAGES if blocks(page, language) and page not in WALKS]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +62,29 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_and_scripts_that_are_named_exist(page):
+    known = [
+        f"/{file.relative_to(ROOT).as_posix()}"
+        for folder in ("src", "benchmarks", "tests", "examples", "ros")
+        for file in (ROOT / folder).rglob("*.py")
+    ]
+    names = set(re.findall(r"\w[\w/.]*\.py\b", page.read_text("utf-8"))) - {"my_nets.py"}
+    missing = [name for name in names if not any(file.endswith(f"/{name}") for file in known)]
+    assert [name for name in missing if "NAME" not in name] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_python_names_exist(page):
+    for name in set(re.findall(r"(?<![\w/.\"-])evseg(?:\.\w+)+", page.read_text("utf-8"))) - NOT_PYTHON:
+        pkgutil.resolve_name(name)
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()}" not in readme] == []
 
 
 def test_the_version(cli):
