@@ -8,7 +8,7 @@ from evseg.models.registry import architecture
 from evseg.training.recipe import RECIPES, load_recipe, parse_setting
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.glob("*.toml")))
+@pytest.mark.parametrize("name", sorted(path.stem for path in RECIPES.rglob("*.toml")))
 def test_bundled_recipes_are_valid_and_survive_being_saved(name, tmp_path):
     recipe = load_recipe(name)
     from_mapping(architecture(recipe.arch or "kwyaf-lite").Options, recipe.options, "option")
@@ -24,7 +24,7 @@ def test_the_papers_settings():
 
 def test_only_a_recipe_that_asks_for_it_mirrors_the_data():
     assert not load_recipe().horizontal_flip
-    assert all(load_recipe(path.stem).horizontal_flip for path in RECIPES.glob("*.toml"))
+    assert all(load_recipe(path.stem).horizontal_flip for path in RECIPES.rglob("*.toml"))
 
 
 def test_overrides_replace_the_budget_and_single_options():

@@ -167,7 +167,7 @@ def _trial(
     own: dict[str, Any],
     arch: str | None,
 ) -> _Trial:
-    recipes = {file.stem for file in RECIPES.glob("*.toml")} - {file.stem for file in BUNDLED.iterdir()}
+    recipes = {file.stem for file in RECIPES.rglob("*.toml")} - {file.stem for file in BUNDLED.iterdir()}
     if is_architecture(name):
         architecture(name)
         return _Trial(name, load_recipe(recipe, **shared | own | {"arch": name}), plain(own))

@@ -153,7 +153,7 @@ def _parse_value(text: str) -> Any:
 
 
 def _find(name: str | Path, folder: Path) -> Path:
-    bundled = {path.stem: path for path in RECIPES.glob("*.toml")}
+    bundled = {path.stem: path for path in RECIPES.rglob("*.toml")}
     if isinstance(name, str) and name.lower() in bundled:
         return bundled[name.lower()]
     if (path := folder / name).is_file():

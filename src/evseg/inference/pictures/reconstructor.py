@@ -36,7 +36,7 @@ def frames_for(recording: Recording, view: View, settings: InputSettings) -> Cal
     """From a time to the RGB frame that a model sees: the recording's, or a picture from its events."""
     if recording.frames and not settings.pictures:
         return partial(view.frame, recording)
-    seeker = PictureSeeker(recording)
+    seeker = PictureSeeker(recording, Reconstructor(window_us=settings.window_us))  # as a stream makes them
     return lambda time: as_rgb(view.image(seeker(time)))
 
 

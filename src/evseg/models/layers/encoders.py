@@ -1,6 +1,7 @@
 """Encoders by name, MiT's or any of timm's, and their pretrained weights."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -139,6 +140,7 @@ def _timm_vit(name: str, channels: int, **pretrained: Any) -> Any:
 def _timm_model(name: str, channels: int, features_only: bool = True, **settings: object) -> Any:
     import timm
 
+    logging.getLogger("timm").setLevel(logging.ERROR)  # It would list the classifier's weights as unexpected.
     # A name can come from a model file, and timm would fetch one that starts with "hf-hub:".
     if not timm.is_model(name):
         raise unknown_name("encoder", name, [*mit.SIZES, *get_close_matches(name, timm.list_models())])

@@ -108,7 +108,8 @@ class RecordedClips(BatchSource):
         self.per_epoch, self.total_events = sum(shares), sum(len(one.table) for one in recordings)
         check_first_labels((one.recording for one in recordings), self.sampler.classes)
         if model.spec.inputs.pictures:
-            recordings = with_pictures(recordings, list(map(self.sampler.frame_times, recordings)), progress)
+            times = list(map(self.sampler.frame_times, recordings))
+            recordings = with_pictures(recordings, times, self._settings.window_us, progress)
         self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
         if not any(self.clip(number).labelled for number in range(_DRAWS)):
             raise InputError(

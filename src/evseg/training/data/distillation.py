@@ -47,9 +47,9 @@ class DistilledClips(BatchSource):
         super().__init__(model, recipe)
         teacher = _teacher(str(recipe.teacher), device)
         from_frames = recipe.teach_from == "frames"
-        times = _times_to_teach(recordings, from_frames, model.spec.inputs.window_us, recipe.teacher_images)
-        if model.spec.inputs.pictures or not from_frames:
-            recordings = with_pictures(recordings, times, progress)
+        times = _times_to_teach(recordings, from_frames, self._settings.window_us, recipe.teacher_images)
+        if self._settings.pictures or not from_frames:
+            recordings = with_pictures(recordings, times, self._settings.window_us, progress)
         self._moments = [(one, int(t)) for one, own in zip(recordings, times, strict=True) for t in own]
         self.per_epoch, self.total_events = len(self._moments), sum(len(one.table) for one in recordings)
         self._slice = model.slices - 1

@@ -84,10 +84,11 @@ def index_recordings(
 
 
 def with_pictures(
-    recordings: Sequence[IndexedRecording], times: Sequence[np.ndarray], progress: bool
+    recordings: Sequence[IndexedRecording], times: Sequence[np.ndarray], window_us: int, progress: bool
 ) -> list[IndexedRecording]:
     """Each with pictures at its `times`. Making one takes all the events before it, so they are made once."""
-    pairs, reconstructor, made = list(zip(recordings, times, strict=True)), Reconstructor(), []
+    pairs, made = list(zip(recordings, times, strict=True)), []
+    reconstructor = Reconstructor(window_us=window_us)
     size = sum(len(own) * one.view.width * one.view.height for one, own in pairs)
     require_memory(size, "The reconstructed pictures", "Train on fewer or shorter recordings.")
     with progress_bar("Reconstructing pictures", len(pairs), progress) as update:
