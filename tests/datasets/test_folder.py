@@ -6,6 +6,7 @@ import pytest
 from labelled_data import CLASSES, write_recording
 
 from evseg import InputError, open_dataset
+from evseg.core.errors import InputWarning
 from evseg.core.events import Events
 from evseg.datasets.summary import summarise
 from evseg.formats.stored import RecordingWriter
@@ -90,6 +91,7 @@ def test_masks_on_another_clock_are_refused(tmp_path):
         {"train": ["kitchen/a"], "test": ["kitchen_test/b"]},
         {"train": ["training_data/train/a"], "test": ["training_data/held-out/b"]},
         {"train": ["train/latest/a", "train/test_track/b"], None: ["captures/train/c", "test_results/d"]},
+        {"train": ["train/a", "train_night/b"], "val": ["rain_val/c"], "test": ["test/d", "test_night/e"]},
         {"train": ["train"], "test": ["test"]},
     ],
 )
@@ -108,6 +110,14 @@ def test_recordings_that_are_merely_called_test_are_one_flat_folder(tmp_path, na
         write_recording(tmp_path / f"{name}.h5")
     dataset = open_dataset(tmp_path)
     assert not dataset.divided and len(dataset.splits["train"]) == 2
+
+
+def test_other_folders_of_recordings_beside_train_are_named(tmp_path):
+    for name in ("train/a", "extra/b", "test_results/c", "truth/d"):
+        write_recording(tmp_path / f"{name}.h5")
+    (tmp_path / "notes").mkdir()
+    with pytest.warns(InputWarning, match=r"left out extra/, test_results/\. "):
+        assert list(open_dataset(tmp_path).splits) == ["train"]
 
 
 def test_a_recording_outside_the_splits_is_named(tmp_path):

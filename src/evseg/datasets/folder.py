@@ -1,5 +1,6 @@
 """A user's own data: train/, val/ and test/ folders of recordings, a flat folder, or one recording."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from evseg.formats.splits import SPLITS, split_of
 
 ASKED_FOR_NAMES = 32
 """Recordings of each split that are opened at once. The others are checked when they are first used."""
+_RESULTS = re.compile("result|output|predict", re.IGNORECASE)  # Such labels are a model's, and no truth.
+_SIMULATED = ("captures", "truth")  # The tabletop simulator writes these beside its splits.
 
 Opener = Callable[[Path], Recording]
 
@@ -43,13 +46,9 @@ def open_folder(path: Path, opener: Opener, class_count: int | None = None) -> D
 
 def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
     """The recordings of each split, and whether any name says that there are splits."""
-    tops = {entry: split for entry in sorted(root.glob("[!.]*/")) if (split := split_of([entry.name]))}
-    if (
-        "train" in tops.values()
-    ):  # Other folders, such as a simulator's captures/, are no part of the dataset.
-        paths = [path for top in tops for path in find_recordings(top)]
-    else:
-        paths = find_recordings(root)
+    tops = sorted(root.glob("[!.]*/"))
+    has_train = any(split_of([top.name]) == "train" for top in tops)
+    paths = _beside_train(root, tops) if has_train else find_recordings(root)
     folders = [path.relative_to(root).parts[:-1] for path in paths]
     # Many a recording is called test, so its own name counts only if another is called train.
     if any(split_of([path.stem]) == "train" for path in paths):
@@ -65,6 +64,19 @@ def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
     if left_out := [path for path, split in zip(paths, placed, strict=True) if not split]:
         warn(f"{root}: left out {len(left_out)} recording(s) in no split's folder, such as {left_out[0]}.")
     return _grouped(paths, placed), True
+
+
+def _beside_train(root: Path, tops: list[Path]) -> list[Path]:
+    """The recordings in the folders that name a split, even as test_night does. Others are no part of it."""
+    paths, left_out = [], []
+    for top in tops:
+        if split_of([top.name], loosely=True) and not _RESULTS.search(top.name):
+            paths += find_recordings(top)
+        elif top.name not in _SIMULATED and find_recordings(top):
+            left_out.append(f"{top.name}/")
+    if left_out:
+        warn(f"{root}: left out {', '.join(left_out)}. Move recordings into train/, val/ or test/.")
+    return paths
 
 
 def _grouped(paths: Sequence[Path], placed: Sequence[str | None]) -> dict[str, list[Path]]:

@@ -21,7 +21,7 @@ from evseg.formats.annotations.drawn import export_frames, with_drawn_masks
 from evseg.formats.images.files import LazyImages
 from evseg.formats.open import open_source, validate
 from evseg.formats.sensors import MAX_SIDE
-from evseg.formats.source import Hints
+from evseg.formats.source import Hints, Source
 from evseg.formats.stored import RecordingWriter
 from evseg.formats.tables.numpy_files import write_npz
 from evseg.formats.validation.outliers import OutlierFilter
@@ -61,7 +61,7 @@ def convert(
         raise InputError("To attach masks, give them with --masks, and name a .h5 file as the target.")
     opened = open_source(Path(source), Hints.parse(**reading))
     if part is not None:
-        events = SequentialStream(partial(_one_part, opened.recording, part))
+        events = SequentialStream(partial(_one_part, opened, part))
         opened = replace(opened, recording=replace(opened.recording, events=events))
     recording = validate(opened)
     span = _span(recording, start, end)
@@ -96,8 +96,9 @@ def convert(
     return count
 
 
-def _one_part(recording: Recording, part: int) -> Iterator[Events]:
-    outliers = OutlierFilter(recording.width or MAX_SIDE, recording.height or MAX_SIDE)
+def _one_part(source: Source, part: int) -> Iterator[Events]:
+    recording = source.recording
+    outliers = OutlierFilter(recording.width or MAX_SIDE, recording.height or MAX_SIDE, source.strays)
     pieces = numbered_parts(recording, outliers)
     last = -1
     for last, events in takewhile(lambda piece: piece[0] < part, pieces):

@@ -71,11 +71,12 @@ def validate(source: Source) -> Recording:
     if source.ambiguities:
         raise InputError(f"{path}: {' '.join(source.ambiguities)}")
     if not recording.width:
-        (width, height), reason, certain = infer_size(path, recording.events)
+        (width, height), reason, certain = infer_size(source)
         recording = replace(recording, width=width, height=height, inferred=(*recording.inferred, reason))
         if not certain:
             warn(f"{path}: {reason}")
-    return replace(recording, events=checked(recording.events, path, recording.width, recording.height))
+    events = checked(recording.events, path, recording.width, recording.height, source.strays)
+    return replace(recording, events=events)
 
 
 def is_recording_folder(folder: Path) -> bool:

@@ -1,13 +1,11 @@
 """Sensor sizes, for files that state none."""
 
-from pathlib import Path
-
 import numpy as np
 
 from evseg.core.errors import InputError
-from evseg.core.streams import EventStream
-from evseg.formats.source import no_events
-from evseg.formats.validation.outliers import most_outliers
+from evseg.formats.source import Source, no_events
+from evseg.formats.tables.columns import NO_POLARITY
+from evseg.formats.validation.outliers import most_outliers, most_outside
 
 MAX_SIDE = 8192
 KNOWN_SIZES = {
@@ -26,17 +24,20 @@ _ENOUGH_EVENTS = 2_000_000
 _EVENTS_PER_OUTLIER = 400  # Where more lie beyond a known sensor, they may belong to a slightly larger one.
 
 
-def infer_size(path: Path, events: EventStream) -> tuple[tuple[int, int], str, bool]:
+def infer_size(source: Source) -> tuple[tuple[int, int], str, bool]:
     """As `size_around`. Events that fill a known sensor get its size, even with a few outliers beyond it."""
+    path, events = source.recording.path, source.recording.events
     columns, rows = counts = np.zeros((2, MAX_SIDE + 1), np.int64)  # The last bins take what no sensor has.
     for chunk in events.chunks():
-        columns += np.bincount(np.minimum(chunk.x, MAX_SIDE), minlength=MAX_SIDE + 1)
+        columns += np.bincount(
+            np.minimum(np.where(chunk.x == NO_POLARITY, 0, chunk.x), MAX_SIDE), minlength=MAX_SIDE + 1
+        )
         rows += np.bincount(np.minimum(chunk.y, MAX_SIDE), minlength=MAX_SIDE + 1)
         if columns.sum() >= _ENOUGH_EVENTS and _extent(counts, (MAX_SIDE, MAX_SIDE)) in KNOWN_SIZES:
             break
     if not (seen := int(columns.sum())):
         raise no_events(path)
-    if max(columns[-1], rows[-1]) > most_outliers(seen):
+    if max(columns[-1], rows[-1]) > most_outside(seen, source.strays):
         raise InputError(
             f"{path}: {max(columns[-1], rows[-1]):,} events are outside any sensor; pixels count from 0 "
             f"to at most {MAX_SIDE - 1}. Remove them, or check the order of its --columns."

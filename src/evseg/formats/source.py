@@ -65,6 +65,14 @@ class Hints:
 
 
 @dataclass(frozen=True)
+class StrayRules:
+    """Undistortion moves many sound events off the sensor. A recording that evseg wrote keeps its ends."""
+
+    undistorted: bool = False
+    keeps_ends: bool = False
+
+
+@dataclass(frozen=True)
 class Source:
     """A recording as its file holds it: the events are unchecked, and a size that is not stated is 0.
 
@@ -73,6 +81,7 @@ class Source:
 
     recording: Recording
     ambiguities: tuple[str, ...] = ()
+    strays: StrayRules = StrayRules()
 
 
 def read_header(path: Path, line: bytes) -> bytes:

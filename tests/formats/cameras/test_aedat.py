@@ -6,7 +6,7 @@ from event_files import aedat2_file, aedat3_file, aedat4_file, assert_same, even
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evseg import InputError, open_recording
+from evseg import InputError, convert, open_recording
 from evseg.core.errors import InputWarning
 
 
@@ -63,6 +63,13 @@ def test_aedat4_cameras_are_chosen_by_name(tmp_path):
     left, right = (open_recording(tmp_path / "a", topic=name) for name in ("left", "right"))
     assert_same(left.read(), events)
     assert (left.frames, len(right.frames)) == (None, 1)
+
+
+def test_convert_names_the_aedat4_streams_that_it_leaves(tmp_path):
+    streams = [("EVTS", "a"), ("FRME", "a"), ("IMUS", "a"), ("TRIG", "a")]
+    (tmp_path / "a").write_bytes(aedat4_file(random_events(), streams=streams))
+    with pytest.warns(InputWarning, match="lacks the stream IMUS, the stream TRIG of"):
+        convert(tmp_path / "a", tmp_path / "a.h5")
 
 
 def test_aedat4_cut_short_keeps_its_whole_packets(tmp_path):

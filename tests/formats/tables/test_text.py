@@ -109,9 +109,7 @@ def test_a_bad_line_is_named(tmp_path, bad, number):
         read(tmp_path, "\n".join(text))
 
 
-@pytest.mark.parametrize(
-    ("bad", "cause"), [("nan 5 5 1", "time"), ("0.3 5.5 5 1", "x"), ("0.3 5 5 7", "polarity")]
-)
+@pytest.mark.parametrize(("bad", "cause"), [("nan 5 5 1", "time"), ("0.3 5.5 5 1", "x")])
 def test_a_bad_value_is_named(tmp_path, bad, cause):
     with pytest.raises(InputError, match=f"the {cause} of event 3,001"):
         read(tmp_path, f"{CLEAN}{bad}\n")

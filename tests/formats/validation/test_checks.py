@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from evseg import Events, InputError, convert, info, open_recording
 from evseg.core.errors import InputWarning
 from evseg.core.streams import MemoryTable
+from evseg.formats.source import StrayRules
 from evseg.formats.validation.checks import Checks, checked
 from evseg.formats.validation.jumps import split_at_jumps
 
-CHECKS = Checks(Path("a"), 346, 260)
+CHECKS = Checks(Path("a"), 346, 260, StrayRules())
 EVENTS = random_events(500)
 CUTS = st.lists(st.integers(0, 500), max_size=30)
 
@@ -34,7 +35,7 @@ def test_slight_disorder_is_a_stable_sort_however_it_is_cut(seed, jitter, cuts):
     events = changed("t", slice(None), np.random.default_rng(seed).integers(0, jitter, 500))
     expected = events[np.argsort(events.t, kind="stable")]
     assert_same(Events.concatenate(list(CHECKS(cut(events, cuts)))), expected)
-    table = checked(MemoryTable(events), Path("a"), 346, 260)
+    table = checked(MemoryTable(events), Path("a"), 346, 260, StrayRules())
     assert_same(table.between(50_000, 60_000), expected.between(50_000, 60_000))
 
 

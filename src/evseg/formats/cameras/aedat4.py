@@ -115,7 +115,8 @@ def read(path: Path, hints: Hints) -> Source:
         aps = _frame_stream(streams, camera)
         frames = _read_frames(packets, aps) if aps else None
     events = SequentialStream(partial(_decode, packets, camera.id))
-    return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames))
+    unread = tuple(f"the stream {one.name or one.kind}" for one in streams if one not in (camera, aps))
+    return Source(Recording(path, *camera.size, events, format="AEDAT 4", frames=frames, unread=unread))
 
 
 class _StreamInfo(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from evseg.formats.hdf5.arrays import Hdf5Array, open_hdf5
 from evseg.formats.sensors import size_around
-from evseg.formats.source import Hints, Source
+from evseg.formats.source import Hints, Source, StrayRules
 from evseg.formats.stored import ARRAYS, RECTIFY_MAP, is_stored, read_stored
 from evseg.formats.tables.arrays import UNIT_KEYS, Array, read_arrays, unread_arrays
 from evseg.formats.tables.columns import ColumnTable
@@ -58,7 +58,7 @@ def _read_stored(path: Path, file: h5py.File, hints: Hints) -> Source:
         if size == _DSEC_SIZE or (not fills_a_sensor and np.less_equal(reach, _DSEC_SIZE).all()):
             note = "The sensor size is not stated; the file has DSEC's layout, so it is taken as DSEC's."
             recording = replace(recording, width=_DSEC_SIZE[0], height=_DSEC_SIZE[1], inferred=(note,))
-    return Source(recording)
+    return Source(recording, strays=StrayRules(keeps_ends="format_version" in file.attrs))
 
 
 def list_arrays(file: h5py.File) -> tuple[dict[str, Array], dict[str, np.ndarray]]:

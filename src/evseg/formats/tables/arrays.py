@@ -71,11 +71,12 @@ def read_arrays(
     events = ColumnTable(path, found, conventions)
     width, height = _stated_size(metadata, events)
     classes = tuple(map(str, np.ravel(metadata.get("classes", ()))))
-    recording = Recording(path, width, height, events, kind, classes, inferred=tuple(schema.inferred))
     read = [headings[schema.positions[name]] for name in found]
     used = {f"{table}{joint}{heading}".lstrip("/") for heading in read for joint in "/_. "} | {"classes"}
-    recording = replace(recording, unread=unread_arrays(arrays, {table, *used}))
-    return Source(recording, tuple(schema.ambiguities))
+    fields = arrays[table].dtype.names or () if table in arrays else ()
+    unread = unread_arrays(arrays, {table, *used})
+    unread += tuple(field for field in fields if field not in read and names_annotation(field))
+    return schema.source(Recording(path, width, height, events, kind, classes, unread=unread))
 
 
 def unread_arrays(arrays: Mapping[str, Array], used: Container[str]) -> tuple[str, ...]:

@@ -15,6 +15,9 @@ from evseg.core.streams import EventTable
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 POLARITIES = (-1, 0, 1, 2**8 - 1, 2**16 - 1, 2**32 - 1, 2.0**64)
 """The large ones are -1 stored without a sign."""
+NO_POLARITY = 2**15
+"""The x of an event whose polarity is none of those. Rows keep their places, and the checks drop it."""
+_FEW_POLARITIES = 10  # More bad ones than this, and than one in 100, mean that the column is another.
 _LATEST_US = 2**62
 _FARTHEST_PIXEL = 2**15 - 1
 _SEARCHED_AT_ONCE = 1 << 15
@@ -45,7 +48,9 @@ class Conventions:
             converted[axis] = self._pixels(path, axis, columns[axis], first)
         if (p := columns["p"]).dtype != bool and len(p) and not (p.min() >= -1 and p.max() <= 1):
             valid = np.isin(p, POLARITIES if self.on == 1 else (0, self.on))
-            _require(path, "polarity", p, valid, first, "0, 1 or -1")
+            if np.count_nonzero(~valid) > max(_FEW_POLARITIES, len(p) // 100):
+                _require(path, "polarity", p, valid, first, "0, 1 or -1")
+            converted["x"] = np.where(valid, converted["x"], np.uint16(NO_POLARITY))
             converted["p"] = p == self.on
         try:
             return Events(**converted)

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations, product
 from pathlib import Path
 
 import numpy as np
 
 from evseg.core.errors import InputError, warn
+from evseg.core.recording import Recording
 from evseg.formats.sensors import KNOWN_SIZES, MAX_SIDE
-from evseg.formats.source import Hints, no_events
+from evseg.formats.source import Hints, Source, StrayRules, no_events
 from evseg.formats.tables.columns import POLARITIES, Conventions
 from evseg.formats.tables.time_units import are_rounded, guess_unit, is_unchecked
 
@@ -88,6 +89,11 @@ class Schema:
     conventions: Conventions = field(default_factory=Conventions)
     inferred: list[str] = field(default_factory=list)
     ambiguities: list[str] = field(default_factory=list)
+    undistorted: bool = False
+
+    def source(self, recording: Recording) -> Source:
+        recording = replace(recording, inferred=tuple(self.inferred))
+        return Source(recording, tuple(self.ambiguities), StrayRules(self.undistorted))
 
 
 @np.errstate(all="ignore")  # A damaged file holds any number.
@@ -114,6 +120,7 @@ def infer_schema(
     schema.conventions = Conventions(
         unit, origin=_guess_origin(x, y, schema), subpixel=_is_subpixel(x, y, schema), on=on_polarity(p)
     )
+    schema.undistorted = schema.conventions.subpixel or _runs_below_zero(x, y)
     return schema
 
 
@@ -158,7 +165,8 @@ def _orders(columns: int) -> Iterator[str]:
 def _role_scores(values: np.ndarray) -> dict[str, float]:
     """The share of a column's values that suit each role."""
     whole = np.where(values == np.floor(values), 1.0, _UNUSUAL)
-    pixel = np.mean(whole * ((values > -1) & (values < MAX_SIDE)))
+    lowest = -max(1, np.median(values))  # Undistorted coordinates run on below 0.
+    pixel = np.mean(whole * ((values > lowest) & (values < MAX_SIDE)))
     polarity = np.isin(values, POLARITIES).mean()
     lag = max(1, len(values) // 20)  # Looking this far ahead sees past slight disorder.
     rising = np.mean(values[lag:] >= values[:-lag]) if len(values) > 1 else 1.0
@@ -208,6 +216,11 @@ def _is_subpixel(x: np.ndarray, y: np.ndarray, schema: Schema) -> bool:
     return subpixel
 
 
+def _runs_below_zero(x: np.ndarray, y: np.ndarray) -> bool:
+    """Undistorted coordinates that were rounded run on below 0, where a marker such as -1 has one value."""
+    return any(np.isin((-1, -2, -3), axis).all() and -axis.min() < np.median(axis) for axis in (x, y))
+
+
 def on_polarity(p: np.ndarray) -> int:
     """Beside 0, 255 is ON, as in an image. Beside 1, it is -1 in an unsigned byte."""
-    return 255 if set(np.unique(p).tolist()) == {0, 255} else 1
+    return 255 if np.count_nonzero(p == 1) < min(np.count_nonzero(p == 0), np.count_nonzero(p == 255)) else 1

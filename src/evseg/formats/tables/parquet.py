@@ -36,8 +36,7 @@ def read(path: Path, hints: Hints) -> Source:
     schema = infer_schema(path, sample, list(headings.values()), hints, unit)
     events = SequentialStream(partial(_decode, path, positions, schema))
     unread = tuple(name for i, name in enumerate(names) if i not in positions and names_annotation(name))
-    recording = Recording(path, 0, 0, events, "Parquet", inferred=tuple(schema.inferred), unread=unread)
-    return Source(recording, tuple(schema.ambiguities))
+    return schema.source(Recording(path, 0, 0, events, "Parquet", unread=unread))
 
 
 def _batches(path: Path, positions: Sequence[int], rows: int) -> Iterator[list[np.ndarray]]:

@@ -38,8 +38,7 @@ def read(path: Path, hints: Hints) -> Source:
     width, height = hints.size or (map(int, filter(None, stated.groups())) if stated else (0, 0))
     events = SequentialStream(partial(_decode, table, schema))
     unread = tuple(filter(names_annotation, table.other_headings))
-    recording = Recording(path, width, height, events, "text", inferred=tuple(schema.inferred), unread=unread)
-    return Source(recording, tuple(schema.ambiguities))
+    return schema.source(Recording(path, width, height, events, "text", unread=unread))
 
 
 def holds_events(path: Path) -> bool:

@@ -12,8 +12,8 @@ import numpy as np
 from evseg.core.errors import InputError
 from evseg.core.events import Events
 from evseg.core.streams import CHUNK_EVENTS, EventStream, EventTable, SequentialStream
-from evseg.formats.source import no_events
-from evseg.formats.tables.columns import ColumnTable
+from evseg.formats.source import StrayRules, no_events
+from evseg.formats.tables.columns import NO_POLARITY, ColumnTable
 from evseg.formats.validation.jumps import MAX_DISORDER_US, continues, steady_events
 from evseg.formats.validation.outliers import CONTEXT, OutlierFilter
 
@@ -26,6 +26,7 @@ class Checks:
     path: Path
     width: int
     height: int
+    strays: StrayRules
     length: int = 0
     """The recording's number of events, if it is known beforehand."""
 
@@ -33,8 +34,10 @@ class Checks:
         self, chunks: Iterable[Events], position: int = 0, start: int | None = None, end: int | None = None
     ) -> Iterator[Events]:
         """The events with start <= t < end. `position` is that of the first chunk in the file."""
-        outliers = OutlierFilter(self.width, self.height, self.length)
-        yield from SequentialStream(lambda: self._sorted(outliers(chunks), position)).chunks(start, end)
+        outliers = OutlierFilter(self.width, self.height, self.strays, self.length)
+        yield from SequentialStream(lambda: self._sorted(outliers(chunks, position), position)).chunks(
+            start, end
+        )
         outliers.warn(self.path)
 
     def _sorted(self, chunks: Iterable[tuple[Events, bool]], position: int) -> Iterator[Events]:
@@ -69,6 +72,11 @@ class Checks:
 
     def _fault(self, position: int, rest: Events, latest: int) -> InputError:
         x, y, t = rest.x[0], rest.y[0], rest.t[0]
+        if x == NO_POLARITY:
+            return InputError(
+                f"{self.path}: the polarity of event {position + 1:,} is not 0, 1 or -1, nor is that of too "
+                "many others to drop. Correct the file, or give the order of its columns with --columns."
+            )
         if x >= self.width or y >= self.height:
             x, y = x.astype(np.int16), y.astype(np.int16)  # Readers let negative coordinates wrap.
             return InputError(
@@ -165,9 +173,9 @@ class CheckedStream(EventStream):
         return super().between(start, end)
 
 
-def checked(events: EventStream, path: Path, width: int, height: int) -> EventStream:
+def checked(events: EventStream, path: Path, width: int, height: int, strays: StrayRules) -> EventStream:
     if not isinstance(events, EventTable):
-        return CheckedStream(events, Checks(path, width, height))
+        return CheckedStream(events, Checks(path, width, height, strays))
     if not len(events):
         raise no_events(path)
-    return CheckedTable(events, Checks(path, width, height, len(events)))
+    return CheckedTable(events, Checks(path, width, height, strays, len(events)))

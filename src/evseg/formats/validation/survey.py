@@ -32,9 +32,9 @@ def survey(source: Source) -> dict[str, Any]:
     width, height = recording.width, recording.height
     inferred, unclear = list(recording.inferred), list(source.ambiguities)
     if not width:
-        (width, height), reason, certain = infer_size(recording.path, recording.events)
+        (width, height), reason, certain = infer_size(source)
         (inferred if certain else unclear).append(reason)
-    outliers, parts = OutlierFilter(width, height), dict[int, ClockSpan]()
+    outliers, parts = OutlierFilter(width, height, source.strays), dict[int, ClockSpan]()
     pixels, labels = np.zeros((height, width), np.int64), np.zeros(UNKNOWN + 1, np.int64)
     on_events = late_events = 0
     for number, events in numbered_parts(recording, outliers):
@@ -68,7 +68,7 @@ def survey(source: Source) -> dict[str, Any]:
         "hot_pixels": [{"x": x, "y": y, "events": int(pixels[y, x])} for y, x in hot[:_MOST_LISTED].tolist()],
         "late_events": late_events,
         "events_outside": outliers.outside + count - int(pixels.sum()),
-        "dropped_events": outliers.outside + outliers.mistimed,
+        "dropped_events": outliers.outside + outliers.mistimed + outliers.no_polarity,
         "clock_jumps": len(parts) - 1,
         "parts": [asdict(part) for part in list(parts.values())[:_MOST_LISTED]],
         "columns": list(events.columns()),
