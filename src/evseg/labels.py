@@ -53,12 +53,16 @@ def label(
 
 @dataclass(frozen=True)
 class Annotation:
-    """The folder of `masks`, the `frames` that have one, each id's name, and a `labelled` recording."""
+    """The folder of `masks`, the annotated `frames`, each id's name, and a `labelled` recording.
+
+    In a capture, the `propagated` frames have masks too, which follow from the annotated ones.
+    """
 
     masks: Path
     frames: tuple[int, ...]
     classes: tuple[str, ...]
     labelled: Path | None
+    propagated: tuple[int, ...]
 
 
 def annotate(
@@ -66,6 +70,7 @@ def annotate(
     out: str | Path | None = None,
     *,
     prompts: str | Path | Sequence[dict[str, Any]] | None = None,
+    propagate: bool = True,
     sam: str | Path = SAM,
     device: str | None = None,
     port: int = 0,
@@ -91,7 +96,7 @@ def annotate(
         job.claim_masks(subject, masks)
         job.check_prompts(given or (), subject, masks, overwrite)
         with naming_extra("teachers"):
-            from evseg.teachers.sam import Sam
+            from evseg.teachers.sam import QUICK_SIDE, Sam
 
         if given:
             with progress_bar("Annotating", len({prompt.frame for prompt in given}), progress) as update:
@@ -102,5 +107,8 @@ def annotate(
             from evseg.web.annotate import run_page
 
             run_page(Editor(subject, masks, Sam(sam, device)), port, browser)
+        if propagate:
+            job.propagate_masks(subject, masks, lambda: Sam(sam, device, QUICK_SIDE), progress)
         labelled = job.write_labelled_recording(subject, masks)
-        return Annotation(masks.folder, tuple(sorted(masks.annotated)), tuple(masks.names), labelled)
+        frames, propagated = tuple(sorted(masks.annotated)), tuple(sorted(masks.propagated))
+        return Annotation(masks.folder, frames, tuple(masks.names), labelled, propagated)

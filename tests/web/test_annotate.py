@@ -100,6 +100,8 @@ def test_annotating_from_start_to_finish(user):
 
     user.press("n", "b")
     user.drag((100, 80), (120, 80))
+    user.press("r", *"<b>cup", "Enter")
+    assert user.page.locator("#objects button").all_inner_texts() == ["<b>cup", "<b>cup #2"]
     user.press("e")
     user.drag((120, 80))
     assert (user.saved[80, 100], user.saved[80, 120], user.saved[45, left + 23]) == (2, 0, 1)

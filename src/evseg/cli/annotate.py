@@ -18,6 +18,7 @@ def annotate(
         Path | None,
         Option("--out", "-o", help="Where masks/ goes. By default the capture, or else annotated/NAME."),
     ] = None,
+    propagate: Annotated[bool, Option(help="In a capture, add masks for the most different views.")] = True,
     sam: Sam = None,
     browser: Annotated[bool, Option(help="Open the page, as well as printing its address.")] = True,
     port: Annotated[int, Option(min=0, max=65535, help="The page's port. By default, any free one.")] = 0,
@@ -29,13 +30,15 @@ def annotate(
     from evseg.labels import SAM, annotate
 
     result = annotate(
-        path, out, prompts=prompts, sam=sam or SAM, device=device, port=port, browser=browser,
-        overwrite=overwrite, progress=True, **reading,
+        path, out, prompts=prompts, propagate=propagate, sam=sam or SAM, device=device, port=port,
+        browser=browser, overwrite=overwrite, progress=True, **reading,
     )  # fmt: skip
     if not result.frames:
         print("No frame has a mask yet.")
         return
     print(f"{result.masks}: {len(result.frames)} frame(s) with masks of {', '.join(result.classes[1:])}")
+    if result.propagated:
+        print(f"Propagated to the views of frame(s) {', '.join(map(str, result.propagated))}")
     if result.labelled:
         print(f"Wrote {result.labelled}")
     elif out is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
 
@@ -11,9 +11,11 @@ import numpy as np
 
 from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, unknown_name
+from evseg.core.events import UNKNOWN, Events
 from evseg.core.runtime.output import new_folder
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.runtime.threads import WORKERS
+from evseg.formats.annotations.objects import classes_of
 from evseg.formats.capture.calibration import RigCamera, find_calibration, read_calibration, write_camchain
 from evseg.formats.capture.folder import open_capture
 from evseg.formats.stored import RecordingWriter
@@ -90,11 +92,20 @@ def _write_events(
 ) -> list[CameraReview]:
     rigs = [one.rig for one in method.calibrations]
     reviews = list(map(CameraReview, method.calibrations))
+    classes, class_ids = classes_of(capture.classes)
+
+    def by_class(events: Events) -> Events:
+        """Where objects share a class, the masks' ids become instance ids."""
+        if len(classes) == len(capture.classes):
+            return events
+        ids = np.asarray(events.label)
+        return replace(events, label=class_ids[ids], instance=np.where(ids == UNKNOWN, 0, ids))
+
     with ExitStack() as files:
         writers = [
             files.enter_context(
                 RecordingWriter(
-                    folder / f"{rig.name}.h5", rig.camera.width, rig.camera.height, capture.classes,
+                    folder / f"{rig.name}.h5", rig.camera.width, rig.camera.height, classes,
                     rig.recording.conditions, rig.camera,
                 )
             )
@@ -102,7 +113,7 @@ def _write_events(
         ]  # fmt: skip
         for step, results in label_steps(method, pool):
             for number, labelled in results.items():
-                writers[number].add_events(labelled.events)
+                writers[number].add_events(by_class(labelled.events))
                 reviews[number].add(step, labelled, step.frame / len(capture.t) if step else 0)
             if step:
                 update(completed=step.frame, description="Labelling events")

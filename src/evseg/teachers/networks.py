@@ -16,7 +16,7 @@ from evseg.inference.backends.pytorch import pick_device
 from evseg.teachers.classes import BACKGROUND, ClassMap
 from evseg.teachers.hub import load_network, loading, model_folder, quiet
 from evseg.teachers.prediction import Prediction
-from evseg.teachers.sam import Sam
+from evseg.teachers.sam import QUICK_SIDE, Sam
 
 _KINDS = {
     "ForObjectDetection": "detector",
@@ -29,7 +29,6 @@ _LEAST_PROBABILITY = 0.5  # A pixel whose class is less likely is unknown.
 _CANDIDATE_SHARE = 0.5  # An object with this share of the required confidence can still continue a track.
 _SAME_BOX_IOU = 0.7
 _MOST_OBJECTS = 50
-_SAM_SIDE = 512  # Events cannot use the finer outlines of 1024, which takes four times as long.
 _MOST_ENLARGEMENT, _LEAST_SIDE = 1.5, 384
 
 
@@ -67,7 +66,7 @@ class Teacher:
         is_eomt = config.model_type.startswith("eomt")
         self._pads = is_eomt and not self._processor.do_split_image
         self.kind = "semantic" if is_eomt and not self._pads else kind
-        self._sam = Sam(sam, device, _SAM_SIDE) if kind == "detector" else None
+        self._sam = Sam(sam, device, QUICK_SIDE) if kind == "detector" else None
 
     def __call__(self, image: np.ndarray) -> Prediction:
         if not self._pads:

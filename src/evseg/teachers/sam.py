@@ -14,6 +14,8 @@ from evseg.inference.backends.pytorch import pick_device, pick_dtype
 from evseg.teachers.hub import load_network, loading, model_folder
 from evseg.teachers.prompts import SAM, Box, Point, is_positive
 
+QUICK_SIDE = 512
+"""Events gain little from the finer outlines of 1024, which takes four times as long."""
 _MEAN, _DEVIATION = (
     np.array([123.675, 116.28, 103.53], np.float32),
     np.array([58.395, 57.12, 57.375], np.float32),

@@ -1,5 +1,6 @@
 """A masks/ folder that is added to frame by frame, as PNGs of ids and a labelmap.txt with their names."""
 
+import glob
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,10 +16,12 @@ from evseg.core.runtime.output import Output, claim_folder
 from evseg.formats.annotations import read_export
 from evseg.formats.annotations.colours import Legend, read_labelmap
 from evseg.formats.annotations.export import ExportFile, Frames, list_export
+from evseg.formats.annotations.objects import free_name
 from evseg.formats.annotations.pngs import read_png
 from evseg.formats.images.files import open_mask, write_image
 
 _VERB, _LABELMAP = "annotate", "labelmap.txt"
+_PROPAGATED = ".propagated"  # It lists the PNGs that follow from the others.
 _LONGEST_NAME = 100
 _BY_COLOUR = Legend({colour: number for number, colour in enumerate(default_colours(UNKNOWN))})
 
@@ -26,12 +29,15 @@ _BY_COLOUR = Legend({colour: number for number, colour in enumerate(default_colo
 @contextmanager
 def edit_masks(parent: Path, frames: Sequence[Path], size: tuple[int, int]) -> Iterator["EditableMasks"]:
     """Keeps other runs out of `parent`/masks. The masks are named after `frames`."""
-    with claim_folder(parent / "masks", (_LABELMAP, "*.png"), verb=_VERB, inputs=()) as output:
+    with claim_folder(parent / "masks", (_LABELMAP, "*.png", _PROPAGATED), verb=_VERB, inputs=()) as output:
         yield EditableMasks(output, frames, size)
 
 
 class EditableMasks:
-    """`names` has each id's name. The masks of the `locked` frames were made elsewhere, and never change."""
+    """`names` has each id's name. The masks of the `locked` frames were made elsewhere, and never change.
+
+    Those of the `propagated` frames follow from the `annotated` ones, so any change removes them.
+    """
 
     def __init__(self, output: Output, frames: Sequence[Path], size: tuple[int, int]) -> None:
         self._output, self._frames, self.folder = output, frames, output.folder
@@ -45,7 +51,10 @@ class EditableMasks:
             matcher.frame_of(one.path.name, one): one.path for one in export if one.suffix == ".png"
         }
         self.locked = {frame for frame, path in self._files.items() if path in foreign}
-        self.annotated = set(existing.frames if existing else ())
+        listing = self.folder / _PROPAGATED
+        derived = listing.read_text("utf-8").splitlines() if listing.exists() else []
+        self.propagated = {frame for frame, path in self._files.items() if path.name in derived} - self.locked
+        self.annotated = set(existing.frames if existing else ()) - self.propagated
         labelmap = next((file for file in export if file.suffix == ".txt"), None)
         self._fixed_legend = read_labelmap(labelmap) if labelmap and labelmap.path in foreign else None
         self.names = ["background"]
@@ -74,9 +83,11 @@ class EditableMasks:
         return self.names.index(name)
 
     def rename(self, number: int, label: str) -> None:
-        if (name := label.strip()) != self.names[number]:
-            if name in self.names or name.lower() == "background":
-                raise InputError(f"Another object is called {name!r}. Give each its own name.")
+        """A name that another object has puts this one in the same class."""
+        if label.strip().lower() == "background":
+            raise InputError("An object cannot be called 'background'. Remove it instead.")
+        name = free_name(label.strip(), self.names[:number] + self.names[number + 1 :])
+        if name != self.names[number]:
             self._require_usable(name)
             self.names[number] = name
 
@@ -87,7 +98,7 @@ class EditableMasks:
                 "Annotate another frame, or move that file away."
             )
 
-    def save(self, masks: Mapping[int, np.ndarray]) -> None:
+    def save(self, masks: Mapping[int, np.ndarray], propagated: bool = False) -> None:
         """Writes these frames' masks and the names, all or none. A blank mask counts as no mask."""
         for frame in masks:
             self.require_unlocked(frame)
@@ -95,7 +106,8 @@ class EditableMasks:
             frame: self._files.get(frame, self.folder / f"{self._frames[frame].stem}.png") for frame in masks
         }
         values = np.arange(UNKNOWN + 1, dtype=np.uint8)
-        with self._output.update() as staged:
+        outdated = [glob.escape(self._files[frame].name) for frame in self.propagated]
+        with self._output.update(removing=[*outdated, _PROPAGATED]) as staged:
             if self._fixed_legend:  # A PNG's values are the lines of the label map.
                 values[list(self._fixed_legend.line_ids)] = range(len(self._fixed_legend.line_ids))
             else:
@@ -104,8 +116,12 @@ class EditableMasks:
                 (staged / _LABELMAP).write_text("".join(lines), "utf-8")
             for frame, mask in masks.items():
                 write_image(staged / files[frame].name, values[mask])
+            if propagated:
+                (staged / _PROPAGATED).write_text("".join(f"{one.name}\n" for one in files.values()), "utf-8")
         self._files |= files
-        self.annotated = self.annotated - set(masks) | {frame for frame in masks if masks[frame].any()}
+        self.propagated = set(masks) if propagated else set()
+        if not propagated:
+            self.annotated = self.annotated - set(masks) | {frame for frame in masks if masks[frame].any()}
 
     def _require_usable(self, name: str) -> None:
         if self._fixed_legend:

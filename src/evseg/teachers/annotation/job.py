@@ -1,9 +1,9 @@
 """The parts of `evseg annotate` that need no page: masks from prompts, and a recording's labelled events."""
 
 import glob
-import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,11 @@ from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.recording import Timeline
 from evseg.core.runtime.output import claim_folder, new_file
+from evseg.core.runtime.progress import progress_bar
 from evseg.formats.annotations.editable import EditableMasks
+from evseg.formats.annotations.objects import classes_of
+from evseg.formats.capture.folder import is_capture, open_capture
+from evseg.formats.images.files import LazyImages
 from evseg.teachers.annotation.subject import Subject
 from evseg.teachers.flow import flows_to_first, flows_to_last, linked, warp
 from evseg.teachers.footage import PICTURE_US
@@ -55,6 +59,30 @@ def follow_prompts(
         yield frame
 
 
+def propagate_masks(
+    subject: Subject, masks: EditableMasks, load_sam: Callable[[], "Sam"], progress: bool
+) -> None:
+    """Adds the masks of a capture's other views, unless they are there or all masks were made elsewhere."""
+    if subject.footage or not is_capture(subject.path) or masks.propagated or masks.annotated <= masks.locked:
+        return
+    from evseg.teachers.annotation.propagation import Propagation
+
+    annotated, own = tuple(sorted(masks.annotated)), LazyImages(range(len(subject)), masks.read)
+    try:
+        capture = open_capture(subject.path, need_masks=False)
+        propagation = Propagation(replace(capture, annotated=annotated, masks=own))
+    except InputError as error:
+        warn(f"The masks are saved, but not propagated to other views. {error} Then run `annotate` again.")
+        return
+    found = {}
+    with progress_bar("Propagating", len(propagation.views), progress) as update:
+        for frame, mask in propagation.masks(load_sam()) if propagation.views else ():
+            found[frame] = mask
+            update(advance=1)
+    if found := {frame: mask for frame, mask in found.items() if frame not in masks.locked}:
+        masks.save(found, propagated=True)
+
+
 def check_labelled_recording(subject: Subject) -> None:
     """Before any work is done. The file follows from the masks, so each run replaces its own."""
     if subject.footage:
@@ -82,10 +110,7 @@ def write_labelled_recording(subject: Subject, masks: EditableMasks) -> Path | N
     """None for a capture, whose events `evseg label` labels."""
     if not (subject.footage and subject.timeline and masks.annotated):
         return None
-    # "person #2" is another object of the class "person".
-    kinds = [re.sub(r" #\d+$", "", name) for name in masks.names]
-    classes, class_ids = list(dict.fromkeys(kinds)), np.full(UNKNOWN + 1, UNKNOWN, np.uint8)
-    class_ids[: len(kinds)] = [classes.index(kind) for kind in kinds]
+    classes, class_ids = classes_of(masks.names)
     frames, conditions = (
         _carried(subject.timeline, masks, class_ids),
         {"labels": "model-labelled from prompts"},
