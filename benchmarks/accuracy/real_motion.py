@@ -6,6 +6,7 @@ Each folder of clips has its own figure, over the scored events of a clip, avera
 """
 
 import argparse
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -54,6 +55,15 @@ def count_objects(results):
     return len({found.instance for result in results for found in result.objects})
 
 
+def velocity_errors(results):
+    """In each window of a clip with one moving thing: against the slope of its labelled events over time."""
+    for result in results:
+        events = result.window.events[result.window.events.label == 1]
+        truth = np.polyfit((events.t - result.start) / 1e6, np.column_stack([events.x, events.y]), 1)[0]
+        found = max(result.objects, key=lambda found: found.area, default=None)
+        yield math.dist(truth, (found.vx, found.vy) if found else (0, 0)) / math.hypot(*truth)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="motion")
@@ -78,6 +88,10 @@ def main():
             print(f"| {path.stem} | {' | '.join(f'{value:.3f}' for value in row)} | {objects} |", flush=True)
         print(f"| **{kind}, {figure}** | {' | '.join(f'**{v:.3f}**' for v in np.mean(scores, 0))} | |")
 
+    for path in sorted((given.clips / "mixed").glob("*ball*.h5")):
+        results = list(segmenter.run(path))
+        errors = ", ".join(f"{error:.0%}" for error in velocity_errors(results))
+        print(f"{path.stem} gives {count_objects(results)} ids. By window, its velocity is off by {errors}.")
     tabletop = evseg.Segmenter("tabletop")
     for path in sorted((given.clips / "noise").glob("*.h5")):
         print(f"`tabletop` finds {count_objects(tabletop.run(path))} objects in noise/{path.stem}.")
