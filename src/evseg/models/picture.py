@@ -12,7 +12,7 @@ integral gives way. It starts out as a leaky integrator, which is why little tra
 from dataclasses import dataclass
 
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad, pixel_shuffle, pixel_unshuffle, relu
+from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_shuffle, pixel_unshuffle, relu
 
 from evseg.models.base import Inputs, Model, State
 from evseg.models.spec import InputSettings, ModelSpec
@@ -22,6 +22,7 @@ CONTRAST_THRESHOLD = 0.25
 _RANGE = 6.0  # Log intensity is held within this, so no stream can make it grow without end.
 _SOFT_LIMIT = 8  # events in a bin, beyond which the network's input saturates
 _FIRST_SHARE_LOGIT = -2.0
+_BUSY = 0.1 * CONTRAST_THRESHOLD  # the mean change of a neighbourhood that the network may correct in full
 _COARSEST_STRIDE = 16
 _PHASES = 4  # Everything at full size is kept as the four pixels of each 2×2 block.
 
@@ -80,8 +81,9 @@ class Picture(Model):
 
         share, gain, fresh = self.terms(self.up2(at4, at2)).float().contiguous().chunk(3, 1)
         integral = brightness + 2 * gain.sigmoid() * change
+        share = (share + _FIRST_SHARE_LOGIT).sigmoid() * _activity(change)
         # A small share would leave `fresh` little say, so it is scaled up to the range of the picture.
-        brightness = integral + (share + _FIRST_SHARE_LOGIT).sigmoid() * (_RANGE / 2 * fresh - integral)
+        brightness = integral + share * (_RANGE / 2 * fresh - integral)
         brightness = brightness.clamp(-_RANGE, _RANGE)
         return pixel_shuffle(brightness, 2)[:, None, :, :height, :width], (brightness, memory)
 
@@ -96,6 +98,16 @@ class _Up(nn.Module):
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
         gate, shift = _doubled(self.gate(coarse).sigmoid()), _doubled(self.shift(coarse))
         return _refined(self.mix, gate * fine + shift)
+
+
+def _activity(change: Tensor) -> Tensor:
+    """From 0 to 1: how much has changed in the 40×40 pixels around each place.
+
+    Where little has, the network would only feed on its own output, and grow patterns that are not there.
+    """
+    cells = avg_pool2d(change.abs().mean(1, keepdim=True), 4)
+    around = avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
+    return interpolate((around / _BUSY).clamp(max=1), scale_factor=4, mode="bilinear")
 
 
 def _conv(before: int, after: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
