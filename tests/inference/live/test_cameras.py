@@ -93,6 +93,13 @@ def test_a_prophesee_camera_is_found_with_no_name_given(without_drivers, monkeyp
     assert closed
 
 
+def test_without_an_inivation_camera_the_next_make_is_tried(without_drivers, monkeypatch):
+    monkeypatch.setattr(without_drivers("dv_processing").io.camera, "open", [].pop)  # It raises IndexError.
+    message = r"inivation: none is plugged in\n  prophesee: "
+    with pytest.raises(InputError, match=message), open_source(None, repeat=False):
+        pass
+
+
 def test_with_no_driver_the_message_has_the_pip_line():
     with pytest.raises(InputError, match=r"pip install 'evseg\[cameras\]'"), open_source(None, repeat=False):
         pass

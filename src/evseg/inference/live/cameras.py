@@ -20,7 +20,10 @@ _POLL_S = 0.002
 def _inivation(serial: str | None) -> Iterator[Camera]:
     import dv_processing as dv
 
-    camera = dv.io.camera.open(serial) if serial else dv.io.camera.open()
+    try:
+        camera = dv.io.camera.open(serial) if serial else dv.io.camera.open()
+    except IndexError:  # The driver takes the first of the cameras that it found, even if there are none.
+        raise RuntimeError("none is plugged in") from None
     camera.setTimeInterval(timedelta(seconds=_POLL_S))  # The driver would hold events back for longer.
 
     def chunks() -> Iterator[np.ndarray | None]:
