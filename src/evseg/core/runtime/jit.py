@@ -15,6 +15,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 def njit(*, cache: bool = False, **options: Any) -> Any:
@@ -30,8 +31,14 @@ def njit(*, cache: bool = False, **options: Any) -> Any:
 
 class _Cache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that its compiler needs, SciPy too, which takes half a second.
+
+        Compiled code needs only the memory allocator.
+        """
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
         except (AttributeError, ImportError):  # The pickled index names a class that has since moved.
             return self.flush()
 

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from lap import lapjv
 
 from evseg.inference.tracking.assignment import CELL_PX, Candidates, label_cells, paint_pixels
 from evseg.inference.tracking.camera_motion import align, rigid_part
@@ -178,7 +179,7 @@ class Tracker:
 
 
 def warm_up() -> None:
-    """Loads the kernels and the matcher, which would stall a live stream when its first object appears."""
+    """Loads the kernels, which would stall a live stream when its first object appears."""
     logits, tracker = np.ones((1, 2 + CHANNELS, 16, 16), np.float32), Tracker(64, 64, CELL_PX, 1)
     logits[:, 0], logits[:, -CHANNELS, :, 8:] = 0, 9  # The right half points elsewhere, so there are two.
     for start in (0, 50_000):
@@ -200,10 +201,6 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
     """By the overlap with each track's predicted mask, and failing that by the distance from its path."""
     if not tracks:
         return {}
-    # scipy.optimize has a dense solver, but importing it takes as long as all the rest of the start-up.
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-
     seen = np.array([region.mask for region in regions], np.float32).reshape(len(regions), -1)
     predicted = np.array([track.presence for track in tracks]).reshape(len(tracks), -1)
     overlap = np.einsum("kn,tn->kt", seen, predicted)  # BLAS would leave threads spinning.
@@ -214,9 +211,9 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
     score = np.where(iou > _MIN_IOU, iou, _MIN_IOU * np.where(whole, proximity, proximity * (overlap > 0)))
     score *= [1 if track.id else _UNREPORTED_WEIGHT for track in tracks]
     score *= [1 - _CONFIDENCE_WEIGHT * (1 - track.confidence) for track in tracks]
-    edges = csr_array(1 + np.ceil(score.astype(float) * 2**32))  # Fractions can make the solver loop.
-    pairs = zip(*min_weight_full_bipartite_matching(edges, maximize=True), strict=True)
-    return {region: tracks[track] for region, track in pairs if score[region, track]}
+    cost = -np.ceil(score.astype(float) * 2**32) / 2**32  # Sums that need rounding can make the solver loop.
+    _, matched, _ = lapjv(cost, extend_cost=True)
+    return {region: tracks[k] for region, k in enumerate(matched) if k >= 0 and score[region, k]}
 
 
 def _candidates(
