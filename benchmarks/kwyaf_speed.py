@@ -51,7 +51,7 @@ def prepare(model: Path) -> None:
     from evseg.models.spec import ModelSpec
 
     save_model(build_model(ModelSpec("kwyaf", tuple("abcdefghijk"), default_colours(11))), model)
-    pipeline.Agreement.suffices = lambda *_: True  # Random weights leave the classes nearly tied.
+    pipeline.Int8Agreement.suffices = lambda *_: True  # Random weights leave the classes nearly tied.
     beside = Path(shutil.copy(model, model.with_stem("exported")))
     pipeline.export(beside, beside.with_suffix(".onnx"), size=(346, 260))
     matrix = torch.randn(2048, 2048)

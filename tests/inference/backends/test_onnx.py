@@ -18,7 +18,7 @@ from evseg.inference.backends.onnx import backend, tiles
 from evseg.inference.backends.onnx.graphs import constant, declared, node
 from evseg.inference.backends.onnx.int8 import quantised
 from evseg.inference.backends.onnx.session import Session
-from evseg.inference.export.calibration import Agreement
+from evseg.inference.export.calibration import Int8Agreement
 from evseg.models.checkpoint import save_model
 from evseg.models.onnx_file import proto
 from evseg.models.spec import BUNDLED
@@ -64,7 +64,7 @@ def run_folder(tmp_path_factory):
     shutil.copy(RELEASED / "semantic.safetensors", folder / "model.safetensors")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            Agreement, "suffices", lambda *_: True
+            Int8Agreement, "suffices", lambda *_: True
         )  # Eight channels leave little to average errors over.
         assert evseg.export(folder, folder / "model.onnx", data=RELEASED / "recording.h5").int8
     return folder
@@ -74,7 +74,7 @@ def run_folder(tmp_path_factory):
     ("arch", "options"), [("kwyaf-lite", {"widths": (8, 8, 8, 8, 32), "stride": 2}), ("ess", {"width": 2})]
 )
 def test_an_exported_file_gives_torchs_logits_at_any_size(arch, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(Agreement, "suffices", lambda *_: False)
+    monkeypatch.setattr(Int8Agreement, "suffices", lambda *_: False)
     model = small_model(arch, **options)
     done = evseg.export(model, tmp_path / "m.onnx", size=(40, 32), data=RELEASED / "recording.h5")
     assert done.any_size and not done.int8
@@ -127,10 +127,10 @@ def test_int8_is_refused_if_it_loses_a_rare_class_or_the_clips_show_too_few():
     exact[:40], exact[90, :20] = 1, 2
     moved, lost = exact.copy(), exact % 2
     moved[39, :50] = 0
-    assert Agreement.of(exact, moved) == pytest.approx((0.995, 3950 / 4000, 3))
-    assert Agreement.of(exact, moved).suffices(3) and not Agreement.of(exact, moved).suffices(4)
-    assert Agreement.of(exact, lost).pixels > 0.99 and not Agreement.of(exact, lost).suffices(2)
-    assert not Agreement.of(0 * exact, 0 * exact).suffices(2)
+    assert Int8Agreement.of(exact, moved) == pytest.approx((0.995, 3950 / 4000, 3))
+    assert Int8Agreement.of(exact, moved).suffices(3) and not Int8Agreement.of(exact, moved).suffices(4)
+    assert Int8Agreement.of(exact, lost).pixels > 0.99 and not Int8Agreement.of(exact, lost).suffices(2)
+    assert not Int8Agreement.of(0 * exact, 0 * exact).suffices(2)
 
 
 def test_a_model_runs_in_int8_while_its_export_is_beside_it_and_current(run_folder, tmp_path):

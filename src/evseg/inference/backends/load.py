@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Union
 
 from evseg.core.errors import InputError
 from evseg.core.runtime.extras import install_line, naming_extra
+from evseg.core.runtime.memory import keep_freed_memory
 from evseg.inference.backends.base import Network
 from evseg.inference.backends.onnx import backend as onnx
 from evseg.models.onnx_file import Graph
@@ -26,6 +27,7 @@ _TRANSFORMERS = ("kwyaf", "segformer", "cmx")
 @naming_extra()
 def load_network(model: ModelSource, device: str | None = None, arch: str | None = None) -> Network:
     """`arch` names the model's architecture again, if it comes from outside evseg."""
+    keep_freed_memory()
     if isinstance(model, str | Path) and (network := _without_torch(find_model(model), device, arch)):
         return network
     from evseg.inference.backends import pytorch
@@ -63,7 +65,7 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
     return None
 
 
-def exported_from(weights: Path) -> tuple[Graph, onnx.Layout] | None:
+def exported_from(weights: Path) -> tuple[Graph, onnx.GraphLayout] | None:
     """The ONNX file of the same name, if it was made from these very weights."""
     with suppress(InputError, OSError):  # Another file of that name, or none, is no fault of the model.
         graph, layout = onnx.read(weights.with_suffix(".onnx"))
@@ -72,7 +74,7 @@ def exported_from(weights: Path) -> tuple[Graph, onnx.Layout] | None:
     return None
 
 
-def _beats_torch(arch: str, layout: onnx.Layout) -> bool:
+def _beats_torch(arch: str, layout: onnx.GraphLayout) -> bool:
     """Attention stays float32 in ONNX Runtime, so where it is much of the work, bfloat16 kernels win."""
     if arch in _TRANSFORMERS:
         from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16

@@ -33,7 +33,7 @@ _RAREST_CLASS = 1e-4
 """A class with a smaller share of the pixels is a few specks, whose IoU says nothing."""
 
 
-class Agreement(NamedTuple):
+class Int8Agreement(NamedTuple):
     """Of int8's masks with float32's."""
 
     pixels: float
@@ -42,7 +42,7 @@ class Agreement(NamedTuple):
     classes_shown: int
 
     @classmethod
-    def of(cls, exact: np.ndarray, rounded: np.ndarray) -> "Agreement":
+    def of(cls, exact: np.ndarray, rounded: np.ndarray) -> "Int8Agreement":
         both, first, second = (
             np.bincount(ids.ravel(), minlength=256) for ids in (exact[exact == rounded], exact, rounded)
         )
@@ -76,7 +76,9 @@ def sample_clips(
         yield [{name: fitted(array, *size) for name, array in inputs.items()} for inputs in segments]
 
 
-def calibrate(step: Graph, clips: Sequence[Clip]) -> tuple[dict[str, tuple[float, float]], Agreement | None]:
+def calibrate(
+    step: Graph, clips: Sequence[Clip]
+) -> tuple[dict[str, tuple[float, float]], Int8Agreement | None]:
     """The ranges that change the logits least, and how well the masks then agree."""
     names, rng = activations(step), np.random.default_rng(0)
     if not (names and clips):
@@ -92,7 +94,9 @@ def calibrate(step: Graph, clips: Sequence[Clip]) -> tuple[dict[str, tuple[float
         ranges = {name: tuple(choices[index]) for name, choices in zip(names, limits, strict=True)}
         rounded = list(run_stream(quantised(step, ranges), clips, ["logits", "masks"]))
         error = np.mean([np.mean((a - b) ** 2) for (a, _), (b, _) in zip(exact, rounded, strict=True)])
-        agreement = Agreement.of(*(np.stack([masks[0, -1] for _, masks in run]) for run in (exact, rounded)))
+        agreement = Int8Agreement.of(
+            *(np.stack([masks[0, -1] for _, masks in run]) for run in (exact, rounded))
+        )
         trials.append((error, ranges, agreement))
         if agreement.pixels < _HOPELESS or (agreement.pixels >= _GOOD_ENOUGH and agreement.suffices(0)):
             break

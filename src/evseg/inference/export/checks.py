@@ -7,7 +7,7 @@ import torch
 
 from evseg.core.events import Events
 from evseg.core.windows import Window
-from evseg.inference.backends.onnx.backend import Layout, network_inputs, open_backend
+from evseg.inference.backends.onnx.backend import GraphLayout, network_inputs, open_backend
 from evseg.inference.backends.onnx.session import Arrays
 from evseg.inference.export.step import run_stream
 from evseg.models.base import Inputs, Model
@@ -24,7 +24,7 @@ def step_errors(step: Graph, model: Model, width: int, height: int) -> list[floa
     return _errors((logits[0] for [logits] in run_stream(step, [stream], ["logits"])), model, stream)
 
 
-def backend_errors(step: Graph, layout: Layout, model: Model, width: int, height: int) -> list[float]:
+def backend_errors(step: Graph, layout: GraphLayout, model: Model, width: int, height: int) -> list[float]:
     """Of the back end, at a size that need not be the file's."""
     backend, logits = open_backend(step, layout, model.spec, width, height), []
     state = backend.start

@@ -15,8 +15,8 @@ from evseg.core.runtime.output import new_file
 from evseg.datasets.open import open_dataset
 from evseg.formats.source import Hints
 from evseg.inference.backends.load import file_digest
-from evseg.inference.backends.onnx.backend import Layout
-from evseg.inference.export.calibration import Agreement, calibrate, sample_clips
+from evseg.inference.backends.onnx.backend import GraphLayout
+from evseg.inference.export.calibration import Int8Agreement, calibrate, sample_clips
 from evseg.inference.export.checks import TOLERANCE, backend_errors, step_errors
 from evseg.inference.export.step import streaming_step
 from evseg.inference.export.tracing import trace
@@ -42,7 +42,7 @@ class Exported:
     any_size: bool
     """Whether evseg runs the network whole at other sizes, and not in tiles."""
     int8: bool
-    int8_agreement: Agreement | None
+    int8_agreement: Int8Agreement | None
     """None if int8 was not tried."""
 
 
@@ -83,11 +83,13 @@ def export(
     return Exported(out, *sizes, len(errors), max(errors), layout.any_size, layout.int8, agreement)
 
 
-def traced(model: Model, weights: Path | None, size: tuple[int, int] | str | None) -> tuple[Graph, Layout]:
+def traced(
+    model: Model, weights: Path | None, size: tuple[int, int] | str | None
+) -> tuple[Graph, GraphLayout]:
     """A graph for any size, if one can be traced that is right at another size. Or else one for `size`."""
     width, height = _input_size(model, size)
     shared = model.stride, model.slices, model.needs, model.segments, not isinstance(model, ClipModel)
-    layout = Layout(width, height, *shared, weights_sha256=file_digest(weights) if weights else None)
+    layout = GraphLayout(width, height, *shared, weights_sha256=file_digest(weights) if weights else None)
     with suppress(Exception):  # A network's own code can fail under the tracer in any way.
         network, opened = trace(model, width, height, any_size=True), replace(layout, any_size=True)
         if all(error < TOLERANCE for error in backend_errors(network, opened, model, *_OTHER_SIZE)):
@@ -98,10 +100,10 @@ def traced(model: Model, weights: Path | None, size: tuple[int, int] | str | Non
 def calibrated(
     network: Graph,
     model: Model,
-    layout: Layout,
+    layout: GraphLayout,
     recordings: Sequence[Recording] | None,
     count: int = _CALIBRATION_CLIPS,
-) -> tuple[Layout, Agreement | None]:
+) -> tuple[GraphLayout, Int8Agreement | None]:
     """The layout, with ranges if int8 is right, and how well it agrees with float32."""
     # Rounding errors build up in a recurrent state, and the simulated scene has no frames.
     if layout.recurrent or (not recordings and "frame" in model.needs):
@@ -115,7 +117,7 @@ def calibrated(
     return replace(layout, int8=True, ranges=ranges), agreement
 
 
-def save(graph: Graph, model: Model, layout: Layout, path: Path) -> None:
+def save(graph: Graph, model: Model, layout: GraphLayout, path: Path) -> None:
     stated = asdict(layout) | {CHECKSUM: weights_checksum(graph)}
     for key, text in (model.spec.to_metadata() | {key: json.dumps(stated[key]) for key in stated}).items():
         graph.metadata_props.add(key=key, value=text)

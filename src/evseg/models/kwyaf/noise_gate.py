@@ -30,8 +30,8 @@ def edge_evidence(grid: Tensor, counts: Tensor) -> Tensor:
     fired = counts.float().clamp(max=1)
     bias = polarity.sum((2, 3), keepdim=True) / (fired.sum((2, 3), keepdim=True) + 1)
     narrow, wide = _agreement(polarity, *_NARROW), _agreement(polarity - bias * fired, *_WIDE)
-    terms = torch.cat([narrow, narrow.square(), wide, wide.square()], 1)
-    return (avg_pool2d(pad(terms, (0, 2 * _CELL, 0, 2 * _CELL)), _CELL) * _CELL**2).to(grid.dtype)
+    terms = (narrow, narrow.square(), wide, wide.square())
+    return torch.cat([_cell_sums(term) for term in terms], 1).to(grid.dtype)
 
 
 def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
@@ -47,14 +47,25 @@ def gated(logits: Tensor, history: Sequence[Tensor]) -> Tensor:
 
 def _agreement(polarity: Tensor, rows: int, columns: int, distance: int) -> Tensor:
     """Each pixel's polarity times its neighbours' less the distant pixels'. 0 where some are out of view."""
-    # The padding lets the tiniest sensors through the pooling, and is cut off again.
-    boxes = avg_pool2d(pad(polarity, (0, columns, 0, rows)), (rows, 1), stride=1)
-    boxes = avg_pool2d(boxes, (1, columns), stride=1)[..., :-rows, :-columns] * (rows * columns)
+    boxes = _running_sums(_running_sums(polarity, rows).mT, columns).mT
     near, far = boxes[..., 1:-distance, :-distance], boxes[..., 1 + distance :, distance:]
     half = columns // 2
     centres = polarity[..., : -rows - distance, half : -half - distance]
     whole = pad(centres * (near - far), (half, half + distance, 0, rows + distance))
     return whole[..., : polarity.shape[2], : polarity.shape[3]]
+
+
+def _running_sums(image: Tensor, rows: int) -> Tensor:
+    """Of each `rows` consecutive rows. ONNX Runtime takes ten times as long to pool one channel."""
+    totals = pad(image, (0, 0, 1, 0)).cumsum(2)
+    return totals[:, :, rows:] - totals[:, :, :-rows]
+
+
+def _cell_sums(image: Tensor) -> Tensor:
+    """With spare cells below and to the right, so that even the tiniest sensor has a square."""
+    height, width = image.shape[2:]
+    whole = pad(image, (0, 2 * _CELL - width % _CELL, 0, 2 * _CELL - height % _CELL))
+    return whole.unflatten(2, (-1, _CELL)).sum(3).unflatten(3, (-1, _CELL)).sum(4)
 
 
 def _significant(cells: Tensor) -> Tensor:

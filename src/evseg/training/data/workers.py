@@ -1,9 +1,7 @@
 """Work spread over loader processes, in order."""
 
-import ctypes
 import gc
 import os
-import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -14,11 +12,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from evseg.core.errors import InputError
+from evseg.core.runtime.memory import keep_freed_memory
 from evseg.core.runtime.processes import end_with
 
 Result = TypeVar("Result")
 _AHEAD = 2  # results that each worker prepares before they are asked for
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def in_workers(
@@ -48,11 +46,7 @@ def in_workers(
 def _start_worker(owner: int, _worker: int) -> None:
     gc.freeze()  # A forked worker would crash on collecting its parent's garbage, which may hold CUDA memory.
     end_with(owner)
-    # glibc would return each clip's arrays to the system, and their page faults cost a fifth of the next.
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    keep_freed_memory()
 
 
 class _Calls(Dataset):

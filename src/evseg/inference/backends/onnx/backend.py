@@ -25,7 +25,7 @@ from evseg.models.spec import InputSettings, ModelSpec, spec_from_metadata
 
 
 @dataclass(frozen=True)
-class Layout:
+class GraphLayout:
     """What an exported file says besides its model's spec."""
 
     width: int
@@ -45,7 +45,7 @@ class Layout:
     """Of the model file that it was exported from."""
 
 
-def read(path: Path) -> tuple[Graph, Layout]:
+def read(path: Path) -> tuple[Graph, GraphLayout]:
     model = read_onnx(path)
     stated, states = metadata(model), numbered(model, "state")
     try:
@@ -56,8 +56,8 @@ def read(path: Path) -> tuple[Graph, Layout]:
             "segments": options.get("segments", 4 if arch == "kwyaf" else 1),
             "recurrent": bool(states) and arch not in ("kwyaf", "kwyaf-lite"),
         }
-        values = {name: json.loads(stated[name]) for name in stated.keys() & Layout.__dataclass_fields__}
-        layout = from_mapping(Layout, implied | values, "setting")
+        values = {name: json.loads(stated[name]) for name in stated.keys() & GraphLayout.__dataclass_fields__}
+        layout = from_mapping(GraphLayout, implied | values, "setting")
         if min(layout.stride, layout.slices, layout.segments) < 1:
             raise InputError("stride, slices and segments must be at least 1")
     except (AttributeError, KeyError, ValueError, InputError) as error:
@@ -65,7 +65,7 @@ def read(path: Path) -> tuple[Graph, Layout]:
     return model, layout
 
 
-def load(path: Path, model: Graph, layout: Layout, arch: str | None) -> Network:
+def load(path: Path, model: Graph, layout: GraphLayout, arch: str | None) -> Network:
     spec = spec_from_metadata(path, metadata(model))
     try:  # The graph stands for the architecture's code, but the representation's is still needed.
         spec = replace(replace(spec, arch="").named_by_user(arch), arch=spec.arch)
@@ -76,7 +76,7 @@ def load(path: Path, model: Graph, layout: Layout, arch: str | None) -> Network:
 
 
 def open_backend(
-    model: Graph, layout: Layout, spec: ModelSpec, width: int, height: int, live: bool = False
+    model: Graph, layout: GraphLayout, spec: ModelSpec, width: int, height: int, live: bool = False
 ) -> Backend:
     prepare = partial(network_inputs, spec.inputs, layout.needs, width, height)
     channels = {"grid": spec.inputs.channels, "counts": 1, "frame": 3}
@@ -97,10 +97,13 @@ def open_backend(
     if clip_model:
         encode = Session(part(_shapes(silence), numbered(model, "encoded")), threads)
         empty = encode(silence)
-        half = Session(part(_shapes(_named("history", empty * layout.segments)), ["logits"]), threads)
+        shapes = _shapes(_named("history", empty * layout.segments))
+        half = pool.submit(
+            lambda: Session(part(shapes, ["logits"]), threads)
+        )  # The first windows need not wait.
 
         def decode(history: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
-            return half(_named("history", [*chain(*history)]))[0][0]
+            return half.result()(_named("history", [*chain(*history)]))[0][0]
 
         return ParallelRunner(prepare, encode, decode, [empty] * (layout.segments - 1), pool, workers)
 

@@ -28,16 +28,30 @@ def numbered(model: Graph, prefix: str) -> list[str]:
 
 def subgraph(model: Graph, inputs: Shapes, outputs: Sequence[str]) -> Graph:
     """What computes `outputs` from `inputs`, whose shapes are then fixed."""
-    wanted, nodes = set(outputs), []
+    part = _needed(model, inputs, outputs)
+    part.graph.input.extend(declared(name, shape) for name, shape in inputs.items())
+    part.graph.output.extend(proto.ValueInfoProto(name=name) for name in outputs)
+    return part
+
+
+def pruned(model: Graph) -> Graph:
+    """Without the nodes and weights that no output depends on. ONNX Runtime would compute them."""
+    part = _needed(model, (), [one.name for one in model.graph.output])
+    part.graph.input.extend(model.graph.input)
+    part.graph.output.extend(model.graph.output)
+    return part
+
+
+def _needed(model: Graph, given: Iterable[str], outputs: Iterable[str]) -> Graph:
+    known, nodes = set(given), []
+    wanted = set(outputs) - known
     for one in reversed(model.graph.node):
-        if any(name in wanted and name not in inputs for name in one.output):
+        if not wanted.isdisjoint(one.output):
             nodes.append(one)
-            wanted.update(reads(one))
+            wanted |= set(reads(one)) - known
     part = like(model)
     part.graph.node.extend(reversed(nodes))
     part.graph.initializer.extend(one for one in model.graph.initializer if one.name in wanted)
-    part.graph.input.extend(declared(name, shape) for name, shape in inputs.items())
-    part.graph.output.extend(proto.ValueInfoProto(name=name) for name in outputs)
     return part
 
 

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evseg.inference.backends.onnx.graphs import Node, constant, float_constants, like, node, reads
+from evseg.inference.backends.onnx.graphs import Node, constant, float_constants, like, node, pruned
 from evseg.models.onnx_file import Graph
 
 Ranges = Mapping[str, Sequence[float]]
 """The lowest and the highest value of each activation, by name."""
 LARGEST_WEIGHT = 63
 """Without VNNI, x86 adds two products of uint8 and int8 in 16 bits, which 8-bit weights would overflow."""
+_EXTENSIONS = "com.microsoft"
+"""The domain of ONNX Runtime's own operators."""
 
 
 class _Layer(NamedTuple):
@@ -27,6 +29,8 @@ class _Layer(NamedTuple):
     inputs: list[str]
     output: str | None
     """After the ReLU that follows, if there is one. A matrix product writes float32, and has none."""
+    bias: Node | None = None
+    """The sum that gives a matrix product its bias."""
 
 
 def activations(model: Graph) -> list[str]:
@@ -55,17 +59,17 @@ def quantised(model: Graph, ranges: Ranges) -> Graph:
         model, lambda layer: all(name in ranges for name in (*layer.inputs, layer.output) if name)
     )
     by_output = {layer.node.output[0]: layer for layer in layers}
-    absorbed = {layer.output for layer in by_output.values()}
+    absorbed = {layer.bias.output[0] if layer.bias else layer.output for layer in by_output.values()}
     writer = _Writer(model, ranges)
     for one in model.graph.node:
         if layer := by_output.get(one.output[0]):
             writer.add(layer)
+        elif one.op_type == "Gelu":  # The approximation's error is far below one step of uint8.
+            writer.graph.node.add(op_type="FastGelu", domain=_EXTENSIONS, input=one.input, output=one.output)
         elif one.output[0] not in absorbed:
             writer.graph.node.append(one)
-    read = {name for one in writer.graph.node for name in reads(one)}
-    weights = [tensor for tensor in model.graph.initializer if tensor.name in read]
-    writer.graph.initializer.extend(weights)
-    return writer.model
+    writer.graph.initializer.extend(model.graph.initializer)
+    return pruned(writer.model)
 
 
 def _layers(model: Graph, accept: Callable[[_Layer], bool]) -> Iterator[_Layer]:
@@ -73,6 +77,7 @@ def _layers(model: Graph, accept: Callable[[_Layer], bool]) -> Iterator[_Layer]:
     weights, graph = float_constants(model), model.graph
     uses = Counter([*(name for one in graph.node for name in one.input), *(one.name for one in graph.output)])
     relus = {one.input[0]: one.output[0] for one in graph.node if one.op_type == "Relu"}
+    sums = {one.input[1]: one for one in graph.node if one.op_type == "Add" and one.input[0] in weights}
     in_uint8: set[str | None] = set()
     for one in graph.node:
         output = one.output[0]
@@ -81,7 +86,9 @@ def _layers(model: Graph, accept: Callable[[_Layer], bool]) -> Iterator[_Layer]:
             case "Conv", [features, *parameters] if weights.keys() >= set(parameters):
                 layer = _Layer(one, [features], activated)
             case "MatMul", [features, weight] if weight in weights and weights[weight].ndim == 2:
-                layer = _Layer(one, [features], None)
+                bias = sums.get(output) if uses[output] == 1 else None
+                fits = bias is not None and weights[bias.input[0]].shape == weights[weight].shape[1:]
+                layer = _Layer(one, [features], None, bias if fits else None)
             case "Add", terms if in_uint8.intersection(terms) and weights.keys().isdisjoint(terms):
                 layer = _Layer(one, terms, activated)
             case _, [features, *_] if features in in_uint8 and _only_copies(one):
@@ -98,11 +105,20 @@ def _only_copies(one: Node) -> bool:
     return one.op_type in ("Slice", "MaxPool") or (one.op_type == "Resize" and nearest)
 
 
+def _rounded_rows(weight: np.ndarray, least_scale: np.ndarray | float = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The int8 values, and a scale for each output channel."""
+    rows = weight.reshape(len(weight), -1)
+    scales = np.maximum(np.abs(rows).max(1) / np.float32(LARGEST_WEIGHT), least_scale).clip(min=1e-12)
+    return np.rint(rows / scales[:, None]).astype(np.int8).reshape(weight.shape), scales
+
+
 class _Writer:
     """Builds the quantised graph, a layer at a time."""
 
     def __init__(self, source: Graph, ranges: Ranges) -> None:
         self.model = like(source)
+        if all(known.domain != _EXTENSIONS for known in source.opset_import):
+            self.model.opset_import.add(domain=_EXTENSIONS, version=1)
         self.graph = self.model.graph
         self.graph.input.extend(source.graph.input)
         self.graph.output.extend(source.graph.output)
@@ -112,18 +128,32 @@ class _Writer:
     def add(self, layer: _Layer) -> None:
         original, features = layer.node, layer.inputs[0]
         inputs = [self._rounded.get(name) or self._round(name, name, f"{name}/int8") for name in layer.inputs]
-        if original.op_type in ("Conv", "MatMul"):
-            inputs += self._parameters(original, self._scale_and_zero(features)[0])
+        if layer.output is None:
+            self._add_linear(layer)
+            return
+        if original.op_type == "Conv":
+            inputs += self._convolution_parameters(original, self._scale_and_zero(features)[0])
         else:
             inputs += original.input[len(inputs) :]
-        output = original.output[0] if layer.output is None else f"{layer.output}/float32"
+        output = f"{layer.output}/float32"
         self.graph.node.add(
             op_type=original.op_type, input=inputs, output=[output], attribute=original.attribute
         )
-        if layer.output is not None:
-            if _only_copies(original):
-                self._ranges[layer.output] = self._ranges[features]
-            self._round(layer.output, output, layer.output)  # A range that starts at 0 does a ReLU's work.
+        if _only_copies(original):
+            self._ranges[layer.output] = self._ranges[features]
+        self._round(layer.output, output, layer.output)  # A range that starts at 0 does a ReLU's work.
+
+    def _add_linear(self, layer: _Layer) -> None:
+        """Left to fuse it, ONNX Runtime would add the bias in a second pass."""
+        features, weight = layer.node.input
+        values, scales = _rounded_rows(self._weights[weight].T)
+        stored = self._constants(f"{layer.node.output[0]}/weight", values.T, scales)
+        scale, zero = self._constants(f"{layer.node.output[0]}/input", *self._scale_and_zero(features))
+        inputs = [f"{features}/uint8", stored[0], scale, stored[1], zero]
+        if layer.bias:
+            inputs += ["", layer.bias.input[0]]
+        output = (layer.bias or layer.node).output
+        self.graph.node.add(op_type="MatMulIntegerToFloat", domain=_EXTENSIONS, input=inputs, output=output)
 
     def _scale_and_zero(self, name: str) -> tuple[np.float32, np.uint8]:
         low, high = min(self._ranges[name][0], 0), max(self._ranges[name][1], 1e-6)
@@ -138,23 +168,16 @@ class _Writer:
         self._rounded[name] = target
         return target
 
-    def _parameters(self, layer: Node, input_scale: np.float32) -> list[str]:
-        """The weight, with a scale for each output channel, and a convolution's bias."""
+    def _convolution_parameters(self, layer: Node, input_scale: np.float32) -> list[str]:
         weight, *bias = (self._weights[name] for name in layer.input[1:])
-        axis = 0 if layer.op_type == "Conv" else 1
-        others = tuple(index for index in range(weight.ndim) if index != axis)
-        scale = np.abs(weight).max(others, keepdims=True) / np.float32(LARGEST_WEIGHT)
         # A channel whose weights have died away must still be able to hold its bias in 32 bits.
-        floor = np.abs(bias[0]).reshape(scale.shape) / input_scale / 2**30 if bias else 0
-        scale = np.maximum(scale, floor).clip(min=1e-12)
-        parts = [(np.rint(weight / scale).astype(np.int8), scale.ravel())]
-        parts += [
-            (np.rint(one / (step := scale.ravel() * input_scale)).astype(np.int32), step) for one in bias
-        ]
+        values, scales = _rounded_rows(weight, np.abs(bias[0]) / input_scale / 2**30 if bias else 0)
+        parts = [(values, scales)]
+        parts += [(np.rint(one / (step := scales * input_scale)).astype(np.int32), step) for one in bias]
         names = [f"{layer.output[0]}/{part}" for part in ("weight", "bias")[: len(parts)]]
         for name, (values, step) in zip(names, parts, strict=True):
             stored = self._constants(name, values, step, np.zeros(step.shape, values.dtype))
-            self.graph.node.append(node("DequantizeLinear", stored, name, axis=axis))
+            self.graph.node.append(node("DequantizeLinear", stored, name, axis=0))
         return names
 
     def _constants(self, owner: str, *arrays: np.ndarray | np.generic) -> list[str]:

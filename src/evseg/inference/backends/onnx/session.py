@@ -17,8 +17,6 @@ onnxruntime.disable_telemetry_events()  # Windows has a second channel, which on
 
 Arrays = Mapping[str, np.ndarray]
 _FATAL_ONLY, _MOST_THREADS = 4, 8
-_HARMFUL = ["MatMulAddFusion"]
-"""It would join a linear layer and its bias in float32, before the layer can become an integer one."""
 
 
 def cores() -> int:
@@ -37,11 +35,7 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(),
-                options,
-                ["CPUExecutionProvider"],
-                enable_fallback=False,
-                disabled_optimizers=_HARMFUL,
+                model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # Its errors share no narrower class.
             raise InputError(f"ONNX Runtime cannot run this model ({error}). Export it again.") from error
