@@ -33,8 +33,10 @@ def test_a_thing_that_moves_under_mains_light_stays(speed):
 
 def test_hot_pixels_go_wherever_they_are():
     disc, rng = film(WIDTH, HEIGHT, 0.05, disc_speed=200), np.random.default_rng(0)
-    x, y = np.array([(0, 0), (WIDTH - 1, HEIGHT - 1), (60, 9)]).repeat(30, axis=0).T
-    hot = Events(x, y, rng.integers(50_000, size=90), np.ones(90, bool), label=np.full(90, 9))
+    alone, pair = [(0, 0), (WIDTH - 1, HEIGHT - 1), (60, 9)], [(80, 5), (80, 6)]
+    block = [(90 + across, 8 + down) for across in range(3) for down in range(3)]
+    x, y = np.array(alone + pair + block).repeat(30, axis=0).T
+    hot = Events(x, y, rng.integers(50_000, size=len(x)), np.ones(len(x), bool), label=np.full(len(x), 9))
     events = Events.concatenate([disc, hot])
     events = events[np.argsort(events.t)]
     assert (share_kept(events, 9), share_kept(events, DISC)) == (0, 1)

@@ -12,6 +12,7 @@ from evseg.core.runtime.jit import njit
 from evseg.core.windows import Window
 
 _HOT_EVENTS = 6  # A hot pixel has this many more than twice those of its eight neighbours together.
+_CLUMP_RATIO, _CLUMP_EVENTS = 16, 12  # Or it has this many times a wider ring's mean, and this many more.
 _CELL = 8  # Spectra are taken of cells this many pixels wide.
 _SAMPLES = 200  # A window is sampled this often, which reaches 2 kHz in 50 ms.
 _FEWEST_CYCLES = 4  # A lamp flickers at least this often in a window. A passing thing gives one or two.
@@ -27,15 +28,35 @@ def without_artefacts(window: Window, width: int, height: int) -> Window:
     counts = np.zeros((2, rows * _CELL, columns * _CELL), np.int32)
     signals = np.zeros((_SAMPLES, rows, columns), np.float32)
     _tally(counts, signals, events.x, events.y, events.t, events.p, window.start, window.end)
-    dropped = _hot_pixels(np.pad(counts[0] + counts[1], 1))
-    for row, column in _flickering_cells(signals, *_sum_by_cell(counts)):
+    off, on = counts.astype(np.float32)
+    dropped = _hot_pixels(off + on)
+    for row, column in _flickering_cells(signals, _cell_sums(off + on), _cell_sums(2 * np.minimum(off, on))):
         dropped[row * _CELL : (row + 1) * _CELL, column * _CELL : (column + 1) * _CELL] = True
-    return keep_events(window, _spared(dropped, events.x, events.y)) if dropped.any() else window
+    if not dropped.any():
+        return window
+    spared = np.empty(len(events), bool)
+    _sample(~dropped, events.x, events.y, spared)
+    return keep_events(window, spared)
+
+
+def _hot_pixels(counts: np.ndarray) -> np.ndarray:
+    """Those that outdo their neighbours, or, for clumps of them, the ring of 24 pixels at distance 3."""
+    box3, box5, box7 = (
+        cv2.boxFilter(counts, -1, (side, side), normalize=False, borderType=cv2.BORDER_CONSTANT)
+        for side in (3, 5, 7)
+    )
+    alone = counts >= 2 * (box3 - counts) + _HOT_EVENTS
+    return alone | (counts >= _CLUMP_RATIO * (box7 - box5) / 24 + _CLUMP_EVENTS)
+
+
+def _cell_sums(image: np.ndarray) -> np.ndarray:
+    return cv2.resize(image, None, fx=1 / _CELL, fy=1 / _CELL, interpolation=cv2.INTER_AREA) * _CELL**2
 
 
 def _flickering_cells(signals: np.ndarray, totals: np.ndarray, paired: np.ndarray) -> np.ndarray:
     """[N, 2]: the row and column of each cell whose brightness swings to and fro at one frequency.
 
+    `paired` are those of a cell's events that pair up as an OFF and an ON at one pixel.
     An edge that moves under a flickering lamp has that frequency too, but leaves its pixels changed.
     """
     swinging = (totals > _LINE_POWER) & (paired >= _LEAST_PAIRED * totals)
@@ -92,35 +113,6 @@ def _tally(
 
 
 @njit(cache=True, nogil=True)
-def _sum_by_cell(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's events, and how many of them pair up as an OFF and an ON at one pixel."""
-    _, height, width = counts.shape
-    totals, paired = np.zeros((2, height // _CELL, width // _CELL), np.int32)
-    for row in range(height):
-        for column in range(width):
-            off, on = counts[0, row, column], counts[1, row, column]
-            totals[row // _CELL, column // _CELL] += off + on
-            paired[row // _CELL, column // _CELL] += 2 * min(off, on)
-    return totals, paired
-
-
-@njit(cache=True, nogil=True)
-def _hot_pixels(counts: np.ndarray) -> np.ndarray:
-    """`counts` has a border of one pixel, so that every pixel has eight neighbours."""
-    hot = np.zeros((counts.shape[0] - 2, counts.shape[1] - 2), np.bool_)
-    for row in range(hot.shape[0]):
-        above, level, below = counts[row], counts[row + 1], counts[row + 2]
-        for i in range(hot.shape[1]):
-            around = level[i] + level[i + 2]
-            for j in range(3):
-                around += above[i + j] + below[i + j]
-            hot[row, i] = level[i + 1] >= 2 * around + _HOT_EVENTS
-    return hot
-
-
-@njit(cache=True, nogil=True)
-def _spared(dropped: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    spared = np.empty(len(x), np.bool_)
+def _sample(image: np.ndarray, x: np.ndarray, y: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(x)):
-        spared[i] = not dropped[y[i], x[i]]
-    return spared
+        values[i] = image[y[i], x[i]]

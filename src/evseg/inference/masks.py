@@ -4,15 +4,37 @@ import numpy as np
 
 from evseg.core.runtime.jit import njit
 
+_Neighbours = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Along one axis: the two cells that each pixel lies between, and how far it is towards the second."""
 
-@njit(cache=True, nogil=True)
+
 def best_classes(scores: np.ndarray, stride: int, height: int, width: int) -> np.ndarray:
     """uint8 [slices, height, width]: the argmax of `scores` [slices, classes, h, w], upsampled bilinearly."""
     slices, classes, rows, columns = scores.shape
     masks = np.zeros((slices, height, width), np.uint8)
-    left, right, across = _neighbours(width, columns, stride)
-    above, below, down = _neighbours(height, rows, stride)
     widened, best = np.empty((2, classes, width), np.float32), np.empty(width, np.float32)
+    neighbours = _neighbours(width, columns, stride), _neighbours(height, rows, stride)
+    _upsampled_argmax(scores, *neighbours, widened, best, masks)
+    return masks
+
+
+def _neighbours(size: int, coarse: int, stride: int) -> _Neighbours:
+    places = np.maximum((np.arange(size) + 0.5) / stride - 0.5, 0)
+    first = places.astype(np.uint32)
+    return first, np.minimum(first + 1, coarse - 1), (places - first).astype(np.float32)
+
+
+@njit(cache=True, nogil=True)
+def _upsampled_argmax(
+    scores: np.ndarray,
+    columns: _Neighbours,
+    rows: _Neighbours,
+    widened: np.ndarray,
+    best: np.ndarray,
+    masks: np.ndarray,
+) -> None:
+    (left, right, across), (above, below, down) = columns, rows
+    (slices, height, width), classes = masks.shape, scores.shape[1]
     for index in range(slices):
         ready = 0  # A coarse row is widened once, and two are enough at a time.
         for y in range(height):
@@ -22,7 +44,7 @@ def best_classes(scores: np.ndarray, stride: int, height: int, width: int) -> np
                     for x in range(width):
                         wide[x] = coarse[left[x]] + across[x] * (coarse[right[x]] - coarse[left[x]])
                 ready += 1
-            best.fill(-np.inf)
+            best[:] = -np.inf
             mask, weight = masks[index, y], down[y]
             for label in range(classes):
                 upper, lower = widened[above[y] % 2, label], widened[below[y] % 2, label]
@@ -30,14 +52,3 @@ def best_classes(scores: np.ndarray, stride: int, height: int, width: int) -> np
                     score = upper[x] + weight * (lower[x] - upper[x])
                     mask[x] = label if score > best[x] else mask[x]
                     best[x] = score if score > best[x] else best[x]
-    return masks
-
-
-@njit(cache=True, nogil=True)
-def _neighbours(size: int, coarse: int, stride: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The two cells that each pixel lies between, and how far it is towards the second."""
-    first, second, weight = np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size, np.float32)
-    for pixel in range(size):
-        place = max((pixel + 0.5) / stride - 0.5, 0.0)
-        first[pixel], second[pixel], weight[pixel] = int(place), min(int(place) + 1, coarse - 1), place % 1
-    return first, second, weight

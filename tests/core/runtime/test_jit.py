@@ -1,5 +1,6 @@
 import importlib
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -96,3 +97,12 @@ def test_every_kernel_of_the_package_uses_this_cache():
     plain = re.compile(r"^from numba import .*\bn?jit\b|numba\.n?jit\(", re.MULTILINE)
     files = Path(evseg.__file__).parent.rglob("*.py")
     assert [file.name for file in files if plain.search(file.read_text("utf-8"))] == ["jit.py"]
+
+
+def test_a_cached_kernel_runs_without_numbas_compiler(toy):
+    import_and_run()
+    script = "import sys, toy.outer; print(toy.outer.kernel(1), 'numba.np.linalg' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=toy.parent).split() == [
+        b"112",
+        b"False",
+    ]

@@ -98,7 +98,13 @@ class View:
         if self.binning == 1:
             return window
         events = window.events
-        kept = _thinned(events.x, events.y, events.p, self.width, self.height, self.binning**2)
+        fired = np.zeros((self.height, self.width), bool)
+        _mark(fired, events.x, events.y)
+        every = int(len(events) / max(np.count_nonzero(fired), 1) / _EVENTS_PER_PIXEL)
+        if every < 2:
+            return window
+        waits, kept = np.zeros((*fired.shape, 2), np.uint16), np.empty(len(events), bool)
+        _keep_every(min(every, self.binning**2), events.x, events.y, events.p, waits, kept)
         return keep_events(window, kept)
 
     def apply(self, window: Window) -> Window:
@@ -180,7 +186,7 @@ def keep_events(window: Window, kept: np.ndarray) -> Window:
     """The window with only the events for which `kept` is true."""
     if kept.all():
         return window
-    columns = {name: _compress(values, kept) for name, values in window.events.columns().items()}
+    columns = {name: _compressed(values, kept) for name, values in window.events.columns().items()}
     return replace(window, events=Events(**columns))
 
 
@@ -230,27 +236,34 @@ def _look_up(x: np.ndarray, y: np.ndarray, lookup: np.ndarray) -> tuple[np.ndarr
 
 
 @njit(cache=True, nogil=True)
-def _thinned(x: np.ndarray, y: np.ndarray, p: np.ndarray, width: int, height: int, most: int) -> np.ndarray:
-    """Which events to keep: every n-th of each pixel and polarity, from the first, with n up to `most`."""
-    waits = np.zeros((height, width, 2), np.uint16)
+def _mark(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
     for i in range(len(x)):
-        waits[y[i], x[i], 0] = 1
-    firing = max(waits.sum(), 1)
-    every = min(max(int(len(x) / firing / _EVENTS_PER_PIXEL), 1), most)
-    waits[:] = 0
-    kept = np.empty(len(x), np.bool_)
-    for i in range(len(x)):
-        wait = waits[y[i], x[i], p[i]]
-        kept[i] = wait == 0
-        waits[y[i], x[i], p[i]] = wait - 1 if wait else every - 1
-    return kept
+        image[y[i], x[i]] = True
 
 
 @njit(cache=True, nogil=True)
-def _compress(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
+def _keep_every(
+    every: int, x: np.ndarray, y: np.ndarray, p: np.ndarray, waits: np.ndarray, kept: np.ndarray
+) -> None:
+    """Of each pixel and polarity, from the first. `waits` [h, w, 2] counts the events until the next."""
+    for i in range(len(x)):
+        wait = waits[y[i], x[i], p[i]]
+        kept[i] = wait == 0
+        waits[y[i], x[i], p[i]] = wait - 1 + every * (wait == 0)
+
+
+def _compressed(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
     """`values[keep]`, several times faster for having no branch to mispredict."""
-    kept, size = np.empty_like(values), np.uint64(0)
+    kept = np.empty(
+        np.count_nonzero(keep) + 1, values.dtype
+    )  # Dropped values are written too, and overwritten.
+    _compress(values, keep, kept)
+    return kept[:-1]
+
+
+@njit(cache=True, nogil=True)
+def _compress(values: np.ndarray, keep: np.ndarray, kept: np.ndarray) -> None:
+    size = np.uint64(0)
     for i in range(len(values)):
         kept[size] = values[i]
         size += np.uint64(keep[i])
-    return kept[:size]

@@ -1,12 +1,15 @@
 """Numba's `njit`, with a cache that also notices changes in other files. Every kernel uses this one.
 
 Numba compiles constants and called kernels into a kernel, yet checks only the kernel's own file.
+Each kind of array that a kernel allocates adds to its first run's compiling, so the stream's kernels are
+given their arrays.
 """
 
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from numbers import Number
 from pathlib import Path
 from types import CodeType
@@ -20,13 +23,17 @@ from numba.core.runtime import rtsys
 
 def njit(*, cache: bool = False, **options: Any) -> Any:
     def compile_lazily(function: Callable[..., Any]) -> Any:
-        kernel = numba.njit(**options)(function)
+        kernel = numba.njit(no_cfunc_wrapper=True, **options)(function)
         if cache:
             with suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
                 kernel._cache = _Cache(function)
         return kernel
 
     return compile_lazily
+
+
+helper = partial(njit, no_cpython_wrapper=True)
+"""For a function that only kernels call. It compiles sooner, and is cached as a part of them."""
 
 
 class _Cache(FunctionCache):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evseg.core.runtime.jit import njit
-from evseg.inference.tracking.clusters import Prediction, marked_cells
+from evseg.core.runtime.jit import helper, njit
+from evseg.inference.tracking.clusters import InstanceMaps, marked_cells
 from evseg.models.instances import LOG_SHARPNESS
 
 CELL_PX = 4
@@ -47,31 +47,42 @@ class Candidates(NamedTuple):
         return cls.of(centres, np.arange(1, count + 1), nowhere, np.zeros((count, 2)), 1)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def label_cells(prediction: Prediction, candidates: Candidates) -> np.ndarray:
+def label_cells(prediction: InstanceMaps, candidates: Candidates) -> np.ndarray:
     """int16 [slices, h, w]: the label of each cell's cheapest candidate, or 0."""
-    objectness, channels, stride = prediction
-    labels, costs = np.zeros(objectness.shape, np.int16), np.empty(objectness.shape, np.float32)
-    foreground = marked_cells(objectness)
-    for s, row, column in foreground:
+    shape, foreground = prediction.objectness.shape, marked_cells(prediction.objectness)
+    labels, costs = np.zeros(shape, np.int16), np.empty(shape, np.float32)
+    _label_cheapest(prediction, candidates, foreground, labels, costs)
+    patch, speck_cells = np.empty((labels[0].size, 2), np.int32), _SPECK_AREA_PX / prediction.stride**2
+    _apply_hysteresis(labels, costs, foreground, speck_cells, labels.copy(), patch)
+    return labels
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _label_cheapest(
+    prediction: InstanceMaps, candidates: Candidates, cells: np.ndarray, labels: np.ndarray, costs: np.ndarray
+) -> None:
+    _, channels, stride = prediction
+    for s, row, column in cells:
         u, v = channels[s, 0, row, column], channels[s, 1, row, column]
         a, b = channels[s, 2, row, column], channels[s, 3, row, column]
         best = _cheapest(candidates, (u, v, a, b), column * stride, row * stride, s - len(labels) // 2)
         labels[s, row, column], costs[s, row, column] = best
-    _apply_hysteresis(labels, costs, foreground, _SPECK_AREA_PX / stride**2)
-    return labels
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _apply_hysteresis(
-    labels: np.ndarray, costs: np.ndarray, foreground: np.ndarray, speck_cells: float
+    labels: np.ndarray,
+    costs: np.ndarray,
+    foreground: np.ndarray,
+    speck_cells: float,
+    unvisited: np.ndarray,
+    patch: np.ndarray,
 ) -> None:
     """Hysteresis, as in Canny's detector: costly cells count only if they are connected to cheap ones.
 
     Otherwise any speck of false foreground would join the nearest object and stretch its box.
     """
     _, rows, columns = labels.shape
-    unvisited, patch = labels.copy(), np.empty((rows * columns, 2), np.int32)
     for s, top, left in foreground:
         label = unvisited[s, top, left]
         if label == 0:
@@ -92,7 +103,7 @@ def _apply_hysteresis(
 
 @njit(cache=True, nogil=True, fastmath=True)
 def paint_pixels(
-    prediction: Prediction, candidates: Candidates, labels: np.ndarray, ids: np.ndarray, out: np.ndarray
+    prediction: InstanceMaps, candidates: Candidates, labels: np.ndarray, ids: np.ndarray, out: np.ndarray
 ) -> None:
     """Upsamples the cells' `labels`, and writes `ids[label]` into the zeros of `out` [slices, H, W].
 
@@ -128,7 +139,7 @@ def paint_pixels(
                             out[s, y, x] = ids[label if label in four else highest]
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@helper(fastmath=True, forceinline=True)
 def _cheapest(
     candidates: Candidates, embedding: tuple[float, ...], x: float, y: float, age: int
 ) -> tuple[int, float]:
@@ -148,7 +159,7 @@ def _cheapest(
     return best, least
 
 
-@njit(cache=True, fastmath=True, inline="always")
+@helper(fastmath=True, forceinline=True)
 def _bilinear(plane: np.ndarray, at: tuple[int, int, int, int, float, float]) -> float:
     """`at` holds the rows and columns of four cells, and how far across and down between them to read."""
     up, down, left, right, across, along = at

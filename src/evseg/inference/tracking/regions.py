@@ -1,11 +1,12 @@
 """Where a labelled region is, how large it is and how it moves, from its image moments."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from evseg.core.runtime.jit import njit
-from evseg.inference.tracking.clusters import Prediction, marked_cells
+from evseg.inference.tracking.clusters import InstanceMaps, marked_cells
 from evseg.models.instances import SEED
 
 _EXTENT_NOISE_PX = 1.5
@@ -44,7 +45,7 @@ class Region(NamedTuple):
 
 
 def measure_regions(
-    prediction: Prediction, labels: np.ndarray, count: int, slice_seconds: float
+    prediction: InstanceMaps, labels: np.ndarray, count: int, slice_seconds: float
 ) -> list[Region | None]:
     """The regions labelled 1 to `count` in `labels` [slices, h, w]. One that has no cells is None."""
     cell, middle = prediction.stride, labels[len(labels) // 2]
@@ -58,32 +59,30 @@ def measure_regions(
     ]
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _moments(prediction: Prediction, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+def _moments(prediction: InstanceMaps, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     """Fits a line to each label's positions over time, by least squares, in cells and slices."""
-    slices, rows, columns = labels.shape
-    n, t, tt, score = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
-    p, pp, pt = np.zeros((count, 2)), np.zeros((count, 2)), np.zeros((count, 2))
-    clipped = np.zeros((count, 2, 2), np.bool_)
-    for s, row, column in marked_cells(labels):
-        k, age = labels[s, row, column] - 1, s - slices // 2
-        n[k], t[k], tt[k] = n[k] + 1, t[k] + age, tt[k] + age**2
-        foreground, seed = prediction.objectness[s, row, column], prediction.channels[s, SEED, row, column]
-        score[k] += 1 / np.sqrt((1 + np.exp(-foreground)) * (1 + np.exp(-seed)))
-        for axis in range(2):
-            position, size = (row, rows) if axis else (column, columns)
-            p[k, axis] += position
-            pp[k, axis] += position**2
-            pt[k, axis] += position * age
-            clipped[k, 0, axis] |= position == 0
-            clipped[k, 1, axis] |= position == size - 1
+    sums, clipped = np.zeros((7, count, 2)), np.zeros((count, 2, 2), bool)
+    _sum_moments(prediction, labels, marked_cells(labels), sums, clipped)
+    cells, (t, tt, p, pp, pt, score) = sums[0, :, 0], sums[1:] / np.maximum(sums[0], 1)
+    spread, covariance = tt - t**2, pt - p * t
+    slope = np.divide(covariance, spread, out=np.zeros_like(spread), where=spread > 1e-6)
+    variance = np.maximum(pp - p**2 - slope * covariance, 0)
+    return cells / len(labels), p - slope * t, variance, slope, clipped, score[:, 0]
 
-    centre, variance, slope = np.zeros((count, 2)), np.zeros((count, 2)), np.zeros((count, 2))
-    for k, axis in np.ndindex(count, 2):
-        if n[k]:
-            mean_age, mean = t[k] / n[k], p[k, axis] / n[k]
-            spread, covariance = tt[k] / n[k] - mean_age**2, pt[k, axis] / n[k] - mean * mean_age
-            slope[k, axis] = covariance / spread if spread > 1e-6 else 0
-            centre[k, axis] = mean - slope[k, axis] * mean_age
-            variance[k, axis] = max(pp[k, axis] / n[k] - mean**2 - slope[k, axis] * covariance, 0)
-    return n / slices, centre, variance, slope, clipped, score / np.maximum(n, 1)
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _sum_moments(
+    prediction: InstanceMaps, labels: np.ndarray, cells: np.ndarray, sums: np.ndarray, clipped: np.ndarray
+) -> None:
+    """For each label and axis: of 1, t, t², p, p², p t and the score, at time t and position p."""
+    slices, rows, columns = labels.shape
+    for s, row, column in cells:
+        k, t = labels[s, row, column] - 1, float(s - slices // 2)
+        foreground, seed = prediction.objectness[s, row, column], prediction.channels[s, SEED, row, column]
+        score = 1 / math.sqrt((1 + math.exp(-foreground)) * (1 + math.exp(-seed)))
+        for axis in range(2):
+            p, size = (float(row), rows) if axis else (float(column), columns)
+            for moment, term in enumerate((1.0, t, t * t, p, p * p, p * t, score)):
+                sums[moment, k, axis] += term
+            clipped[k, 0, axis] |= p == 0
+            clipped[k, 1, axis] |= p == size - 1

@@ -13,7 +13,7 @@ from lap import lapjv
 
 from evseg.inference.tracking.assignment import CELL_PX, Candidates, label_cells, paint_pixels
 from evseg.inference.tracking.camera_motion import align, rigid_part
-from evseg.inference.tracking.clusters import Prediction, find_centres, merge_fragments
+from evseg.inference.tracking.clusters import InstanceMaps, find_centres, merge_fragments
 from evseg.inference.tracking.objects import TrackedObject
 from evseg.inference.tracking.regions import Region, measure_regions
 from evseg.inference.tracking.tracks import Track
@@ -43,7 +43,7 @@ class Detection(NamedTuple):
 class _Pass(NamedTuple):
     """What one pass decided: `labels` holds 1 + the index in `owners` of each cell's track."""
 
-    prediction: Prediction
+    prediction: InstanceMaps
     candidates: Candidates
     labels: np.ndarray
     owners: list[Track]
@@ -70,7 +70,7 @@ class Tracker:
         slice_seconds, steps = (end - start) / 1e6 / len(logits), {}
         is_first = self._time == -math.inf
         for first in range(0, len(logits), self._slices):
-            prediction = Prediction.of(logits[first : first + self._slices], self._stride)
+            prediction = InstanceMaps.of(logits[first : first + self._slices], self._stride)
             time = start / 1e6 + (first + len(prediction.objectness) // 2 + 0.5) * slice_seconds
             if step := self._step(prediction, time, slice_seconds):
                 steps[first] = step
@@ -86,7 +86,7 @@ class Tracker:
             paint_pixels(prediction, candidates, labels, ids, masks[first : first + self._slices])
         return masks, _report(masks[-1], owners)
 
-    def _step(self, prediction: Prediction, time: float, slice_seconds: float) -> _Pass | None:
+    def _step(self, prediction: InstanceMaps, time: float, slice_seconds: float) -> _Pass | None:
         coarse = prediction.subsampled(self._skip)
         duration = slice_seconds * len(coarse.objectness)
         time = max(time, self._time + 1e-6)  # Windows of a fixed number of events may share a time.
@@ -186,7 +186,7 @@ def warm_up() -> None:
         tracker.update(logits, start, start + 50_000)
 
 
-def _detect(prediction: Prediction, slice_seconds: float) -> list[Detection]:
+def _detect(prediction: InstanceMaps, slice_seconds: float) -> list[Detection]:
     if not len(centres := find_centres(prediction)):
         return []
     labels, groups = label_cells(prediction, Candidates.without_priors(centres)), np.zeros(1, int)
@@ -217,7 +217,7 @@ def _match(regions: list[Region], tracks: list[Track], time: float, duration: fl
 
 
 def _candidates(
-    found: dict[Track, Detection], tracks: list[Track], prediction: Prediction, slice_seconds: float
+    found: dict[Track, Detection], tracks: list[Track], prediction: InstanceMaps, slice_seconds: float
 ) -> tuple[list[Track], Candidates]:
     """The tracks that compete for pixels and their clusters, with the network's splits and joins undone."""
     confirmed = [track for track in tracks if track.confirmed]
