@@ -68,7 +68,7 @@ def test_links_lead_somewhere(page):
 def test_the_source_files_and_scripts_that_are_named_exist(page):
     known = [
         f"/{file.relative_to(ROOT).as_posix()}"
-        for folder in ("src", "benchmarks", "tests", "examples", "ros")
+        for folder in ("src", "benchmarks", "tests", "ros")
         for file in (ROOT / folder).rglob("*.py")
     ]
     names = set(re.findall(r"\w[\w/.]*\.py\b", page.read_text("utf-8"))) - {"my_nets.py"}

@@ -147,6 +147,14 @@ def test_advance_refuses_another_clock_and_then_the_events_that_it_ruled_out():
     assert segmenter.flush()[0].events.t.tolist() == [100_000, 110_000]
 
 
+def test_a_silence_closes_a_count_window():
+    segmenter = Segmenter(EventDetector(window_events=3), size=SIZE)
+    assert len(segmenter.push(Events([1] * 5, [1] * 5, [0, 10, 20, 30, 40], [1] * 5))) == 1
+    assert segmenter.advance(50_039) == []
+    assert [one.events.t.tolist() for one in segmenter.advance(50_040)] == [[30, 40]]
+    assert segmenter.advance(200_000) == segmenter.flush() == []
+
+
 def test_pushing_needs_a_size_and_events():
     with pytest.raises(InputError, match="size="):
         Segmenter(EventDetector()).push(random_events())

@@ -11,7 +11,7 @@ from evseg.cli.common.reading import with_reading_options
 from evseg.core.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from evseg.inference.job.summary import FolderSummary, Summary
+    from evseg.inference.job.summary import FolderSummary, RecordingSummary
 
 _LONGEST_LIST = 20
 
@@ -45,7 +45,7 @@ def segment(
 ) -> None:
     """Turn a recording into masks, an overlay video and labelled events."""
     from evseg.inference.job.pipeline import segment
-    from evseg.inference.job.summary import Summary
+    from evseg.inference.job.summary import RecordingSummary
 
     summary = segment(
         recording,
@@ -54,17 +54,17 @@ def segment(
         window_us=None if window_ms is None else round(window_ms * 1000), overwrite=overwrite, progress=True,
         colours=parse_colours(colours), pictures=pictures, **reading,
     )  # fmt: skip
-    if isinstance(summary, Summary):
+    if isinstance(summary, RecordingSummary):
         _print_one(summary)
     else:
         _print_folder(summary)
 
 
-def _masks(summary: Summary) -> str:
+def _masks(summary: RecordingSummary) -> str:
     return "1 mask" if summary.windows == 1 else f"{summary.windows:,} masks"
 
 
-def _print_one(summary: Summary) -> None:
+def _print_one(summary: RecordingSummary) -> None:
     from evseg.inference.job.summary import COMPILING
 
     recorded = (summary.end_us - summary.start_us) / 1e6

@@ -14,7 +14,7 @@ from itertools import pairwise
 import numpy as np
 
 from evseg.core.events import Events
-from evseg.core.runtime.jit import njit
+from evseg.core.runtime.jit import helper, njit
 from evseg.core.windows import Window
 
 MOST_WINDOWS = 8
@@ -38,7 +38,7 @@ _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES = 0.25, 5
 
 
 @dataclass(frozen=True)
-class Segment:
+class PacedSegment:
     """What the network reads in one pass. `span` is how many windows back its history ends."""
 
     window: Window
@@ -55,7 +55,7 @@ class Pacer:
         self._windows: deque[Window] = deque(maxlen=MOST_WINDOWS)
         self._crossings: deque[np.ndarray] = deque(maxlen=MOST_WINDOWS)
 
-    def segments(self, window: Window) -> list[Segment]:
+    def segments(self, window: Window) -> list[PacedSegment]:
         """Several equal parts of a fast window, or one segment that reaches back over earlier windows."""
         duration = window.end - window.start
         self._observe(window)
@@ -70,13 +70,15 @@ class Pacer:
             self._windows.clear()
             self._crossings.clear()
         skip = len(events) // _EVENTS_SAMPLED + 1
-        self._crossings.append(_crossing_times(self._onsets, events.x, events.y, events.t, events.p, skip))
+        times, latest = np.empty(len(events) // skip + 1, np.int64), np.empty(_NEIGHBOURS, np.int64)
+        count = _crossing_times(self._onsets, events.x, events.y, events.t, events.p, skip, latest, times)
+        self._crossings.append(times[:count])
         self._windows.append(window)
 
-    def _joined(self, windows: int) -> Segment:
+    def _joined(self, windows: int) -> PacedSegment:
         latest = list(self._windows)[-windows:]
         joined = Events.concatenate([earlier.events for earlier in latest])
-        return Segment(Window(joined, latest[0].start, latest[-1].end), len(latest))
+        return PacedSegment(Window(joined, latest[0].start, latest[-1].end), len(latest))
 
     def _segment_us(self, default: float) -> float:
         """From the latest window, or from as many as it takes to see enough edges."""
@@ -102,7 +104,7 @@ class PicturePacer(Pacer):
         super().__init__(width, height)
         self._growing, self._spare_passes = 0, float(_MOST_SPARE_PASSES)
 
-    def segments(self, window: Window) -> list[Segment]:
+    def segments(self, window: Window) -> list[PacedSegment]:
         self._observe(window)
         segment = self._joined(self._growing + 1)
         events, start, end = segment.window.events, segment.window.start, segment.window.end
@@ -120,31 +122,39 @@ class PicturePacer(Pacer):
         if segment.span > 1 or parts < 2:
             # Noise with no edge in it would only wear the picture away.
             is_noise = segment.span == MOST_WINDOWS and segment_us == math.inf and full < _NEARLY_FULL
-            return [Segment(Window(events, start, end), segment.span, not is_noise)]
+            return [PacedSegment(Window(events, start, end), segment.span, not is_noise)]
         self._spare_passes -= parts - 1
         return _split(Window(events, start, end), parts)
 
 
-def _split(window: Window, parts: int) -> list[Segment]:
+def _split(window: Window, parts: int) -> list[PacedSegment]:
     """Where a recording ends within the window, the parts after it are left out: they would show nothing."""
     edges = [window.start + (window.end - window.start) * part // parts for part in range(parts + 1)]
     times = list(pairwise(edges))
     filled = [(start, end) for start, end in times if (start + end) // 2 <= window.events.t[-1]]
-    return [Segment(Window(window.events.between(*part), *part)) for part in filled or times[:1]]
+    return [PacedSegment(Window(window.events.between(*part), *part)) for part in filled or times[:1]]
 
 
 @njit(cache=True, nogil=True)
 def _crossing_times(
-    onsets: np.ndarray, x: np.ndarray, y: np.ndarray, t: np.ndarray, p: np.ndarray, skip: int
-) -> np.ndarray:
-    """In µs, at every `skip`-th onset; 0 where that is not on an edge. `onsets` holds 2 × time + polarity."""
-    height, width = onsets.shape
-    times, count, wait = np.empty(len(t) // skip + 1, np.int64), 0, 0
-    latest = np.empty(_NEIGHBOURS, np.int64)
+    onsets: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    t: np.ndarray,
+    p: np.ndarray,
+    skip: int,
+    latest: np.ndarray,
+    times: np.ndarray,
+) -> int:
+    """Lists them in `times` and counts them: in µs, at every `skip`-th onset; 0 where that is on no edge.
+
+    `onsets` holds 2 × time + polarity.
+    """
+    (height, width), count, wait = onsets.shape, 0, 0
     for i in range(len(t)):
         row, column = y[i], x[i]
         last = onsets[row, column]
-        is_onset = (last == _NEVER) | ((last & 1) != p[i])
+        is_onset = np.int64(last == _NEVER) | ((last ^ p[i]) & 1)
         wait -= is_onset
         if wait < 0:
             wait = skip - 1
@@ -155,11 +165,11 @@ def _crossing_times(
                     on_edge &= (onset & 1) == p[i]
                 times[count] = t[i] - (latest[-1] >> 1) + 1 if on_edge else 0
                 count += 1
-        onsets[row, column] = 2 * t[i] + p[i] if is_onset else last
-    return times[:count]
+        onsets[row, column] = last + is_onset * (2 * t[i] + p[i] - last)  # A branch would be mispredicted.
+    return count
 
 
-@njit(cache=True, nogil=True)
+@helper()
 def _find_latest(onsets: np.ndarray, row: int, column: int, latest: np.ndarray) -> None:
     """Fills `latest` with the latest onsets around a pixel, newest first, by insertion."""
     latest[:] = _NEVER

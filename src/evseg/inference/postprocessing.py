@@ -1,7 +1,8 @@
 """From a window's logits to its result. A model's spec names the kind, as its `output`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from evseg.core.geometry.view import View
 from evseg.core.windows import Window
 from evseg.inference.backends.base import Network
 from evseg.inference.masks import best_classes
+from evseg.inference.pace import Pacer, PicturePacer
 from evseg.inference.pictures.tones import ToneMapper
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.tracking.tracker import Tracker
@@ -69,10 +71,20 @@ class GreyPictures:
         return Reconstruction(window, image[: self._view.sensor_height, : self._view.sensor_width].copy())
 
 
-POSTPROCESSING: dict[Output, Any] = {
-    "classes": ClassMasks,
-    "instances": TrackedInstances,
-    "picture": GreyPictures,
+class Postprocessing(NamedTuple):
+    """How a stream treats one kind of output."""
+
+    start: Callable[[Network, View], Any]
+    """Gives what turns each window's logits into its result."""
+    pacer: type[Pacer] = Pacer
+    holds_in_silence: bool = False
+    """Whether a result stays true while no events come, even if the network's state would drift."""
+
+
+POSTPROCESSING: dict[Output, Postprocessing] = {
+    "classes": Postprocessing(ClassMasks),
+    "instances": Postprocessing(TrackedInstances),
+    "picture": Postprocessing(GreyPictures, PicturePacer, holds_in_silence=True),
 }
 
 

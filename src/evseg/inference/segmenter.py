@@ -1,8 +1,8 @@
 """The streaming segmenter: windows of events go in, masks and labelled events come out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +14,13 @@ from evseg.core.recording import Recording
 from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import read_ahead
 from evseg.core.voxels import voxelize
-from evseg.core.windows import Window, cut_windows
+from evseg.core.windows import cut_windows
 from evseg.formats.open import open_recording
 from evseg.formats.source import Hints
 from evseg.formats.validation.jumps import without_endless_gaps
 from evseg.inference.backends.load import ModelSource, load_network
 from evseg.inference.live.feed import LiveFeed, camera_recording, own_copy
+from evseg.inference.pictures.frames import Frames
 from evseg.inference.pictures.reconstructor import Reconstructor
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.stream import Stream, checked_view
@@ -55,6 +56,7 @@ class Segmenter:
         self.network = replace(self.network, spec=replace(spec, colours=self.colours))
         self.settings = _with_window(self.network.spec.inputs, window_us, window_events)
         self._backend = lru_cache(1)(self.network.open)  # Streams of one size share a back end.
+        self._reconstructor = cache(partial(Reconstructor, device=self.network.device))
         self._live = None
         if (size := Hints.parse(size).size) is not None:
             self._live = self.open_live(camera_recording(size, rectify_map))
@@ -84,7 +86,8 @@ class Segmenter:
     def advance(self, t: int) -> list[Segmentation]:
         """The windows that end by `t`, in µs on the events' clock, when no events come to close them.
 
-        Here as in `push`, only the first few windows of a silence get a result.
+        Here as in `push`, only the first few windows of a silence get a result. A window of a count is cut
+        short once no event has come for the model's `window_us`.
         """
         feed, stream = self._require_live()
         return list(stream.segment(feed.advance(int(t)), feed.recording))
@@ -97,8 +100,7 @@ class Segmenter:
         """The last, partial window. The next `push` starts a new stream, on any clock."""
         feed, stream = self._require_live()
         results = list(stream.segment(feed.flush(), feed.recording))
-        feed.reset()
-        stream.reset()
+        self._live = self.open_live(feed.camera)
         return results
 
     def open_live(self, camera: Recording) -> tuple[LiveFeed, Stream[Segmentation]]:
@@ -114,14 +116,10 @@ class Segmenter:
     def _open(self, recording: Recording, stopwatch: Stopwatch, live: bool = False) -> Stream[Segmentation]:
         view = checked_view(recording, self.settings)
         backend = self._backend(view.width, view.height, live)
-        return Stream(self.network, backend, self.settings, view, stopwatch, self._follow, self._on_pictures)
-
-    def _follow(self, recording: Recording) -> Callable[[Window], np.ndarray]:
-        return self._reconstructor.follow(recording)
-
-    @cached_property
-    def _reconstructor(self) -> Reconstructor:
-        return Reconstructor(device=self.network.device)
+        reads_frames, frames = "frame" in self.network.needs, None
+        if reads_frames or self._on_pictures:
+            frames = Frames(view, self._reconstructor, recorded=reads_frames and not self.settings.pictures)
+        return Stream(self.network, backend, self.settings, view, stopwatch, frames)
 
 
 def _with_window(settings: InputSettings, window_us: int | None, window_events: int | None) -> InputSettings:

@@ -17,15 +17,14 @@ from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.windows import Window
 from evseg.inference.backends.base import Backend, Network
 from evseg.inference.filters import without_artefacts
-from evseg.inference.pace import MOST_WINDOWS, Pacer, PicturePacer, Segment
+from evseg.inference.pace import MOST_WINDOWS, PacedSegment
 from evseg.inference.postprocessing import POSTPROCESSING, Reconstruction
 from evseg.inference.segmentation import Segmentation
 from evseg.models.spec import InputSettings
-from evseg.rendering.pictures import as_rgb
 
 Result = TypeVar("Result", Segmentation, Reconstruction)
-OpenPictures = Callable[[Recording], Callable[[Window], np.ndarray]]
-"""Starts a second stream, which turns each window into a grey picture."""
+FrameSource = Callable[[Window, Recording], np.ndarray]
+"""Gives each window of one stream in turn its RGB frame, in the model's view."""
 _MOST_PIXELS = 2048 * 2048
 
 
@@ -52,7 +51,7 @@ class _Submitted(NamedTuple):
 class Stream(Generic[Result]):
     """All that is remembered between windows. Its size never grows.
 
-    `pictures` stand in for the frames that a recording lacks. With `on_pictures`, every result carries one.
+    With `frames`, every result carries one. A network that reads frames needs them.
     """
 
     _latest: Result
@@ -64,27 +63,18 @@ class Stream(Generic[Result]):
         settings: InputSettings,
         view: View,
         stopwatch: Stopwatch,
-        pictures: OpenPictures | None = None,
-        on_pictures: bool = False,
+        frames: FrameSource | None = None,
     ) -> None:
         self._network, self._backend, self._settings = network, backend, settings
-        self._view, self._stopwatch = view, stopwatch
+        self._view, self._stopwatch, self._frames = view, stopwatch, frames
         self._reads_frames = "frame" in network.needs
-        self._open_pictures, self._on_pictures = pictures, on_pictures
-        self._makes_pictures = network.spec.output == "picture"
-        # A picture holds through silence, since nothing that it shows has changed.
-        self._can_settle = self._makes_pictures or not (network.recurrent or self._reads_frames)
-        self.reset()
-
-    def reset(self) -> None:
-        paced = self._settings.follow_motion
-        pacer = PicturePacer if self._makes_pictures else Pacer
-        self._pacer = pacer(self._view.width, self._view.height) if paced else None
+        output = POSTPROCESSING[network.spec.output]
+        self._postprocess = output.start(network, view)
+        self._pacer = output.pacer(view.width, view.height) if settings.follow_motion else None
         # The network's state at the end of each of the latest windows, where a long segment may begin.
-        self._states = deque([self._backend.start], maxlen=MOST_WINDOWS if paced else 1)
-        self._postprocess = POSTPROCESSING[self._network.spec.output](self._network, self._view)
+        self._states = deque([backend.start], maxlen=MOST_WINDOWS if self._pacer else 1)
+        self._can_settle = output.holds_in_silence or not (network.recurrent or self._reads_frames)
         self._empty_windows = 0
-        self._pictures: Callable[[Window], np.ndarray] | None = None
 
     def segment(self, windows: Iterable[Window], recording: Recording) -> Iterator[Result]:
         for settled, run in groupby(windows, self._is_settled):
@@ -113,11 +103,11 @@ class Stream(Generic[Result]):
     def _submit(self, window: Window, recording: Recording) -> _Submitted:
         view = self._view
         with self._stopwatch.stage("prepare"):
-            frame = self._frame(window, recording)
+            frame = self._frames(window, recording) if self._frames else None
             seen, read = view.move(window), frame if self._reads_frames else None
             if self._settings.denoise:
                 seen = without_artefacts(seen, view.width, view.height)
-            segments = self._pacer.segments(seen) if self._pacer else [Segment(seen)]
+            segments = self._pacer.segments(seen) if self._pacer else [PacedSegment(seen)]
         with self._stopwatch.stage("voxelise"):
             state, futures = self._states[-segments[0].span], []
             for segment in segments:
@@ -125,16 +115,6 @@ class Stream(Generic[Result]):
                 futures.append(logits)
         self._states.append(state if segment.remembered else self._states[-segment.span])
         return _Submitted(window, frame, futures, segment.span, segment.window.end)
-
-    def _frame(self, window: Window, recording: Recording) -> np.ndarray | None:
-        if not (self._reads_frames or self._on_pictures):
-            return None
-        if not self._open_pictures or (
-            self._reads_frames and recording.frames and not self._settings.pictures
-        ):
-            return self._view.frame(recording, window.end)
-        self._pictures = self._pictures or self._open_pictures(recording)
-        return as_rgb(self._view.image(self._pictures(window)))
 
     def _result(self, submitted: _Submitted) -> Result:
         with self._stopwatch.stage("network"):

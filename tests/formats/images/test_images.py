@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from evseg import InputError
-from evseg.formats.images.files import read_ids, write_mask
+from evseg.formats.images.files import read_ids, write_ids, write_mask
 from evseg.formats.images.numbered import image_files
 
 
@@ -15,6 +15,12 @@ def test_pillow_reads_a_mask_as_ids_and_as_colours(tmp_path):
     np.testing.assert_array_equal(read_ids(tmp_path / "a.png"), mask)
     with Image.open(tmp_path / "a.png") as image:
         assert (np.array(image.convert("RGB"))[mask == 1] == (9, 8, 7)).all()
+
+
+def test_pillow_reads_ids_of_16_bits(tmp_path):
+    ids = np.random.default_rng(0).integers(1 << 16, size=(13, 7), dtype=np.uint16).T
+    write_ids(tmp_path / "a.png", ids)
+    np.testing.assert_array_equal(read_ids(tmp_path / "a.png"), ids)
 
 
 def test_colours_are_not_ids(tmp_path):

@@ -1,8 +1,6 @@
 import csv
 import errno
 import json
-import runpy
-import sys
 import threading
 import tracemalloc
 from pathlib import Path
@@ -214,23 +212,6 @@ def test_memory_does_not_grow_with_the_recording(tmp_path, model, monkeypatch):
 
     evseg.segment(in_memory(chunk), tmp_path / "warm", model=model, events=True)
     assert peak(100) < peak(10) + 4e6
-
-
-def test_the_live_example_replays_a_file(tmp_path, model, monkeypatch, capsys):
-    dv = pytest.importorskip("dv_processing")
-    events, store, path = random_events(), dv.EventStore(), str(tmp_path / "replay.aedat4")
-    for x, y, t, p in zip(*(column.tolist() for column in events.columns().values()), strict=True):
-        store.push_back(t, x, y, bool(p))
-    writer = dv.io.MonoCameraWriter(path, dv.io.MonoCameraWriter.EventOnlyConfig("camera", SIZE))
-    writer.setPackagingCount(250)
-    writer.writeEvents(store)
-    del writer
-    monkeypatch.setattr(sys, "argv", ["live_dv.py", path, "--model", str(model)])
-    runpy.run_path(str(Path(__file__).parents[3] / "examples/live_dv.py"), run_name="__main__")
-    assert capsys.readouterr().out.splitlines() == [
-        f"{one.end} µs: {(one.events.label > 0).sum()} of {len(one.events)} events on objects"
-        for one in evseg.Segmenter(model).run(in_memory(events))
-    ]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from unhurried import unhurried  # noqa: F401
 import evseg
 from evseg import Events, InputError, Segmenter
 from evseg.core.errors import InputWarning
+from evseg.core.recording import Timeline
 from evseg.inference.live import loop, sources
 from evseg.inference.live.loop import live
 from evseg.inference.stream import Stream
@@ -58,6 +59,29 @@ def test_a_repeated_replay_runs_on_and_reports_the_files_own_times(detector):
     results = list(islice(live(in_memory(EVENTS), detector, repeat=True), 10))
     assert [one.segmentation.end for one in results] == [START + 50_000 * n for n in range(1, 11)]
     assert all(START < one.t < START + 350_000 for one in results)
+
+
+def test_a_repeated_replay_shows_its_frames_again():
+    frames = Timeline(START + 100_000 * np.arange(3), [np.full(SIZE[::-1], n, np.uint8) for n in range(3)])
+    segmenter = Segmenter(small_model("unet", 2, encoder="resnet10t"))
+    results = list(islice(live(replace(in_memory(EVENTS), frames=frames), segmenter, repeat=True), 12))
+    assert [one.segmentation.frame.max() for one in results] == [
+        max(frames.latest(one.t), 0) for one in results
+    ]
+
+
+@pytest.mark.parametrize("window", [{"window_events": 1000}, {"window_us": 700_000}])
+def test_a_quiet_camera_closes_a_count_window_or_a_long_one(window, monkeypatch):
+    monkeypatch.setattr(sources, "_PATIENCE_US", 0)
+
+    def quiet():
+        yield EVENTS[:20]
+        yield from (time.sleep(0.005) for _ in range(1000))
+        raise TimeoutError
+
+    stream = live(quiet(), Segmenter(EventDetector(), **window), size=SIZE)
+    assert len(next(stream).segmentation.events) == 20
+    stream.close()
 
 
 def test_a_quiet_camera_gets_its_last_window_and_a_few_more(detector, monkeypatch):

@@ -16,7 +16,7 @@ from evseg.core.errors import InputError
 from evseg.core.palette import Colour
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PALETTE_COLOUR_TYPE = 3
+_GREY_COLOUR_TYPE, _PALETTE_COLOUR_TYPE = 0, 3
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,26 @@ def write_image(path: Path, image: np.ndarray) -> None:
 
 
 def write_mask(path: Path, mask: np.ndarray, colours: Sequence[Colour]) -> None:
-    """A palette PNG whose values are the ids in `mask` [H, W]. Ids without a colour are white.
+    """A palette PNG whose values are the ids in `mask` [H, W]. Ids without a colour are white."""
+    palette = np.array(colours[:256], np.uint8).tobytes().ljust(3 * 256, b"\xff")
+    _write_png(path, mask, np.dtype("u1"), _PALETTE_COLOUR_TYPE, b"PLTE" + palette)
 
-    Framing the chunks here lets ISA-L compress, which is several times faster than Pillow.
-    """
-    height, width = mask.shape
-    rows = np.zeros((height, 1 + width), np.uint8)  # Each starts with its filter type: none.
-    rows[:, 1:] = mask
+
+def write_ids(path: Path, ids: np.ndarray) -> None:
+    """A grey PNG of 16 bits whose values are the `ids` [H, W]."""
+    _write_png(path, ids, np.dtype(">u2"), _GREY_COLOUR_TYPE)
+
+
+def _write_png(path: Path, values: np.ndarray, sample: np.dtype, colour_type: int, *extra: bytes) -> None:
+    """Framing the chunks here lets ISA-L compress, which is several times faster than Pillow or OpenCV."""
+    height, width = values.shape
+    rows = np.zeros(
+        (height, 1 + width * sample.itemsize), np.uint8
+    )  # Each starts with its filter type: none.
+    rows[:, 1:] = values.astype(sample, order="C", copy=False).view(np.uint8)
     chunks = (
-        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8, _PALETTE_COLOUR_TYPE),
-        b"PLTE" + np.array(colours[:256], np.uint8).tobytes().ljust(3 * 256, b"\xff"),
+        b"IHDR" + struct.pack(">IIBBxxx", width, height, 8 * sample.itemsize, colour_type),
+        *extra,
         b"IDAT" + isal_zlib.compress(rows.data, 1),
         b"IEND",
     )

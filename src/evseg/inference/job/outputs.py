@@ -2,14 +2,16 @@
 
 import csv
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, fields
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
-from evseg.formats.images.files import write_image, write_mask
+from evseg.formats.images.files import write_ids, write_mask
 from evseg.formats.stored import RecordingWriter
 from evseg.inference.backends.base import Network
 from evseg.inference.segmentation import Segmentation
@@ -44,7 +46,7 @@ def instance_files(folder: Path) -> Iterator[Write]:
     def write(result: Segmentation) -> None:
         number = next(numbers)
         assert result.instance_mask is not None
-        write_image(folder / "instances" / f"{number:06d}.png", result.instance_mask)
+        write_ids(folder / "instances" / f"{number:06d}.png", result.instance_mask)
         table.writerows((number, result.end, *astuple(found)) for found in result.objects)
 
     with (folder / "objects.csv").open("w", newline="") as file:
@@ -67,14 +69,18 @@ def overlay_file(folder: Path, network: Network, window_us: int) -> Iterator[Wri
     legend: Legend = tuple(zip(network.spec.classes, network.spec.colours, strict=True))
     if network.spec.output == "instances":
         legend = (legend[0], ("objects, by id", INSTANCE_COLOURS[1]))
-    origin: int | None = None
-    trails = Trails()
+    origin, trails = 0, Trails()
+    append: Callable[[np.ndarray], None] | None = None
 
     def write(result: Segmentation) -> None:
-        nonlocal origin
-        origin = result.start if origin is None else origin
+        nonlocal origin, append
+        if append is None:  # FFmpeg takes a while to load, which the first mask need not wait for.
+            origin, append = (
+                result.start,
+                stack.enter_context(video_writer(folder / "overlay.mp4", window_us)),
+            )
         picture = trails.draw(result.picture(), result.objects)
         append(with_legend(captioned(picture, time_caption(result.window, origin)), legend))
 
-    with video_writer(folder / "overlay.mp4", window_us) as append:
+    with ExitStack() as stack:
         yield write

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ from evseg.core.runtime.output import claim_folder, new_folder
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.settings import plain
 from evseg.formats.open import find_recordings, is_recording_folder, open_recording
-from evseg.inference.job.summary import FILE, FolderSummary, Summary, fingerprint, finished_job
+from evseg.inference.job.summary import FILE, FolderSummary, RecordingSummary, fingerprint, finished_job
 from evseg.models.spec import find_model, read_spec
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
     from evseg.models.base import Model
 
 PRODUCTS = ("masks", "instances", "objects.csv", "timestamps.txt", "events.h5", "overlay.mp4", FILE)
-_QUICK_OPENING_S = 0.3
+_IMPORT_AFTER_S, _LOAD_AFTER_S = 0.02, 0.3
+"""While a recording opens. A refusal waits for whichever has begun, and a model may take seconds to load."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
@@ -50,7 +52,7 @@ def segment(
     overwrite: bool = False,
     progress: bool = False,
     **reading: Any,
-) -> Summary | FolderSummary:
+) -> RecordingSummary | FolderSummary:
     """Writes masks, timestamps.txt, summary.json, overlay.mp4 if `video` and events.h5 if `events` to `out`.
 
     Each recording of a folder gets its own folder in `out`; finished ones are skipped and bad ones listed.
@@ -97,7 +99,7 @@ class _Request:
 
     def segment_one(
         self, recording: Recording, out: Path, progress: bool, others: Sequence[Path] = ()
-    ) -> Summary:
+    ) -> RecordingSummary:
         with new_folder(
             out, PRODUCTS, self.overwrite, verb="segment", inputs=[recording.path, *others]
         ) as folder:
@@ -153,8 +155,15 @@ class _Request:
     def loading_if_slow(self) -> Iterator[None]:
         """Loads the model beside a step that drags on. The step keeps this thread, which Ctrl-C reaches."""
         finished = Event()
+
+        def load() -> None:
+            if not finished.wait(_IMPORT_AFTER_S):
+                import_module("evseg.inference.job.run")
+                if not finished.wait(_LOAD_AFTER_S):
+                    _ = self.job
+
         with ThreadPoolExecutor(1) as background:
-            background.submit(lambda: finished.wait(_QUICK_OPENING_S) or self.job)
+            background.submit(load)
             try:
                 yield
             finally:

@@ -16,7 +16,7 @@ from evseg.core.runtime.stopwatch import Stopwatch
 from evseg.core.runtime.threads import write_behind
 from evseg.core.streams import EventTable
 from evseg.inference.job import outputs
-from evseg.inference.job.summary import COMPILING, Summary
+from evseg.inference.job.summary import COMPILING, RecordingSummary
 from evseg.inference.segmentation import Segmentation
 from evseg.inference.segmenter import Segmenter
 
@@ -45,7 +45,7 @@ class Job:
 
     def run(
         self, recording: Recording, folder: Path, out: Path, identity: dict[str, Any], progress: bool
-    ) -> Summary:
+    ) -> RecordingSummary:
         """Writes into `folder`, which is about to become `out`. One thread reads ahead, one writes behind."""
         segmenter, stopwatch, began = self.segmenter, Stopwatch(), perf_counter()
         total = len(recording.events) if isinstance(recording.events, EventTable) else None
@@ -65,7 +65,7 @@ class Job:
                 raise InputError(f"{recording.path} holds no events, so there is nothing to segment.")
         (height, width), end = result.mask.shape, int(result.window.events.t[-1])
         seconds = perf_counter() - began - stopwatch.seconds.get(COMPILING, 0)
-        return Summary(
+        return RecordingSummary(
             out, identity, segmenter.classes, segmenter.colours, segmenter.network.device, width, height,
             windows, events, start, end, seconds, dict(stopwatch.seconds),
         )  # fmt: skip

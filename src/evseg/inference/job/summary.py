@@ -13,7 +13,7 @@ _FINGERPRINT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Summary:
+class RecordingSummary:
     """`job` is all that the result depends on, so that a later run can tell whether it is already done.
 
     `start_us` and `end_us` are the times of the first and the last event. Stages overlap, so their
@@ -53,7 +53,7 @@ class FolderSummary:
     """
 
     out: Path
-    done: dict[Path, Summary] = field(default_factory=dict)
+    done: dict[Path, RecordingSummary] = field(default_factory=dict)
     skipped: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
     passed_over: list[Path] = field(default_factory=list)

@@ -34,20 +34,17 @@ def camera_recording(size: tuple[int, int], rectify_map: np.ndarray | None = Non
 
 
 class LiveFeed:
-    """`recording` stands for the camera, and gains its latest frames.
+    """`recording` is the `camera` with its latest frames.
 
     A silence gives a few windows, and at least enough to fill the network's `history` of segments.
     """
 
     def __init__(self, camera: Recording, settings: InputSettings, history: int) -> None:
-        self._camera, self._settings, self._most_empty = camera, settings, max(history, _SILENT_WINDOWS)
-        self.reset()
-
-    def reset(self) -> None:
-        self._cutter = WindowCutter(self._settings.window_us, self._settings.window_events, self._most_empty)
+        self._cutter = WindowCutter(settings.window_us, settings.window_events, max(history, _SILENT_WINDOWS))
+        self._settings = settings
         self._latest: int | None = None
         self._frames: list[tuple[int, np.ndarray]] = []
-        self.recording = self._camera
+        self.camera = self.recording = camera
 
     @property
     def closed_until(self) -> int | None:
@@ -71,6 +68,8 @@ class LiveFeed:
                 f"advance({t}) is hours after the stream's last time, {self._latest} µs. "
                 "Give a time in µs on the events' own clock."
             )
+        if self._settings.window_events:
+            return self.flush() if t - self._latest >= self._settings.window_us else []
         windows = list(self._cutter.advance(t))
         self._latest = max(self._latest, self._latest if self.closed_until is None else self.closed_until)
         return windows

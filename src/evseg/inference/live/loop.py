@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Condition, Event, Lock, Thread
 from typing import Any, Generic, TypeVar
@@ -70,7 +70,7 @@ def live(
     segmenter = model if isinstance(model, Segmenter) else Segmenter(model, device=device, arch=arch)
     inputs: list[object] = [source.path if isinstance(source, Recording) else source, model]
     with (
-        open_source(source, repeat, **reading) as (camera, packets),
+        open_source(source, repeat, segmenter.settings.window_us, **reading) as (camera, packets),
         _recorder(record, camera, overwrite, inputs) as write,
     ):
         _warm_up(segmenter, camera)
@@ -172,8 +172,15 @@ class _Loop:
         for (window, shift), due in self._windows:
             if self._stopped.is_set():
                 return
-            (result,) = self._stream.segment([window], self._feed.recording)
+            (result,) = self._stream.segment([window], _later(self._feed.recording, shift))
             self._results.put((result, shift), due)
+
+
+def _later(recording: Recording, shift: int) -> Recording:
+    """A replay that repeats shows its frames again, too."""
+    if not (shift and (frames := recording.frames)):
+        return recording
+    return replace(recording, frames=replace(frames, t=frames.t + shift))
 
 
 @contextmanager

@@ -25,9 +25,8 @@ Source = str | Path | Recording | Chunks | None
 
 _REPLAY_STEP_US = 5_000
 _PATIENCE_US = 50_000  # A driver's events may be this late, on top of the time that it takes to fill a chunk.
-_LONGEST_GUESS_US = (
-    600_000  # A paused `ros2 bag play` resumes where it was, so a silence is not trusted for long.
-)
+_LONGEST_GUESS_US = 600_000
+"""A paused `ros2 bag play` resumes where it was, so a silence is trusted only this long, or one window."""
 _CHUNKS_REMEMBERED = 50
 
 
@@ -44,17 +43,19 @@ class Packet(NamedTuple):
 
 
 @contextmanager
-def open_source(source: Source, repeat: bool, **reading: Any) -> Iterator[tuple[Recording, Iterator[Packet]]]:
+def open_source(
+    source: Source, repeat: bool, window_us: int = 0, **reading: Any
+) -> Iterator[tuple[Recording, Iterator[Packet]]]:
     """A recording that describes the sensor, and its packets. Nothing is read until they are asked for."""
     make, _, serial = source.partition(":") if isinstance(source, str) else ("", "", "")
     if source is None or (make.lower() in DRIVERS and not Path(str(source)).is_file()):
         with open_camera(make.lower() or None, serial or None) as (size, chunks):
-            yield camera_recording(size), _as_they_come(chunks)
+            yield camera_recording(size), _as_they_come(chunks, window_us)
     elif isinstance(source, str | Path | Recording):
         recording = source if isinstance(source, Recording) else open_recording(source, **reading)
         yield recording, _replayed(recording, repeat)
     elif (stated := Hints.parse(reading.get("size")).size) is not None:
-        yield camera_recording(stated), _as_they_come(source)
+        yield camera_recording(stated), _as_they_come(source, window_us)
     else:
         raise InputError("Chunks of events need their sensor's size: live(chunks, size=(width, height)).")
 
@@ -81,7 +82,7 @@ def _replayed(recording: Recording, repeat: bool) -> Iterator[Packet]:
         shift = until - first + _REPLAY_STEP_US
 
 
-def _as_they_come(chunks: Chunks) -> Iterator[Packet]:
+def _as_they_come(chunks: Chunks, window_us: int) -> Iterator[Packet]:
     """While no events come, this machine's clock stands in for the camera's, some way behind."""
     spans: deque[int] = deque(maxlen=_CHUNKS_REMEMBERED)
     latest, until, arrived, shift = None, 0, 0.0, 0
@@ -89,8 +90,8 @@ def _as_they_come(chunks: Chunks) -> Iterator[Packet]:
         now = time.monotonic()
         events = Events.empty() if chunk is None else own_copy(chunk)
         if not len(events) and latest is not None:
-            silence = min(round((now - arrived) * 1e6) - _PATIENCE_US - 2 * max(spans), _LONGEST_GUESS_US)
-            until = latest + max(silence, 0)
+            silence = round((now - arrived) * 1e6) - _PATIENCE_US - 2 * max(spans)
+            until = latest + min(max(silence, 0), max(_LONGEST_GUESS_US, window_us))
             yield Packet(events, until, arrived + (until - latest) / 1e6, shift)
         while len(events):
             t = events.t + shift
