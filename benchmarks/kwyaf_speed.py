@@ -18,6 +18,7 @@ import numpy as np
 
 from evseg import Events
 from evseg.formats.stored import RecordingWriter
+from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
 
 WIDTH, HEIGHT, WINDOW_US, EVENTS_A_WINDOW = 640, 440, 50_000, 500_000
 WITHOUT_BFLOAT16 = {
@@ -53,7 +54,7 @@ def prepare(model: Path) -> None:
     save_model(build_model(ModelSpec("kwyaf", tuple("abcdefghijk"), default_colours(11))), model)
     pipeline.Int8Agreement.suffices = lambda *_: True  # Random weights leave the classes nearly tied.
     beside = Path(shutil.copy(model, model.with_stem("exported")))
-    pipeline.export(beside, beside.with_suffix(".onnx"), size=(346, 260))
+    pipeline.export(beside, beside.with_suffix(".onnx"), size=(160, 120))
     matrix = torch.randn(2048, 2048)
     print(min(repeat(lambda: matrix @ matrix, number=1, repeat=10)))
 
@@ -72,17 +73,15 @@ def segment(recording: Path, model: Path, environment: dict[str, str]) -> tuple[
 def main(folder: Path) -> None:
     model = folder / "model.safetensors"
     yardstick = float(subprocess.check_output([sys.executable, __file__, model]))
-    short, long = write_recording(folder / "short.h5", 30), write_recording(folder / "long.h5", 300)
+    recording = write_recording(folder / "long.h5", 100)
     exported = model.with_stem("exported")
     print(f"One yardstick is {1000 * yardstick:.0f} ms.\n")
     print("| model | masks | ms a mask | yardsticks | whole command | peak memory |\n" + "|---" * 6 + "|")
     first = write_recording(folder / "first.h5", 1)
-    for name, file, recording, limits in (
-        ("with its export", exported, short, {}),
-        ("with its export", exported, long, {}),
-        ("bare", model, short, {}),
-        ("bare, held to AVX2", model, short, WITHOUT_BFLOAT16),
-    ):
+    jobs = [("with its export", exported, {}), ("bare", model, {})]
+    if HAS_BFLOAT16:
+        jobs += [("bare, held to AVX2", model, WITHOUT_BFLOAT16)]
+    for name, file, limits in jobs:
         segment(first, file, limits)  # Numba compiles its kernels once.
         summary, whole, peak = segment(recording, file, limits)
         each = summary["seconds"] / summary["windows"]

@@ -3,7 +3,7 @@
 python benchmarks/live.py [RECORDING] [--model motion] [--seconds 30] [--minutes 60]
 
 The recording, by default the demo's 346×260 scene, repeats at its own pace for the first table. For
-the second, its windows come as fast as they are taken, so that none is skipped and an hour is short.
+the second, it is shrunk to a fifth and its windows come as fast as they are taken, so that an hour is short.
 """
 
 import argparse
@@ -17,9 +17,11 @@ import numpy as np
 import psutil
 
 import evseg
+from evseg.core.geometry.view import View
 from evseg.simulation.motion.simulate import demo_recording
 
 SLOW_CONSUMER_S = 0.08
+SHRINK = 5
 
 
 def paced(recording: evseg.Recording, segmenter: evseg.Segmenter, seconds: float, consumer_s: float) -> str:
@@ -37,7 +39,8 @@ def paced(recording: evseg.Recording, segmenter: evseg.Segmenter, seconds: float
 
 def memory(recording: evseg.Recording, segmenter: evseg.Segmenter, minutes: float) -> None:
     window_us, room, skipped = segmenter.settings.window_us, Semaphore(2), 0
-    windows, total = list(recording.windows(window_us)), round(minutes * 60e6 / window_us)
+    view, total = View(recording.width, recording.height, binning=SHRINK), round(minutes * 60e6 / window_us)
+    windows, objects = [view.apply(window) for window in recording.windows(window_us)], 0
 
     def chunks() -> Iterator[evseg.Events]:
         for repetition in count():
@@ -47,16 +50,14 @@ def memory(recording: evseg.Recording, segmenter: evseg.Segmenter, minutes: floa
                     events.x, events.y, events.t + repetition * len(windows) * window_us, events.p
                 )
 
-    print("\n| Minutes of stream | Resident memory | Skipped |\n|---|---|---|")
-    with closing(evseg.live(chunks(), segmenter, size=(recording.width, recording.height))) as results:
+    print("\n| Minutes of stream | Resident memory | Objects reported | Skipped |\n|---|---|---|---|")
+    with closing(evseg.live(chunks(), segmenter, size=(view.width, view.height))) as results:
         for done, result in enumerate(islice(results, total), 1):
             room.release(1 + result.skipped - skipped)
-            skipped = result.skipped
+            skipped, objects = result.skipped, objects + len(result.segmentation.objects)
             if done % max(total // 6, 1) == 0:
-                megabytes = psutil.Process().memory_info().rss / 1e6
-                print(
-                    f"| {done * window_us / 60e6:.1f} | {megabytes:.0f} MB | {result.skipped} |", flush=True
-                )
+                megabytes, elapsed = psutil.Process().memory_info().rss / 1e6, done * window_us / 60e6
+                print(f"| {elapsed:.1f} | {megabytes:.0f} MB | {objects} | {skipped} |", flush=True)
 
 
 def main() -> None:
@@ -69,12 +70,12 @@ def main() -> None:
     recording = evseg.open_recording(options.recording) if options.recording else demo_recording()
     segmenter = evseg.Segmenter(options.model)
 
-    print(
-        "| Consumer | Results | Skipped | Median age | 99th percentile | Oldest |\n|---|---|---|---|---|---|"
-    )
-    for name, seconds in (("instant", 0), (f"{1000 * SLOW_CONSUMER_S:.0f} ms a result", SLOW_CONSUMER_S)):
-        print(f"| {name} | {paced(recording, segmenter, options.seconds, seconds)} |", flush=True)
-    memory(recording, segmenter, options.minutes)
+    if options.seconds:
+        print("| Consumer | Results | Skipped | Median age | 99th percentile | Oldest |\n" + "|---" * 6 + "|")
+        for name, seconds in (("instant", 0), (f"{1000 * SLOW_CONSUMER_S:.0f} ms a result", SLOW_CONSUMER_S)):
+            print(f"| {name} | {paced(recording, segmenter, options.seconds, seconds)} |", flush=True)
+    if options.minutes:
+        memory(recording, segmenter, options.minutes)
 
 
 if __name__ == "__main__":

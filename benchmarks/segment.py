@@ -1,4 +1,4 @@
-"""`evseg segment` with the bundled models, video included, and `evseg view`, on simulated 346×260 events.
+"""`evseg segment` with the bundled models, video included, on simulated 346×260 events.
 
 Each row is one whole command in a new process. Name model files to time those instead.
 """
@@ -37,6 +37,10 @@ def write_inputs(folder: Path) -> None:
             x = (scene.x[rows] + rng.random(len(rows))) * 1280 // SIZE[0]
             y = (scene.y[rows] + rng.random(len(rows))) * 720 // SIZE[1]
             writer.add_events(Events(x.astype(int), y.astype(int), scene.t[rows], scene.p[rows]))
+    with RecordingWriter(folder / "noise.h5", 1280, 720) as writer:
+        for start in range(0, SCENE_US, 50_000):
+            x, y, t, p = (rng.integers(limit, size=1_000_000) for limit in (1280, 720, 50_000, 2))
+            writer.add_events(Events(x, y, start + np.sort(t), p))
     for number in range(40):
         write(folder / f"many/{number}.h5", scene.between(number * 40_000, number * 40_000 + 200_000), 1, 0)
 
@@ -48,12 +52,12 @@ def write(path: Path, events: Events, repeats: int, every_us: int) -> None:
             writer.add_events(replace(events, t=events.t + repeat * every_us))
 
 
-def run(verb: str, source: Path, out: Path, *flags: str) -> tuple[float, float, float]:
+def run(source: Path, out: Path, *flags: str) -> tuple[float, float, float]:
     """Seconds to the first mask and to the end, and peak memory in MB."""
-    command = [sys.executable, "-m", "evseg", verb, source, "-o", out, *flags]
+    command = [sys.executable, "-m", "evseg", "segment", source, "-o", out, *flags]
     began, job = perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    while verb == "segment" and not any(out.rglob("000000.png")) and perf_counter() - began < 60:
-        sleep(0.02)
+    while not any(out.rglob("000000.png")) and perf_counter() - began < 60:
+        sleep(0.01)
     first = perf_counter() - began
     _, status, usage = os.wait4(job.pid, 0)
     assert status == 0
@@ -62,41 +66,39 @@ def run(verb: str, source: Path, out: Path, *flags: str) -> tuple[float, float, 
 
 def main(folder: Path, motion: str = "motion", tabletop: str = "tabletop") -> None:
     subprocess.run([sys.executable, __file__, "--inputs", folder], check=True)  # keeps this process small
+    os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
+    first, _, _ = run(folder / "short.h5", folder / "first", "--model", motion)
+    print(f"With no kernels compiled yet, the first mask takes {first:.1f} s.\n")
+    for model, source in ((motion, "large.h5"), (motion, "sparse.h5"), (tabletop, "short.h5")):
+        run(folder / source, folder / f"warm-{source}", "--model", model, "--no-video")
     print(
-        "| job | masks | first mask | whole command | × real time, once loaded | peak memory |\n"
-        + "|---" * 6
+        "| job | masks | first mask | whole command | ms a mask | × real time | peak memory |\n"
+        + "|---" * 7
         + "|"
     )
-    for model in (motion, tabletop):
-        run(
-            "segment", folder / "many/0.h5", folder / f"warm-{Path(model).stem}", "--model", model, "--events"
-        )
     for name, source, flags in [
         ("`motion`, 2 s", "short.h5", ["--model", motion]),
         ("`motion`, 20 s", "long.h5", ["--model", motion]),
         ("`motion`, 20 s, `--events`", "long.h5", ["--model", motion, "--events"]),
         ("`motion`, 20 s, `--no-video`", "long.h5", ["--model", motion, "--no-video"]),
         (
-            "`motion`, 1280×720, 40 M events in 2 s, `--no-video`",
-            "large.h5",
+            "`motion`, 1280×720 at 20 Mev/s, noise, `--no-video`",
+            "noise.h5",
             ["--model", motion, "--no-video"],
         ),
+        ("`motion`, the same of a slow scene", "large.h5", ["--model", motion, "--no-video"]),
         ("`tabletop`, 10 s", "table.h5", ["--model", tabletop]),
         ("`motion`, 90 s with 1 s of events", "sparse.h5", ["--model", motion]),
         ("`motion`, a folder of 40 × 0.2 s", "many", ["--model", motion]),
     ]:
-        first, whole, peak = run("segment", folder / source, folder / name, *flags)
+        first, whole, peak = run(folder / source, folder / name, *flags)
         done = [json.loads(file.read_text()) for file in (folder / name).rglob("summary.json")]
-        factor = (
-            sum(one["end_us"] - one["start_us"] for one in done) / 1e6 / sum(one["seconds"] for one in done)
+        masks, seconds = (sum(one[key] for one in done) for key in ("windows", "seconds"))
+        factor = sum(one["end_us"] - one["start_us"] for one in done) / 1e6 / seconds
+        figures = (
+            f"{first:.2f} s | {whole:.1f} s | {1000 * seconds / masks:.1f} | {factor:.1f} | {peak:.0f} MB"
         )
-        masks = sum(one["windows"] for one in done)
-        print(
-            f"| {name} | {masks} | {first:.1f} s | {whole:.1f} s | {factor:.1f} | {peak:.0f} MB |", flush=True
-        )
-    for name, out in [("`view`, 20 s, video", "view.mp4"), ("`view`, 20 s, contact sheet", "view.png")]:
-        _, whole, peak = run("view", folder / "long.h5", folder / out)
-        print(f"| {name} | | | {whole:.1f} s | | {peak:.0f} MB |")
+        print(f"| {name} | {masks} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,10 +27,11 @@ def without_artefacts(window: Window, width: int, height: int) -> Window:
     events, rows, columns = window.events, -(-height // _CELL), -(-width // _CELL)
     counts = np.zeros((2, rows * _CELL, columns * _CELL), np.int32)
     signals = np.zeros((_SAMPLES, rows, columns), np.float32)
-    _tally(counts, signals, events.x, events.y, events.t, events.p, window.start, window.end)
-    off, on = counts.astype(np.float32)
-    dropped = _hot_pixels(off + on)
-    for row, column in _flickering_cells(signals, _cell_sums(off + on), _cell_sums(2 * np.minimum(off, on))):
+    ends = window.start - np.arange(1, _SAMPLES + 1) * (window.start - window.end) // _SAMPLES
+    _tally(counts, signals, events.x, events.y, events.p, np.searchsorted(events.t, ends))
+    totals, paired = np.add(*counts, dtype=np.float32), 2 * np.minimum(*counts, dtype=np.float32)
+    dropped = _hot_pixels(totals)
+    for row, column in _flickering_cells(signals, _cell_sums(totals), _cell_sums(paired)):
         dropped[row * _CELL : (row + 1) * _CELL, column * _CELL : (column + 1) * _CELL] = True
     if not dropped.any():
         return window
@@ -95,21 +96,15 @@ def _in_phase(spectra: np.ndarray, cells: np.ndarray, periodic: np.ndarray) -> n
 
 @njit(cache=True, nogil=True)
 def _tally(
-    counts: np.ndarray,
-    signals: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    t: np.ndarray,
-    p: np.ndarray,
-    start: int,
-    end: int,
+    counts: np.ndarray, signals: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, stops: np.ndarray
 ) -> None:
-    """Counts each pixel's OFF and ON events, and sums each cell's polarities at each sample in time."""
-    samples_per_us = _SAMPLES / (end - start)
-    for i in range(len(t)):
-        counts[p[i], y[i], x[i]] += 1
-        sample = np.uint64((t[i] - start) * samples_per_us)
-        signals[sample, y[i] // _CELL, x[i] // _CELL] += 2 * np.int32(p[i]) - 1
+    """Counts each pixel's OFF and ON events, and sums each cell's polarities up to each sample's stop."""
+    i = np.uint64(0)
+    for sample, stop in enumerate(stops):
+        while i < stop:
+            counts[p[i], y[i], x[i]] += 1
+            signals[sample, np.uint16(y[i] // _CELL), np.uint16(x[i] // _CELL)] += np.float32(2 * p[i] - 1)
+            i += np.uint64(1)
 
 
 @njit(cache=True, nogil=True)

@@ -14,7 +14,8 @@ def best_classes(scores: np.ndarray, stride: int, height: int, width: int) -> np
     masks = np.zeros((slices, height, width), np.uint8)
     widened, best = np.empty((2, classes, width), np.float32), np.empty(width, np.float32)
     neighbours = _neighbours(width, columns, stride), _neighbours(height, rows, stride)
-    _upsampled_argmax(scores, *neighbours, widened, best, masks)
+    is_background = (scores <= scores[:, :1]).all((1, 3))
+    _upsampled_argmax(scores, is_background, *neighbours, widened, best, masks)
     return masks
 
 
@@ -27,17 +28,22 @@ def _neighbours(size: int, coarse: int, stride: int) -> _Neighbours:
 @njit(cache=True, nogil=True)
 def _upsampled_argmax(
     scores: np.ndarray,
+    is_background: np.ndarray,
     columns: _Neighbours,
     rows: _Neighbours,
     widened: np.ndarray,
     best: np.ndarray,
     masks: np.ndarray,
 ) -> None:
+    """Leaves the zeros between two rows that `is_background` [slices, h] marks."""
     (left, right, across), (above, below, down) = columns, rows
     (slices, height, width), classes = masks.shape, scores.shape[1]
     for index in range(slices):
         ready = 0  # A coarse row is widened once, and two are enough at a time.
         for y in range(height):
+            if is_background[index, above[y]] and is_background[index, below[y]]:
+                ready = max(ready, int(below[y]))
+                continue
             while ready <= below[y]:
                 for label in range(classes):
                     coarse, wide = scores[index, label, ready], widened[ready % 2, label]

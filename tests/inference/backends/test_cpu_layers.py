@@ -8,12 +8,14 @@ from torch import nn
 
 from evseg.inference.backends.attention_layers import faster_attention
 from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_BFLOAT16
-from evseg.inference.backends.cpu.layers import faster_in_bfloat16
+from evseg.inference.backends.cpu.layers import faster_layer
+from evseg.inference.backends.folding import replace_modules
 from evseg.models.kwyaf.cfm import SOURCES, WindowAttention
 from evseg.models.layers.attention import LocalAttention
 from evseg.models.layers.mit import GlobalAttention
 
 needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="this CPU has no AVX-512 bf16")
+DTYPES = [torch.float32, torch.bfloat16][: 1 + HAS_BFLOAT16]
 sides, batches = st.integers(1, 18), st.integers(1, 2)
 
 
@@ -23,35 +25,33 @@ def noise(*shape, scale=1.0):
 
 
 @torch.no_grad()
-def check(layer, *inputs, atol=2e-3):
+def check(layer, *inputs, atol=2e-3, dtypes=DTYPES):
     for weight in layer.parameters():
         weight.copy_(noise(*weight.shape, scale=0.4))
     layer.requires_grad_(False)
-    if (fast := faster_attention(layer, torch.device("cpu"))) is not layer:
-        torch.testing.assert_close(fast(*inputs), layer(*inputs), atol=5e-4, rtol=0)
-    else:
-        fast = faster_in_bfloat16(layer)
-    assert fast is not layer
-    if HAS_BFLOAT16:
-        halved = [[part.bfloat16() for part in x] if isinstance(x, list) else x.bfloat16() for x in inputs]
-        torch.testing.assert_close(fast(*halved).float(), layer(*inputs), atol=atol, rtol=2**-7)
+    for dtype in dtypes:
+        if (fast := faster_attention(layer, torch.device("cpu"))) is layer:
+            fast = faster_layer(layer, dtype)
+        assert fast is not layer
+        given = [[part.to(dtype) for part in x] if isinstance(x, list) else x.to(dtype) for x in inputs]
+        tolerances = (
+            {"atol": atol, "rtol": 2**-7} if dtype == torch.bfloat16 else {"atol": 5e-4, "rtol": 1e-4}
+        )
+        torch.testing.assert_close(fast(*given).float(), layer(*inputs), **tolerances)
 
 
-@needs_bfloat16
-@pytest.mark.skipif(HAS_AMX, reason="torch's layer runs here")
 @given(sides, st.sampled_from([2, 30, 96]), st.sampled_from([1, 11, 32, 70]), st.booleans(), st.booleans())
 def test_linear(rows, inputs, outputs, bias, gelu):
     linear = nn.Linear(inputs, outputs, bias)
-    check(nn.Sequential(linear, nn.GELU()) if gelu else linear, noise(2, rows, inputs))
+    layer = nn.Sequential(linear, nn.GELU()) if gelu else linear
+    check(layer, noise(2, rows, inputs), dtypes=DTYPES[:1] if HAS_AMX else DTYPES)
 
 
-@needs_bfloat16
 @given(sides, st.sampled_from([32, 160]), st.sampled_from([0, 1e-3, 1, 300]))
 def test_layer_norm(rows, width, scale):
     check(nn.LayerNorm(width), noise(rows, width, scale=scale))
 
 
-@needs_bfloat16
 @given(batches, sides, sides, st.sampled_from([32, 96]))
 def test_depthwise_convolution(batch, height, width, channels):
     conv = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
@@ -62,7 +62,8 @@ def test_depthwise_convolution(batch, height, width, channels):
 @given(sides, sides, st.sampled_from([1, 2]), st.sampled_from([1, 3]), st.booleans())
 def test_convolution(height, width, stride, size, relu):
     conv = nn.Conv2d(5, 12, size, stride, size // 2)
-    check(nn.Sequential(conv, nn.Identity(), nn.ReLU()) if relu else conv, noise(1, 5, height, width))
+    layer = nn.Sequential(conv, nn.Identity(), nn.ReLU()) if relu else conv
+    check(layer, noise(1, 5, height, width), dtypes=[torch.bfloat16])
 
 
 @given(batches, st.integers(1, 70), st.integers(1, 40), st.sampled_from([(1, 32), (5, 160), (2, 128)]))
@@ -95,3 +96,11 @@ def test_window_attention(batch, height, width):
     sources = [noise(batch, n * rows, n * columns, 512, scale=1 + span / 10) for n, span in SOURCES[:-1]]
     sources.append(noise(batch, height, width, 512))
     check(WindowAttention(), noise(batch, height, width, 256), sources, atol=0.01)
+
+
+@torch.no_grad()
+def test_a_layer_that_reads_its_childrens_weights_still_works():
+    block, tokens = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval(), noise(1, 9, 32)
+    expected = block(tokens)
+    replace_modules(block.requires_grad_(False), lambda layer: faster_layer(layer, torch.float32))
+    torch.testing.assert_close(block(tokens), expected, atol=1e-4, rtol=0)

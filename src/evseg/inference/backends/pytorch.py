@@ -14,8 +14,8 @@ from evseg.core.errors import InputError
 from evseg.core.windows import Window
 from evseg.inference.backends.attention_layers import faster_attention
 from evseg.inference.backends.base import Backend, Network
-from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
-from evseg.inference.backends.cpu.layers import faster_in_bfloat16
+from evseg.inference.backends.cpu.lanes import HAS_AVX2, HAS_BFLOAT16
+from evseg.inference.backends.cpu.layers import faster_layer
 from evseg.inference.backends.folding import folded, replace_modules
 from evseg.inference.backends.runners import ParallelRunner, SerialRunner, parallel_windows
 from evseg.models.base import ClipModel, Encoded, Inputs, Model, State, channels_last
@@ -101,8 +101,8 @@ def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     model = folded(model)
     if _has_kernels(device, dtype):
         replace_modules(model, lambda module: faster_attention(module, device))
-        if (device.type, dtype) == ("cpu", torch.bfloat16):
-            replace_modules(model, faster_in_bfloat16)
+        if device.type == "cpu" and HAS_AVX2:
+            replace_modules(model, partial(faster_layer, dtype=dtype))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]
     channels_last(model.to(device, dtype))

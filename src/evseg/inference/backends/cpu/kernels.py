@@ -1,4 +1,4 @@
-"""Layers on rows of bfloat16 channels, each in one pass. Widths are multiples of 32, and sums are float32."""
+"""Layers on rows of float32 or bfloat16 channels, each in one pass. Widths are multiples of 32."""
 
 from typing import Any
 
@@ -78,7 +78,7 @@ def gelu(x: Any) -> Any:
 
 @kernel
 def linear(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, activate: bool, out: np.ndarray) -> None:
-    """`weight` is [outputs / 32, inputs / 2, 32, 2]. `activate` applies GELU."""
+    """`weight` is [outputs / 32, words of inputs, 32], in words. `activate` applies GELU."""
     (count, inputs), outputs = rows.shape, len(bias)
     starts, block = np.empty(ROWS, np.intp), scratch(ROWS * LANES)
     for top in range(0, count, ROWS):

@@ -19,6 +19,7 @@ LANES = 32
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 HAS_AVX512, HAS_BFLOAT16, HAS_AMX = (name in _FEATURES for name in ("+avx512f", "+avx512bf16", "+amx-bf16"))
+HAS_AVX2 = "+avx2" in _FEATURES
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))

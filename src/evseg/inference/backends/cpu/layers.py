@@ -1,4 +1,4 @@
-"""Replacements for torch's layers on CPUs with AVX-512 bf16, with their weights laid out for the kernels."""
+"""Replacements for torch's layers on x86 CPUs, with their weights laid out for the kernels."""
 
 import torch
 from torch import Tensor, nn
@@ -10,18 +10,19 @@ from evseg.inference.backends.cpu.tensors import as_rows, floats
 from evseg.models.layers.layer_norm import LayerNorm
 
 
-def faster_in_bfloat16(module: nn.Module) -> nn.Module:
+def faster_layer(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     """The replacement for a folded float32 module, or the module itself if it has none."""
+    halved = dtype == torch.bfloat16
     layers = list(module) if type(module) is nn.Sequential else [module]
     match [layer for layer in layers if type(layer) is not nn.Identity]:
         case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
             # torch's own layer reaches Intel's matrix unit, which is faster still.
-            if not HAS_AMX and (not rest or _is_only(rest, nn.GELU)):
-                return FastLinear(linear, gelu=bool(rest))
+            if not (halved and HAS_AMX) and (not rest or _is_only(rest, nn.GELU)):
+                return FastLinear(linear, dtype, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
             if _is_depthwise(conv) and _is_only(rest, nn.GELU):
                 return FastDepthwiseGelu(conv)
-            if conv is module or (len(layers) == 3 and _is_only(rest, nn.ReLU)):
+            if halved and (conv is module or (len(layers) == 3 and _is_only(rest, nn.ReLU))):
                 return FastConv(conv, relu=bool(rest))
         case [nn.LayerNorm() as norm] if type(norm) in (nn.LayerNorm, LayerNorm) and norm.bias is not None:
             if norm.weight.ndim == 1 and len(norm.weight) % LANES == 0:
@@ -29,30 +30,33 @@ def faster_in_bfloat16(module: nn.Module) -> nn.Module:
     return module
 
 
-class FastLinear(nn.Module):
-    def __init__(self, linear: nn.Linear, gelu: bool) -> None:
-        super().__init__()
-        self.outputs, self.gelu, spare = linear.out_features, gelu, -linear.out_features % LANES
-        blocks = pad(linear.weight, (0, 0, 0, spare)).unflatten(1, (-1, 2)).unflatten(0, (-1, LANES))
-        self.weight = as_rows(blocks.transpose(1, 2).bfloat16())
-        self.bias = floats(pad(torch.zeros(self.outputs) if linear.bias is None else linear.bias, (0, spare)))
+class FastLinear(nn.Linear):
+    """It keeps the original's weights too, since some networks read a layer's weights without calling it."""
 
-    def forward(self, features: Tensor) -> Tensor:
-        assert features.shape[-1] * len(self.bias) == self.weight.size
-        out = torch.empty(*features.shape[:-1], len(self.bias), dtype=torch.bfloat16)
-        kernels.linear(as_rows(features), self.weight, self.bias, self.gelu, as_rows(out))
-        return out[..., : self.outputs]
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype, gelu: bool) -> None:
+        super().__init__(linear.in_features, outputs := linear.out_features, device="meta")
+        self.weight, self.bias, self.gelu, spare = linear.weight, linear.bias, gelu, -outputs % LANES
+        words = pad(linear.weight, (0, 0, 0, spare)).unflatten(1, (-1, 4 // dtype.itemsize))
+        self.blocks = as_rows(words.unflatten(0, (-1, LANES)).transpose(1, 2).to(dtype))
+        self.offsets = floats(pad(torch.zeros(outputs) if linear.bias is None else linear.bias, (0, spare)))
+
+    def forward(self, input: Tensor) -> Tensor:
+        assert input.shape[-1] == self.in_features
+        out = input.new_empty(*input.shape[:-1], len(self.offsets))
+        kernels.linear(as_rows(input), self.blocks, self.offsets, self.gelu, as_rows(out))
+        return out[..., : self.out_features].contiguous()
 
 
-class FastLayerNorm(nn.Module):
+class FastLayerNorm(nn.LayerNorm):
     def __init__(self, norm: nn.LayerNorm) -> None:
-        super().__init__()
-        self.weight, self.bias, self.epsilon = floats(norm.weight), floats(norm.bias), norm.eps
+        super().__init__(len(norm.weight), norm.eps, device="meta")
+        self.weight, self.bias = norm.weight, norm.bias
+        self.affine = floats(norm.weight), floats(norm.bias)
 
-    def forward(self, features: Tensor) -> Tensor:
-        assert features.shape[-1] == len(self.bias)
-        out = torch.empty(features.shape, dtype=torch.bfloat16)
-        kernels.layer_norm(as_rows(features), self.weight, self.bias, self.epsilon, as_rows(out))
+    def forward(self, input: Tensor) -> Tensor:
+        assert input.shape[-1] == len(self.bias)
+        out = input.new_empty(input.shape)
+        kernels.layer_norm(as_rows(input), *self.affine, self.eps, as_rows(out))
         return out
 
 
@@ -63,7 +67,7 @@ class FastDepthwiseGelu(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         features = features.permute(0, 2, 3, 1)
-        out = torch.empty(features.shape, dtype=torch.bfloat16)
+        out = features.new_empty(features.shape)
         maps = (as_rows(part).reshape(out.shape) for part in (features, out))
         for source, target in zip(*maps, strict=True):
             kernels.depthwise_gelu(source, self.weight, self.bias, target)
