@@ -3,14 +3,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from box_scene import COLOUR, MOUNT, START, film, iou, pose
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 import evseg
 from evseg import Events, InputError
 from evseg.core.errors import InputWarning
+from evseg.core.geometry.cameras import project
+from evseg.core.geometry.poses import PoseSpline
 from evseg.core.streams import MemoryTable
 from evseg.formats.capture.calibration import RigCamera, read_calibration
 from evseg.formats.capture.writer import CaptureWriter
+from evseg.labelling.calibration.gradients import Gradients
+from evseg.labelling.frames import Frames
+from evseg.labelling.motion.bodies import Body
+from evseg.labelling.rays.virtual_camera import VirtualCamera, render_step
+from evseg.labelling.steps import Step
+from evseg.labelling.surfaces.keyframes import KeyframeMap
 
 pytestmark = pytest.mark.filterwarnings("error::evseg.core.errors.InputWarning")
 EXACT = np.linalg.inv(MOUNT)
@@ -72,6 +81,29 @@ def test_a_camera_at_rest_is_labelled_with_a_warning(tmp_path):
     with pytest.warns(InputWarning, match="no outline moves"):
         (camera,) = evseg.label(replace(edited(noise), trajectory=None, **images), tmp_path).cameras
     assert camera.offset_us is None and camera.counts[1] > 0
+
+
+@pytest.mark.parametrize("polarity", [lambda p: 1 - p, np.ones_like, np.random.default_rng(0).permutation])
+def test_a_sound_rig_is_corrected_whatever_its_polarity_means(tmp_path, polarity):
+    events = late(200_000)
+    evseg.label(edited(replace(events, p=polarity(events.p)), from_colour=pose((2, 0, 1)) @ EXACT), tmp_path)
+    assert score(tmp_path / "cam1.h5") > 0.95
+
+
+def test_the_frames_gradients_predict_the_polarity_of_events():
+    capture, truth = film().capture, film().truth
+    frames, body = Frames(capture), Body(np.ones(256, bool), PoseSpline(capture.t, capture.trajectory.poses))
+    step, virtual = (
+        Step(capture.t[5] - 5000, capture.t[5] + 5000, 5),
+        VirtualCamera(*capture.event_cameras, COLOUR),
+    )
+    (seen,) = render_step(KeyframeMap(frames, [body], [step.middle], 0.6), body, step, [virtual])
+    predicted = Gradients.of(frames, 5).seen_in(seen, EXACT)
+    events = truth.between(step.start, step.end)
+    pixels = project(seen.view.camera, seen.path.points(virtual.rays, events, events.depth))
+    distance, nearest = KDTree(predicted.pixels).query(pixels)
+    assert (distance < 1).sum() > 200
+    assert np.mean(((predicted.change[nearest] > 0) == events.p)[distance < 1]) > 0.9
 
 
 def jumping():

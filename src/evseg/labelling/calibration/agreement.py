@@ -1,9 +1,11 @@
-"""Whether a fitted rig is right: each object's contour must match the events best where the rig puts it.
+"""Whether a fitted rig is right: each object must match the events best where the rig puts it.
 
 A wrong rig can always be turned until some contour meets some events, and how many events lie on a right
-one depends on texture and noise. So each object is compared with its own best match nearby.
+one depends on texture and noise. So each object is compared with its own best match nearby, by two cues
+that seldom err alike: its contour against the events' density, and its gradients against their polarity.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,28 +19,27 @@ from evseg.labelling.rays.refinement import edgel_points, refine, subsample
 from evseg.labelling.rays.rendering import INV_DEPTH, OCCLUDER, U, V
 
 _REACH, _BORDER = 20, 6  # Matches are sought this many pixels away, and templates have this border.
+_HERE = np.s_[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2]
 _MIN_EVENTS, _EVENTS = 30, 8000
-_CLUTTER, _DISTINCT = 3, 10  # Texture and a clear contour give peaks of this many standard deviations.
-_REQUIRED, _FOR_FEW_OBJECTS = 0.75, 0.18  # Moving a camera easily fits a few objects by chance.
-_ORDINARY, _FOR_EACH_DEGREE = 3, 0.05  # A turn of more degrees is unlikely, so it needs more evidence.
-_REQUIRED_THROUGHOUT = 0.65  # This is asked of the worst third of the capture.
-_FAINT = 7  # Matches of less significance may be noise alone.
-_POOLED_MOTION = (
-    4  # Slow probes have few events, so they are pooled until contours have moved this many pixels.
-)
+_POOLED_MOTION = 4  # Slow probes have few events, so they are pooled until contours move this many pixels.
+_FAINT = 7  # Peaks of fewer standard deviations may be noise alone.
+_REQUIRED, _REQUIRED_THROUGHOUT = 0.86, 0.80  # The second is asked of the worst third of the capture.
+_FOR_FEW_OBJECTS = 0.08  # Moving a camera easily fits a few objects by chance.
+_ORDINARY_TWIST, _FOR_LARGE_TWIST = (np.radians(3.5), 0.015), 0.06  # One twice as large needs that much more.
+_WITHOUT_POLARITY = 0.12  # Contours alone also match texture by chance, so that much less is asked of them.
+_CLEAN = 0.93  # If all other moments score this, one poor moment is a bad mask or pose, and not the rig.
 
 
 @dataclass(frozen=True)
 class Agreement:
     """Each score is an object's correlation where the rig puts it, as a share of the best in reach.
 
-    `significance` is the typical best correlation, in standard deviations of what random events would give.
+    `margin` is by how much they exceed what is required. `significance` is the typical best correlation of a
+    contour, in standard deviations of what random events would give.
     """
 
-    score: float = 0.0
-    worst_third: float = 0.0
+    margin: float = -1.0
     significance: float = 0.0
-    required: float = _REQUIRED
 
     @property
     def is_faint(self) -> bool:
@@ -46,63 +47,83 @@ class Agreement:
 
     @property
     def is_good(self) -> bool:
-        return self.score >= self.required and self.worst_third >= _REQUIRED_THROUGHOUT
-
-
-def agreement(evidence: Evidence, correction: Correction) -> Agreement:
-    # Tracked objects have errors of their own, so the static scene is the judge wherever it can be.
-    probes = [probe for probe in evidence.probes if probe.is_static and probe.moves] or evidence.probes
-    travelled = np.cumsum([0, *(probe.motion / evidence.pixel for probe in probes[:-1])]) // _POOLED_MOTION
-    pools: dict[float, dict[int, _Match]] = {}
-    for probe, pool in zip(probes, travelled, strict=True):
-        for label, match in _matches(evidence, probe, correction):
-            objects = pools.setdefault(pool, {})
-            objects[label] = objects[label] + match if label in objects else match
-    if not pools:
-        return Agreement()
-    scores = sorted(
-        np.average([one.score for one in objects.values()], weights=[one.weight for one in objects.values()])
-        for objects in pools.values()
-    )
-    # One bad mask is for the report to point out, and no fault of the rig.
-    if len(scores) > 2 and scores[0] < _REQUIRED_THROUGHOUT < _REQUIRED < scores[1]:
-        del scores[0]
-    significance = np.median([one.significance for objects in pools.values() for one in objects.values()])
-    required = _REQUIRED + correction.twist.any() * _FOR_FEW_OBJECTS / max(2, *map(len, pools.values()))
-    required += _FOR_EACH_DEGREE * np.clip(np.degrees(np.linalg.norm(correction.twist[:3])) - _ORDINARY, 0, 2)
-    return Agreement(np.mean(scores), np.mean(scores[: (len(scores) + 2) // 3]), significance, required)
+        return self.margin >= 0
 
 
 @dataclass(frozen=True, eq=False)
-class _Match:
-    """A contour's `correlation` with the events at each shift, and its `variance` under random events."""
+class _Correlation:
+    """A template's correlation with the events at each shift, and its `variance` under random events."""
 
-    correlation: np.ndarray
+    values: np.ndarray
     variance: float
+
+    @classmethod
+    def of(cls, image: np.ndarray, template: np.ndarray, density: float) -> "_Correlation":
+        return cls(cv2.matchTemplate(image, template, cv2.TM_CCORR), density * np.square(template).sum())
+
+    def __add__(self, other: "_Correlation") -> "_Correlation":
+        return _Correlation(self.values + other.values, self.variance + other.variance)
+
+    @property
+    def significance(self) -> float:
+        return self.values.max() / np.sqrt(self.variance + 1e-30)
+
+    @property
+    def normalised(self) -> np.ndarray:
+        """Its peak is 1, or less if it is faint."""
+        return self.values / max(self.values.max(), _FAINT * np.sqrt(self.variance), 1e-30)
+
+
+@dataclass(frozen=True, eq=False)
+class _ObjectMatch:
+    contour: _Correlation
+    polarity: _Correlation
     edgels: int
 
-    def __add__(self, other: "_Match") -> "_Match":
-        return _Match(
-            self.correlation + other.correlation, self.variance + other.variance, self.edgels + other.edgels
+    def __add__(self, other: "_ObjectMatch") -> "_ObjectMatch":
+        return _ObjectMatch(
+            self.contour + other.contour, self.polarity + other.polarity, self.edgels + other.edgels
         )
 
     @property
     def score(self) -> float:
-        here = self.correlation[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2]
-        return here.max() / self.correlation.max() if here.max() > 0 else 0.0
-
-    @property
-    def weight(self) -> float:
-        """An object that stands out nowhere, for want of contrast, says little either way."""
-        peak = self.correlation.max() / (self.correlation.std() + 1e-30)
-        return np.sqrt(self.edgels) * np.clip(peak - _CLUTTER, 0.01, _DISTINCT - _CLUTTER)
-
-    @property
-    def significance(self) -> float:
-        return self.correlation.max() / np.sqrt(self.variance + 1e-30)
+        # Events lead or trail a brightness edge, by its contrast and blur, so polarity gets a pixel of slack.
+        joint = self.contour.normalised + cv2.dilate(self.polarity.normalised, np.ones((3, 3), np.uint8))
+        return joint[_HERE].max() / joint.max() if joint[_HERE].max() > 0 else 0.0
 
 
-def _matches(evidence: Evidence, probe: Probe, correction: Correction) -> Iterator[tuple[int, _Match]]:
+def agreement(evidence: Evidence, correction: Correction) -> Agreement:
+    if not (moments := _pooled_matches(evidence, correction)):
+        return Agreement()
+    scores = sorted(
+        np.average([one.score for one in objects], weights=np.sqrt([one.edgels for one in objects]))
+        for objects in moments
+    )
+    if len(scores) > 3 and scores[1] > _CLEAN:
+        del scores[0]
+    matches = [one for objects in moments for one in objects]
+    size = (np.linalg.norm(correction.twist.reshape(2, 3), axis=1) / _ORDINARY_TWIST).max()
+    required = _REQUIRED + _FOR_LARGE_TWIST * np.clip(size - 1, 0, 1)
+    required += bool(size) * _FOR_FEW_OBJECTS / max(2, *map(len, moments))
+    margin = min(np.mean(scores) - required, np.mean(scores[: (len(scores) + 2) // 3]) - _REQUIRED_THROUGHOUT)
+    margin += _WITHOUT_POLARITY * (not any(one.polarity.values.any() for one in matches))
+    return Agreement(margin, np.median([one.contour.significance for one in matches]))
+
+
+def _pooled_matches(evidence: Evidence, correction: Correction) -> list[list[_ObjectMatch]]:
+    """For each moment of the capture, the objects in view."""
+    # Tracked objects have errors of their own, so the static scene is the judge wherever it can be.
+    probes = [probe for probe in evidence.probes if probe.is_static and probe.moves] or evidence.probes
+    travelled = np.cumsum([0, *(probe.motion / evidence.pixel for probe in probes[:-1])]) // _POOLED_MOTION
+    moments: dict[float, dict[int, _ObjectMatch]] = defaultdict(dict)
+    for probe, moment in zip(probes, travelled, strict=True):
+        for label, match in _matches(evidence, probe, correction):
+            objects = moments[moment]
+            objects[label] = objects[label] + match if label in objects else match
+    return [list(objects.values()) for objects in moments.values()]
+
+
+def _matches(evidence: Evidence, probe: Probe, correction: Correction) -> Iterator[tuple[int, _ObjectMatch]]:
     """Each object in view, with the poses refined as they are for labelling."""
     view, virtual, scale = probe.view, evidence.virtual, 1 / evidence.pixel
     path = probe.corrected(correction)
@@ -114,16 +135,21 @@ def _matches(evidence: Evidence, probe: Probe, correction: Correction) -> Iterat
     nearest, inv_depth = cast(view, path, virtual.rays, events).edgel, view.edgels[:, INV_DEPTH]
     inv_depth = np.where(nearest < 0, np.median(inv_depth), inv_depth[nearest])
     compensated = scale * project(view.camera, path.points(virtual.rays, events, 1 / inv_depth))
+    signs = 2 * (events.p - events.p.sum() / max(len(events), 1))
 
-    sensor, ids = virtual.rig.camera, view.edgels[:, OCCLUDER]
+    sensor, ids, brightness = virtual.rig.camera, view.edgels[:, OCCLUDER], probe.brightness
     visible = in_image(sensor, project(sensor, edgel_points(view)))
     for label in np.unique(ids):
         if len(own := np.flatnonzero((ids == label) & visible)) < MIN_EDGELS:
             continue
-        contour = scale * view.edgels[own][:, [U, V]]
+        contour, steep = scale * view.edgels[own][:, [U, V]], np.flatnonzero(brightness.ids == label)
         corner = np.floor(contour.min(axis=0)) - _BORDER
         size = np.ceil(contour.max(axis=0)) + _BORDER + 1 - corner
-        template = band_pass(histogram(contour - corner, size, probe.speeds[own]), 2.0)
-        image = histogram(compensated - corner + _REACH, size + 2 * _REACH)
-        correlation = cv2.matchTemplate(image, template, cv2.TM_CCORR)
-        yield int(label), _Match(correlation, image.mean() * np.square(template).sum(), len(own))
+        outline = band_pass(histogram(contour - corner, size, probe.speeds[own]), 2.0)
+        change = histogram(scale * brightness.pixels[steep] - corner, size, brightness.change[steep])
+        counts, signed = (
+            histogram(compensated - corner + _REACH, size + 2 * _REACH, weights) for weights in (None, signs)
+        )
+        by_contour = _Correlation.of(counts, outline, counts.mean())
+        by_polarity = _Correlation.of(signed, band_pass(change, 3.0), counts.mean())
+        yield int(label), _ObjectMatch(by_contour, by_polarity, len(own))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import product
 
 import cv2
@@ -13,6 +13,7 @@ from evseg.core.capture import EventCamera
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.poses import invert, rigid
 from evseg.core.recording import Recording
+from evseg.labelling.calibration.gradients import BrightnessChange, Gradients
 from evseg.labelling.frames import Frames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.casting import CameraPath
@@ -52,15 +53,16 @@ class Probe:
     path: CameraPath
     jacobians: np.ndarray
     velocities: np.ndarray
+    brightness: BrightnessChange
     is_static: bool
 
     @classmethod
-    def of(cls, step_view: StepView, is_static: bool) -> "Probe":
+    def of(cls, step_view: StepView, brightness: BrightnessChange, is_static: bool) -> "Probe":
         view, path = with_widest_band(step_view.view), step_view.path
         change = invert(path.poses[:-1]) @ path.poses[1:]
         twists = np.column_stack([change[:, [2, 0, 1], [1, 2, 0]], change[:, :3, 3]])
         velocities = twists.round(12) * len(twists) / (path.end - path.start)
-        return cls(view, path, edgel_jacobians(view, np.zeros(3)), velocities, is_static)
+        return cls(view, path, edgel_jacobians(view, np.zeros(3)), velocities, brightness, is_static)
 
     @cached_property
     def speeds(self) -> np.ndarray:
@@ -105,6 +107,9 @@ class Evidence:
     def spans(self, path: CameraPath) -> bool:
         return len(self.events) > 0 and self.events.t[0] < path.start and path.end < self.events.t[-1]
 
+    def with_polarity_inverted(self) -> "Evidence":
+        return replace(self, events=replace(self.events, p=1 - self.events.p))
+
     def excess(self, offset: float) -> float:
         """By how many µs this offset misses the most overlap of events and frames."""
         return offset - np.clip(offset, *self.overlap)
@@ -116,6 +121,7 @@ class Prober:
     def __init__(self, frames: Frames, scene: KeyframeMap, bodies: list[Body], steps: list[Step]) -> None:
         self._frames, self._scene, self._bodies = frames, scene, bodies
         self._steps = _fastest_steps(steps, bodies)
+        self._gradients = cache(partial(Gradients.of, frames))
         self._samples: dict[Recording, tuple[Events, tuple[int, int]]] = {}
 
     @property
@@ -128,8 +134,14 @@ class Prober:
         virtuals = [VirtualCamera(rig, colour) for rig in rigs]
 
         def probe(step: Step, body: Body) -> list[Probe | None]:
-            views, is_static = render_step(self._scene, body, step, virtuals), body is self._bodies[0]
-            return [Probe.of(one, is_static) if len(one.view.edgels) >= MIN_EDGELS else None for one in views]
+            at_frame, at_middle = body.motion.at(np.array([self._frames.t[step.frame], step.middle]))
+            to_middle, gradients = invert(at_middle) @ at_frame, self._gradients(step.frame)
+            return [
+                Probe.of(one, gradients.seen_in(one, rig.from_colour @ to_middle), body is self._bodies[0])
+                if len(one.view.edgels) >= MIN_EDGELS
+                else None
+                for rig, one in zip(rigs, render_step(self._scene, body, step, virtuals), strict=True)
+            ]
 
         unread = [rig.recording for rig in rigs if rig.recording not in self._samples]
         samples = pool.map(lambda recording: _sample_events(recording, self._steps, self._frames.t), unread)

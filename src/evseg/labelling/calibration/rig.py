@@ -20,7 +20,7 @@ _MAX_DEGREES, _MAX_METRES = 8, 0.03
 _MAX_LOST = 0.1  # An offset may cut the overlap of events and frames by this share of the capture.
 _USUAL_DEGREES = 4
 _MAX_US = MAX_OFFSET_US - SEARCH_US // 4  # Nearer the end of the search, the true peak may lie beyond it.
-_ROUNDS = 1, 6  # Small objects in a busy scene need the second, slower search.
+_MORE_ROUNDS = 6
 _QUICK_SEARCH_US = 100_000
 _SYNCHRONISED_US = 2000
 _CAUSES = (
@@ -60,20 +60,24 @@ def _checked_fit(evidence: Evidence) -> tuple[Fit | None, str]:
         return None, ""
     rig, rejected = evidence.virtual.rig, []
     is_still = not any(probe.moves for probe in evidence.probes)
-    for fit in (fit for rounds in _ROUNDS for fit in find_fits(evidence, rounds=rounds)):
-        if (found := agreement(evidence, fit.correction)).is_good:
-            if not _is_plausible(evidence, result := _calibration(rig, fit)):
+    # Some drivers and converters swap ON and OFF. Small objects in a busy scene need the slower search.
+    for reading, rounds in (evidence, 1), (evidence, _MORE_ROUNDS), (evidence.with_polarity_inverted(), 1):
+        for fit in find_fits(reading, rounds=rounds):
+            found = agreement(reading, fit.correction)
+            if is_still and found.is_faint:
+                continue
+            if not found.is_good:
+                rejected.append(fit)
+            elif _is_plausible(evidence, result := _calibration(rig, fit)):
+                return fit, ""
+            else:
                 return (
                     fit,
                     f"{rig.name}'s events fit the masks only with an implausible correction ({result})",
                 )
-            return fit, ""
-        if is_still and found.is_faint:
+        if not rejected:
             return None, ""
-        rejected.append(fit)
-    return rejected[
-        0
-    ], f"{rig.name}'s events miss the masks' outlines even with the best correction of the rig"
+    return rejected[0], f"{rig.name}'s events miss the masks even with the best correction of the rig"
 
 
 def _is_plausible(evidence: Evidence, result: Calibration) -> bool:

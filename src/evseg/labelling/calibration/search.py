@@ -1,4 +1,6 @@
-"""A Hough transform over clock offset, roll, pan and tilt: events vote for what puts them on a contour."""
+"""A Hough transform over clock offset, roll, pan and tilt: events vote for what puts them on a contour,
+and where the frame's gradients predict their polarity.
+"""
 
 import numpy as np
 
@@ -35,13 +37,11 @@ def search(evidence: Evidence, reach: int, rounds: int) -> tuple[list[Correction
     votes = np.zeros((len(offsets), len(_ROLLS), _SIDE, _SIDE), np.float32)
     events, rays = evidence.events, evidence.virtual.rays
     for probe in evidence.probes:
-        template, homographies = _template(probe)
+        templates, homographies = _templates(probe)
         starts, length = probe.path.start + offsets, probe.path.end - probe.path.start
         for phase in range(rounds):
-            x, y, t = (
-                np.ascontiguousarray(column[phase::rounds]) for column in (events.x, events.y, events.t)
-            )
-            _vote(votes, template, homographies, rays, x, y, t, starts, length)
+            x, y, t, p = (np.ascontiguousarray(column[phase::rounds]) for column in events.columns().values())
+            _vote(votes, templates, homographies, rays, x, y, t, p, starts, length)
 
     # Steady motion makes a ridge of equal peaks. A slight prior picks its likeliest point.
     low, high = evidence.overlap
@@ -79,35 +79,40 @@ def _offsets(evidence: Evidence, reach: int) -> np.ndarray:
     return step * np.arange(first // step, last // step + 1)
 
 
-def _template(probe: Probe) -> tuple[np.ndarray, np.ndarray]:
-    """A band-pass image of the moving contours, and homographies [poses, rolls, 3, 3] from rays into it."""
+def _templates(probe: Probe) -> tuple[np.ndarray, np.ndarray]:
+    """The votes of an OFF and an ON event, and homographies [poses, rolls, 3, 3] from rays into them."""
     camera, edgels = probe.view.camera, probe.view.edgels
     scale, border = 1 / (_CELL * camera.fx), _ROW
     size = scale * np.array([camera.width, camera.height]) + 2 * border
-    template = band_pass(histogram(scale * edgels[:, [U, V]] + border, size, probe.speeds), 2.4)
-    template = np.rint(template * (_MAX_VOTE / (np.abs(template).max() + 1e-12))).astype(np.int16)
+    brightness = probe.brightness
+    contours = band_pass(histogram(scale * edgels[:, [U, V]] + border, size, probe.speeds), 2.4)
+    change = band_pass(histogram(scale * brightness.pixels + border, size, brightness.change), 3.2)
+    change *= np.linalg.norm(contours) / (np.linalg.norm(change) + 1e-12)
+    templates = np.stack([contours - change, contours + change])
+    templates = np.rint(templates * (_MAX_VOTE / (np.abs(templates).max() + 1e-12))).astype(np.int16)
 
     to_cells = np.array([[scale, 0, border + 0.5], [0, scale, border + 0.5], [0, 0, 1]]) @ camera.matrix
     plane = np.array([0, 0, np.median(edgels[:, INV_DEPTH])])
     poses = probe.path.poses[:, None] @ rigid(np.outer(_ROLLS, np.eye(6)[2]))
-    return template, to_cells @ (poses[..., :3, :3] + poses[..., :3, 3:] * plane)
+    return templates, to_cells @ (poses[..., :3, :3] + poses[..., :3, 3:] * plane)
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "arcp"})
 def _vote(
     votes: np.ndarray,
-    template: np.ndarray,
+    templates: np.ndarray,
     homographies: np.ndarray,
     rays: np.ndarray,
     xs: np.ndarray,
     ys: np.ndarray,
     ts: np.ndarray,
+    ps: np.ndarray,
     starts: np.ndarray,
     length: int,
 ) -> None:
     """Adds, for each start time, the mean of the template's patches around the motion-compensated events."""
-    height, width = template.shape
-    flat, patch = template.ravel(), np.empty(_SIDE * _ROW, np.int16)
+    _, height, width = templates.shape
+    flat, patch = templates.ravel(), np.empty(_SIDE * _ROW, np.int16)
     for number, start in enumerate(starts):
         first, last = np.searchsorted(ts, start), np.searchsorted(ts, start + length)
         stride = 1 + (last - first) // _VOTERS
@@ -121,7 +126,7 @@ def _vote(
                 left = (h[0, 0] * x + h[0, 1] * y + h[0, 2]) / z - _REACH
                 top = (h[1, 0] * x + h[1, 1] * y + h[1, 2]) / z - _REACH
                 if 0 <= left < width - _ROW and 0 <= top < height - _SIDE:
-                    corner = np.uint64(int(top) * width + int(left))
+                    corner = np.uint64(((ps[i] > 0) * height + int(top)) * width + int(left))
                     for row in range(_SIDE):
                         source, target = corner + np.uint64(row * width), np.uint64(row * _ROW)
                         for column in range(np.uint64(_ROW)):
