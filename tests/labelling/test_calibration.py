@@ -15,7 +15,7 @@ from evseg.core.streams import MemoryTable
 from evseg.formats.capture.calibration import RigCamera, read_calibration
 from evseg.formats.capture.writer import CaptureWriter
 from evseg.labelling.calibration.gradients import Gradients
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.virtual_camera import VirtualCamera, render_step
 from evseg.labelling.steps import Step
@@ -92,7 +92,10 @@ def test_a_sound_rig_is_corrected_whatever_its_polarity_means(tmp_path, polarity
 
 def test_the_frames_gradients_predict_the_polarity_of_events():
     capture, truth = film().capture, film().truth
-    frames, body = Frames(capture), Body(np.ones(256, bool), PoseSpline(capture.t, capture.trajectory.poses))
+    frames, body = (
+        PinholeFrames(capture),
+        Body(np.ones(256, bool), PoseSpline(capture.t, capture.trajectory.poses)),
+    )
     step, virtual = (
         Step(capture.t[5] - 5000, capture.t[5] + 5000, 5),
         VirtualCamera(*capture.event_cameras, COLOUR),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evseg.core.geometry.poses import invert
 from evseg.labelling import icp
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.odometry import estimate_poses
 from evseg.labelling.rays.rendering import render
 from evseg.labelling.steps import centred_steps
@@ -73,7 +73,7 @@ def test_odometry_does_not_drift_over_many_sweeps():
     capture = film().capture
     order = np.abs(np.arange(81) % 20 - 10)
     colour, depth = ([images[i] for i in order] for images in (capture.colour, capture.depth))
-    frames = Frames(replace(capture, t=40_000 * np.arange(81), colour=colour, depth=depth))
+    frames = PinholeFrames(replace(capture, t=40_000 * np.arange(81), colour=colour, depth=depth))
     true = capture.trajectory.poses[order]
     with ThreadPoolExecutor(1) as pool:
         found = estimate_poses(frames, pool, lambda _: None).at(frames.t)

@@ -8,7 +8,7 @@ from evseg.core.events import UNKNOWN
 from evseg.core.geometry.cameras import WIDEST_RAY, Camera, pinhole_around
 
 
-class Frames:
+class PinholeFrames:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.t, self.annotated = capture.t, np.array(sorted(capture.annotated))

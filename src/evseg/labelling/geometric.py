@@ -10,7 +10,7 @@ from evseg.core.capture import Capture
 from evseg.core.events import UNKNOWN, Events
 from evseg.labelling.calibration.probes import Prober
 from evseg.labelling.calibration.rig import calibrate
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import find_bodies
 from evseg.labelling.rays.casting import Hits, cast
 from evseg.labelling.rays.edge_events import assign_edge_events
@@ -28,7 +28,7 @@ class GeometricMethod:
         self, capture: Capture, distance: float, pool: Executor, reached: Callable[[int], None]
     ) -> None:
         """`distance` is the scene's typical depth. `reached` hears of each frame whose pose is estimated."""
-        frames = self._frames = Frames(capture)
+        frames = self._frames = PinholeFrames(capture)
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = KeyframeMap(frames, self._bodies, [step.middle for step in self.steps], distance)

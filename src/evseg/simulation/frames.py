@@ -16,7 +16,7 @@ from evseg.core.events import UNKNOWN
 from evseg.core.runtime.threads import read_ahead
 from evseg.formats.annotations.class_names import Classes
 from evseg.formats.images.files import read_image
-from evseg.formats.images.footage import Footage, find_footage
+from evseg.formats.images.footage import SourceFootage, find_footage
 from evseg.formats.source import Hints
 from evseg.formats.stored import RecordingWriter
 from evseg.simulation.footage_labels import ClassMap
@@ -52,7 +52,7 @@ class _FilmSetup:
     fps: float | None
     duration_us: int
 
-    def fps_of(self, footage: Footage) -> float:
+    def fps_of(self, footage: SourceFootage) -> float:
         return self.fps or footage.stated_fps() or _DEFAULT_FPS
 
     def intensity(self, picture: np.ndarray) -> np.ndarray:
@@ -105,7 +105,7 @@ def simulate_frames(
     labels = ClassMap.from_masks([mask for part in footage for mask in part.masks.values()], classes, void)
     duration_us = round(duration * 1e6 / MASK_EVERY_US) * MASK_EVERY_US
     setup = _FilmSetup(*_sensor_size(footage[0], size), labels, threshold, fps, duration_us)
-    shots: dict[str, list[Footage]] = defaultdict(list)
+    shots: dict[str, list[SourceFootage]] = defaultdict(list)
     for part in footage:
         pieces, description = _divide(part, kind, setup)
         shots[part.split] += pieces * (takes if part.split == "train" else 1)
@@ -117,7 +117,7 @@ def simulate_frames(
     return write_scenes(out, write, shots, progress=progress, inputs=[source, masks], **writing)
 
 
-def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[int, int]:
+def _sensor_size(first: SourceFootage, size: str | tuple[int, int] | None) -> tuple[int, int]:
     if (size := Hints.parse(size).size) is None:
         height, width, _ = next(first.pictures()).shape
         scale = min(1, _LONGEST_DEFAULT_SIDE / max(width, height))
@@ -126,7 +126,7 @@ def _sensor_size(first: Footage, size: str | tuple[int, int] | None) -> tuple[in
     return size
 
 
-def _divide(footage: Footage, kind: str, setup: _FilmSetup) -> tuple[list[Footage], str]:
+def _divide(footage: SourceFootage, kind: str, setup: _FilmSetup) -> tuple[list[SourceFootage], str]:
     """A video stays whole. Stills become footage of one image each."""
     images = footage.images
     if not images or (len(images) > 1 and (kind == "video" or (kind == "auto" and _is_video(images, setup)))):
@@ -164,7 +164,7 @@ def _record(setup: _FilmSetup, slot: Slot) -> None:
                 writer.add_mask(exposure.t, exposure.label)
 
 
-def _film_still(setup: _FilmSetup, footage: Footage, rng: np.random.Generator) -> Iterator[_Instant]:
+def _film_still(setup: _FilmSetup, footage: SourceFootage, rng: np.random.Generator) -> Iterator[_Instant]:
     """Each mask comes with a frame: the still as the camera then sees it."""
     picture = next(footage.pictures())
     still, frame = setup.expose(0, picture, footage.masks[0]), setup.fit(picture)
@@ -174,7 +174,7 @@ def _film_still(setup: _FilmSetup, footage: Footage, rng: np.random.Generator) -
         yield _Instant(exposure, warp(frame) if is_masked else None, is_masked)
 
 
-def _film_video(setup: _FilmSetup, footage: Footage) -> Iterator[_Instant]:
+def _film_video(setup: _FilmSetup, footage: SourceFootage) -> Iterator[_Instant]:
     """Every frame is kept. The first frame's mask is not, since no event comes before it."""
     frame_us, previous, position = 1e6 / setup.fps_of(footage), None, 0
     for position, picture in enumerate(footage.pictures()):

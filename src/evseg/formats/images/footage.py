@@ -23,7 +23,7 @@ _MASK_ENDING = re.compile(rf"[-_.](?:{_MASK_WORD}|l|seg)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Footage:
+class SourceFootage:
     """One folder of images, or one video file (which has no `images`). `masks` are keyed by position."""
 
     path: Path
@@ -42,7 +42,7 @@ class Footage:
         return None if self.images else cv2.VideoCapture(str(self.path.resolve())).get(cv2.CAP_PROP_FPS)
 
 
-def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
+def find_footage(source: Path, masks: Path | None = None) -> list[SourceFootage]:
     """The footage at `source`, with masks from folders named as such or else from the folder `masks`.
 
     Images and masks pair up when their paths agree but for words like "images" and "masks".
@@ -76,14 +76,14 @@ def find_footage(source: Path, masks: Path | None = None) -> list[Footage]:
     return found
 
 
-def _video(path: Path, masks: Path | None) -> Footage:
+def _video(path: Path, masks: Path | None) -> SourceFootage:
     files = _by_folder(masks).get(Path(), []) if masks else []
     numbered = {n: file for file in files if (n := last_number(file.stem)) is not None}
     if not files or len(numbered) < len(files):
         raise InputError(
             f"{path}: a video file needs --masks, a folder of masks named by frame number, from 0."
         )
-    return Footage(path, "train", path.stem, (), numbered)
+    return SourceFootage(path, "train", path.stem, (), numbered)
 
 
 def _video_frames(path: Path) -> Iterator[np.ndarray]:
@@ -123,7 +123,7 @@ def _place(folder: Path) -> tuple[str, ...]:
     return tuple(split_named(name) or name for name in names if name)
 
 
-def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Footage:
+def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> SourceFootage:
     positions = {image.stem.lower(): position for position, image in enumerate(images)}
     paired: dict[int, Path] = {}
     for mask in masks:
@@ -138,4 +138,4 @@ def _pair(place: tuple[str, ...], images: list[Path], masks: list[Path]) -> Foot
         paired[position] = mask
     split = split_of(place, loosely=True) or "train"
     name = "-".join(name for name in place if name != split)
-    return Footage(images[0].parent, split, name, tuple(images), paired)
+    return SourceFootage(images[0].parent, split, name, tuple(images), paired)

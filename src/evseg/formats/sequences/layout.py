@@ -21,7 +21,7 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Layout:
+class DatasetLayout:
     """`find` takes a folder and the number of classes wanted, and gives None for any other dataset.
 
     A dataset without labels has no protocol to find, and opens as a folder of recordings.

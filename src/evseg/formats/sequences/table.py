@@ -4,20 +4,20 @@ import re
 from pathlib import Path
 
 from evseg.formats.sequences import ddd17, dsec, esd, evimo, m3ed, mvsec
-from evseg.formats.sequences.layout import Layout
+from evseg.formats.sequences.layout import DatasetLayout
 from evseg.formats.source import Hints, Source
 
 DATASETS = (
-    Layout("ESD", esd.is_sequence, esd.read, esd.find),
-    Layout("DSEC-Semantic", dsec.is_sequence, dsec.read, dsec.find),
-    Layout("DDD17", ddd17.is_sequence, ddd17.read, ddd17.find),
-    Layout("EVIMO", evimo.is_sequence, evimo.read, evimo.find),
-    Layout("M3ED", m3ed.is_sequence, m3ed.read, m3ed.find),
-    Layout("MVSEC", mvsec.is_sequence, mvsec.read),
+    DatasetLayout("ESD", esd.is_sequence, esd.read, esd.find),
+    DatasetLayout("DSEC-Semantic", dsec.is_sequence, dsec.read, dsec.find),
+    DatasetLayout("DDD17", ddd17.is_sequence, ddd17.read, ddd17.find),
+    DatasetLayout("EVIMO", evimo.is_sequence, evimo.read, evimo.find),
+    DatasetLayout("M3ED", m3ed.is_sequence, m3ed.read, m3ed.find),
+    DatasetLayout("MVSEC", mvsec.is_sequence, mvsec.read),
 )
 
 
-def layout_of(sequence: Path) -> Layout | None:
+def layout_of(sequence: Path) -> DatasetLayout | None:
     return next((layout for layout in DATASETS if layout.is_sequence(sequence)), None)
 
 

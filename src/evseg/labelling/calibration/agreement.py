@@ -31,7 +31,7 @@ _CLEAN = 0.93  # If all other moments score this, one poor moment is a bad mask 
 
 
 @dataclass(frozen=True)
-class Agreement:
+class RigAgreement:
     """Each score is an object's correlation where the rig puts it, as a share of the best in reach.
 
     `margin` is by how much they exceed what is required. `significance` is the typical best correlation of a
@@ -92,9 +92,9 @@ class _ObjectMatch:
         return joint[_HERE].max() / joint.max() if joint[_HERE].max() > 0 else 0.0
 
 
-def agreement(evidence: Evidence, correction: Correction) -> Agreement:
+def agreement(evidence: Evidence, correction: Correction) -> RigAgreement:
     if not (moments := _pooled_matches(evidence, correction)):
-        return Agreement()
+        return RigAgreement()
     scores = sorted(
         np.average([one.score for one in objects], weights=np.sqrt([one.edgels for one in objects]))
         for objects in moments
@@ -107,7 +107,7 @@ def agreement(evidence: Evidence, correction: Correction) -> Agreement:
     required += bool(size) * _FOR_FEW_OBJECTS / max(2, *map(len, moments))
     margin = min(np.mean(scores) - required, np.mean(scores[: (len(scores) + 2) // 3]) - _REQUIRED_THROUGHOUT)
     margin += _WITHOUT_POLARITY * (not any(one.polarity.values.any() for one in matches))
-    return Agreement(margin, np.median([one.contour.significance for one in matches]))
+    return RigAgreement(margin, np.median([one.contour.significance for one in matches]))
 
 
 def _pooled_matches(evidence: Evidence, correction: Correction) -> list[list[_ObjectMatch]]:

@@ -12,7 +12,7 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.core.geometry.cameras import back_project, in_image, project
 from evseg.core.geometry.poses import transform
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.rays.rendering import Rendering
 from evseg.labelling.rays.virtual_camera import StepView
 from evseg.labelling.surfaces.depth import CONTACT
@@ -32,7 +32,7 @@ class Gradients:
     slope: np.ndarray
 
     @classmethod
-    def of(cls, frames: Frames, frame: int) -> Self:
+    def of(cls, frames: PinholeFrames, frame: int) -> Self:
         image, stride = cv2.log(frames.grey(frame) + np.float32(_BLACK)), 1
         while image.shape[1] > _MAX_WIDTH:
             image, stride = cv2.pyrDown(image), 2 * stride

@@ -14,7 +14,7 @@ from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.poses import invert, rigid
 from evseg.core.recording import Recording
 from evseg.labelling.calibration.gradients import BrightnessChange, Gradients
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.casting import CameraPath
 from evseg.labelling.rays.refinement import edgel_jacobians, subsample
@@ -118,7 +118,9 @@ class Evidence:
 class Prober:
     """Gathers evidence from the steps with the most motion, for any calibration of a camera."""
 
-    def __init__(self, frames: Frames, scene: KeyframeMap, bodies: list[Body], steps: list[Step]) -> None:
+    def __init__(
+        self, frames: PinholeFrames, scene: KeyframeMap, bodies: list[Body], steps: list[Step]
+    ) -> None:
         self._frames, self._scene, self._bodies = frames, scene, bodies
         self._steps = _fastest_steps(steps, bodies)
         self._gradients = cache(partial(Gradients.of, frames))

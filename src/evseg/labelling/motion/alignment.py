@@ -10,7 +10,7 @@ import numpy as np
 from evseg.core.geometry.cameras import Intrinsics
 from evseg.core.geometry.poses import about, rigid, transform
 from evseg.core.runtime.jit import njit
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.surfaces.surfels import transform_point
 
 X, Y, Z, BRIGHTNESS, DEPTH_RATIO = range(5)
@@ -41,7 +41,7 @@ class Level(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Alignment:
     """`cost` runs from 0, for points that look as they did, to 1. `visible` is the share in view."""
 
     pose: np.ndarray
@@ -49,7 +49,7 @@ class Fit:
     visible: float
 
 
-def pyramid(frames: Frames, frame: int) -> list[Level]:
+def pyramid(frames: PinholeFrames, frame: int) -> list[Level]:
     """The frame at `LEVELS` scales, finest first."""
     grey, inv_depth = frames.grey(frame), frames.inv_depth(frame)
     planes = [grey * np.float32(1 / max(cv2.mean(grey)[0], 1)), inv_depth, (inv_depth > 0).astype(np.float32)]
@@ -77,7 +77,7 @@ def track(
     guesses: list[np.ndarray],
     usual: float,
     damping: float = 1.0,
-) -> Fit:
+) -> Alignment:
     """The fit from the first guess, if it costs about the `usual`. Else the best of a wider search."""
     fit = align(points, levels, guesses[0], damping)
     if fit.cost <= _SEARCH_ABOVE * usual:
@@ -94,7 +94,9 @@ def track(
     return min(fit, align(points, levels, other.pose, damping), key=_COST)
 
 
-def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, damping: float = 1.0) -> Fit:
+def align(
+    points: list[np.ndarray], levels: list[Level], guess: np.ndarray, damping: float = 1.0
+) -> Alignment:
     """The pose near `guess` that takes `points` (one set a level) into the frame of `levels`.
 
     `damping` holds the rotation to the guess where the points constrain it poorly.
@@ -106,9 +108,9 @@ def align(points: list[np.ndarray], levels: list[Level], guess: np.ndarray, damp
     return evaluate(points[0], levels[0], pose)
 
 
-def evaluate(points: np.ndarray, level: Level, pose: np.ndarray) -> Fit:
+def evaluate(points: np.ndarray, level: Level, pose: np.ndarray) -> Alignment:
     _, _, cost, visible = _normal_equations(points, level, pose, 0.0, np.zeros(3), False)
-    return Fit(pose, cost, visible)
+    return Alignment(pose, cost, visible)
 
 
 def grid_search(points: np.ndarray, level: Level, guess: np.ndarray, best: int) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ from evseg.core.capture import Capture, Trajectory
 from evseg.core.errors import warn
 from evseg.core.geometry.poses import PoseSpline
 from evseg.labelling.checks import require_same_scale
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.moving_objects import find_moving
 from evseg.labelling.motion.object_tracking import track_objects
 from evseg.labelling.motion.odometry import estimate_poses
@@ -28,7 +28,7 @@ class Body:
 
 
 def find_bodies(
-    capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
+    capture: Capture, frames: PinholeFrames, pool: Executor, reached: Callable[[int], None]
 ) -> tuple[list[Body], list[str]]:
     """The still scene first, then the moving objects. Also notes on how they were found."""
     camera, moving, notes = _camera_motion(capture, frames, pool, reached)
@@ -41,7 +41,7 @@ def find_bodies(
 
 
 def _camera_motion(
-    capture: Capture, frames: Frames, pool: Executor, reached: Callable[[int], None]
+    capture: Capture, frames: PinholeFrames, pool: Executor, reached: Callable[[int], None]
 ) -> tuple[PoseSpline, set[int], list[str]]:
     """From poses.txt, unless odometry fits the frames clearly better. Also the ids that move otherwise."""
     trajectory, given, notes = capture.trajectory, None, []

@@ -10,8 +10,8 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import PoseSpline, invert, transform
-from evseg.labelling.frames import Frames
-from evseg.labelling.motion.alignment import Fit, Level, align, evaluate, pick_points, pyramid, track
+from evseg.labelling.frames import PinholeFrames
+from evseg.labelling.motion.alignment import Alignment, Level, align, evaluate, pick_points, pyramid, track
 from evseg.labelling.surfaces.depth import SAME_SURFACE
 
 GOOD_COST, POOR_COST, LOST_COST = 0.15, 0.3, 0.55
@@ -23,7 +23,7 @@ _CHECK_US = 250_000
 _POINTS, _MIN_POINTS = (400, 200, 100), 40
 
 
-def find_moving(frames: Frames, camera: PoseSpline, pool: Executor) -> list[int]:
+def find_moving(frames: PinholeFrames, camera: PoseSpline, pool: Executor) -> list[int]:
     """Each id, 0 included, once for each check that finds it elsewhere than `camera` predicts."""
     levels_of = lru_cache(6)(partial(pyramid, frames))
 
@@ -61,7 +61,7 @@ def object_points(
     return found
 
 
-def _pairs(frames: Frames) -> Iterator[tuple[int, int]]:
+def _pairs(frames: PinholeFrames) -> Iterator[tuple[int, int]]:
     """An annotated frame and a frame to check. Those are annotated too if possible, to serve twice."""
     t, chosen = frames.t, []
     count = 2 + min(int((t[-1] - t[0]) // _CHECK_US), 2 * len(t))
@@ -75,7 +75,7 @@ def _pairs(frames: Frames) -> Iterator[tuple[int, int]]:
 
 
 def _without_camera_error(
-    frames: Frames, objects: dict[int, list[np.ndarray]], levels: list[Level], pose: np.ndarray
+    frames: PinholeFrames, objects: dict[int, list[np.ndarray]], levels: list[Level], pose: np.ndarray
 ) -> np.ndarray:
     """`pose` less any small error that all objects share, which is the camera's and not their motion."""
     if not objects:
@@ -86,7 +86,7 @@ def _without_camera_error(
 
 
 def _is_vacated(
-    frames: Frames, points: np.ndarray, pose: np.ndarray, level: Level, mask: np.ndarray | None
+    frames: PinholeFrames, points: np.ndarray, pose: np.ndarray, level: Level, mask: np.ndarray | None
 ) -> bool:
     """Whether the camera sees past where most of the points should be, by its depth or by its mask."""
     points = transform(pose, points[:, :3])
@@ -101,14 +101,16 @@ def _is_vacated(
     return bool(empty.sum() > len(points) / 2)
 
 
-def _fits_elsewhere(frames: Frames, points: list[np.ndarray], levels: list[Level], still: Fit) -> bool:
+def _fits_elsewhere(
+    frames: PinholeFrames, points: list[np.ndarray], levels: list[Level], still: Alignment
+) -> bool:
     free = track(points, levels, [still.pose], POOR_COST, OBJECT_DAMPING)
     is_better = free.cost < min(_COST_RATIO * (still.cost - _NOISE_COST), POOR_COST)
     has_moved = _displacement(frames, points[0], still.pose, free.pose) > _MIN_MOTION
     return is_better and has_moved and free.visible > _VISIBLE_AFTER
 
 
-def _displacement(frames: Frames, points: np.ndarray, *poses: np.ndarray) -> float:
+def _displacement(frames: PinholeFrames, points: np.ndarray, *poses: np.ndarray) -> float:
     """How many pixels apart two poses put the points."""
     first, second = project(frames.camera, transform(np.array(poses), points[:, :3]))
     return float(np.median(np.linalg.norm(second - first, axis=1)))

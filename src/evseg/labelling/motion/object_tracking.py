@@ -6,14 +6,16 @@ import numpy as np
 
 from evseg.core.geometry.poses import PoseSpline, invert, nearest_rigid, transform
 from evseg.core.runtime.threads import ordered_map
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.alignment import Level, pyramid, track
 from evseg.labelling.motion.moving_objects import LOST_COST, OBJECT_DAMPING, object_points
 
 _USUAL_COST = 0.2
 
 
-def track_objects(frames: Frames, camera: PoseSpline, ids: set[int], pool: Executor) -> dict[int, PoseSpline]:
+def track_objects(
+    frames: PinholeFrames, camera: PoseSpline, ids: set[int], pool: Executor
+) -> dict[int, PoseSpline]:
     """For each id, the camera's motion in that object's own frame."""
     cameras = camera.at(frames.t)
     tracks = {label: _PoseTracker() for label in ids}
@@ -63,7 +65,7 @@ class _PoseTracker:
 
 
 def _run(
-    frames: Frames, cameras: np.ndarray, tracks: dict[int, _PoseTracker], order: range, pool: Executor
+    frames: PinholeFrames, cameras: np.ndarray, tracks: dict[int, _PoseTracker], order: range, pool: Executor
 ) -> None:
     annotated = set(frames.annotated.tolist())
 

@@ -11,7 +11,7 @@ import numpy as np
 from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import PoseSpline, invert, nearest_rigid, transform
 from evseg.core.runtime.threads import ordered_map
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.alignment import pick_points, pyramid, track
 from evseg.labelling.steps import frame_interval
 
@@ -27,7 +27,7 @@ class _ReferenceFrame:
     pose: np.ndarray
 
 
-def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None]) -> PoseSpline:
+def estimate_poses(frames: PinholeFrames, pool: Executor, reached: Callable[[int], None]) -> PoseSpline:
     """Each frame is fitted to the oldest keyframe in view, which limits drift."""
     poses: list[np.ndarray] = []
     keys: deque[_ReferenceFrame] = deque(maxlen=_MAX_KEYFRAMES)
@@ -52,10 +52,10 @@ def estimate_poses(frames: Frames, pool: Executor, reached: Callable[[int], None
     return PoseSpline(frames.t[order], np.array(poses))
 
 
-def _best_keyframe(frames: Frames, keys: deque[_ReferenceFrame], pose: np.ndarray) -> _ReferenceFrame:
+def _best_keyframe(frames: PinholeFrames, keys: deque[_ReferenceFrame], pose: np.ndarray) -> _ReferenceFrame:
     return max(keys, key=lambda key: min(_overlap(frames, key, pose), _OVERLAP))
 
 
-def _overlap(frames: Frames, key: _ReferenceFrame, pose: np.ndarray) -> float:
+def _overlap(frames: PinholeFrames, key: _ReferenceFrame, pose: np.ndarray) -> float:
     pixels = project(frames.camera, transform(invert(pose) @ key.pose, key.points[-1][:, :3]))
     return np.count_nonzero(in_image(frames.camera, pixels)) / max(len(pixels), 1)

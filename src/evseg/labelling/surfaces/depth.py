@@ -12,6 +12,8 @@ CONTACT = 1 + 2 * SAME_SURFACE
 """An object that touches the background still occludes it if the background seems this much nearer."""
 MAX_SLOPE = 0.12
 """A larger relative step between neighbouring pixels of an object is a depth discontinuity."""
+PIXEL_RADIUS = 0.55
+"""Half the side of one pixel's surfel, in pixels. A little over a half leaves no cracks between them."""
 _SLOPE_GAIN = 1.5  # Holes gather where a surface turns away, so slopes steepen into them.
 _RIM = np.ones((5, 5), np.uint8)
 _BINS = 400  # These bins of log depth span 7 mm to 150 m.

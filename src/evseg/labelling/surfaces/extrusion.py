@@ -6,11 +6,15 @@ import numpy as np
 from evseg.core.events import UNKNOWN
 from evseg.core.geometry.cameras import Camera, Intrinsics, back_project
 from evseg.core.runtime.jit import njit
-from evseg.labelling.surfaces.depth import SAME_SURFACE
+from evseg.labelling.surfaces.depth import PIXEL_RADIUS, SAME_SURFACE
 
 _SHARE_OF_DROP = 0.9  # Boxes reach the table, and round things curve away before it.
 _SPACING = 2.0  # A side's surfels are this many pixels apart.
 _OVERHANGING = 0.12  # An object overhangs if the camera saw under this share of its edge.
+_MAX_HEIGHTS, _MAX_WIDTHS = 2, 3  # A side is at most so many heights long if it overhangs, else widths.
+_TABLE_STRIDE, _OBJECT_STRIDE = 16, 3  # Pixels are sampled this far apart.
+_TABLE_TOLERANCES = (0.2, 0.1, 0.05, 0.02, 0.01, 0.01)  # These are relative depths, one for each iteration.
+_MIN_TABLE_POINTS, _MIN_TABLE_SHARE = 20, 0.5
 
 
 def extrude_sides(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np.ndarray:
@@ -29,39 +33,41 @@ def extrude_sides(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np
     # An object that the camera could see under is not a block standing on the table.
     overhangs = np.bincount(ids, hidden < wanted / 2, 256) > _OVERHANGING * np.bincount(ids, minlength=256)
     height, size = _extents(camera, inv_depth, mask, down)
-    longest = np.where(overhangs, 2 * height, 3 * size)[ids]
+    longest = np.where(overhangs, _MAX_HEIGHTS * height, _MAX_WIDTHS * size)[ids]
     steps = np.minimum(hidden, (longest / spacing).astype(np.intp))
 
     top = np.repeat(np.arange(len(tops)), steps)
     fall = (1 + np.arange(len(top)) - (steps.cumsum() - steps)[top]) * spacing[top]
-    surfels = np.column_stack([tops, 0.55 * spacing / _SPACING, ids]).astype(np.float32)[top]
+    surfels = np.column_stack([tops, PIXEL_RADIUS * spacing / _SPACING, ids]).astype(np.float32)[top]
     surfels[:, :3] += fall[:, None] * down
     return surfels
 
 
 def _table_plane(camera: Camera, inv_depth: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
     """The plane n · point = 1 that most of the background lies on, if any, by reweighted least squares."""
-    points = _points_at(camera, inv_depth, (mask[::16, ::16] == 0) & (inv_depth[::16, ::16] > 0), 16)
-    if len(points) < 20:
+    grid = np.s_[::_TABLE_STRIDE, ::_TABLE_STRIDE]
+    points = _points_at(camera, inv_depth, (mask[grid] == 0) & (inv_depth[grid] > 0), _TABLE_STRIDE)
+    if len(points) < _MIN_TABLE_POINTS:
         return None
     weights = points[:, 2] ** -2
-    for tolerance in (0.2, 0.1, 0.05, 0.02, 0.01, 0.01):
+    for tolerance in _TABLE_TOLERANCES:
         plane = np.linalg.solve(points.T * weights @ points + 1e-9 * np.eye(3), points.T @ weights)
         error = points @ plane - 1
         weights = (points[:, 2] * (1 + (error / tolerance) ** 2)) ** -2
-    return plane if np.mean(np.abs(error) < SAME_SURFACE) > 0.5 else None
+    return plane if np.mean(np.abs(error) < SAME_SURFACE) > _MIN_TABLE_SHARE else None
 
 
 def _extents(
     camera: Camera, inv_depth: np.ndarray, mask: np.ndarray, down: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each id, how high and how wide the part seen is, in metres."""
-    where = (mask[::3, ::3] > 0) & (inv_depth[::3, ::3] > 0)
-    points, ids = _points_at(camera, inv_depth, where, 3), mask[::3, ::3][where]
+    grid = np.s_[::_OBJECT_STRIDE, ::_OBJECT_STRIDE]
+    where = (mask[grid] > 0) & (inv_depth[grid] > 0)
+    points, ids = _points_at(camera, inv_depth, where, _OBJECT_STRIDE), mask[grid][where]
     top, bottom = np.full(UNKNOWN + 1, np.inf), np.full(UNKNOWN + 1, -np.inf)
     np.minimum.at(top, ids, points @ down)
     np.maximum.at(bottom, ids, points @ down)
-    width = 3 / camera.fx * np.sqrt(np.bincount(ids, points[:, 2] ** 2, UNKNOWN + 1))
+    width = _OBJECT_STRIDE / camera.fx * np.sqrt(np.bincount(ids, points[:, 2] ** 2, UNKNOWN + 1))
     return np.maximum(bottom - top, 0), width
 
 

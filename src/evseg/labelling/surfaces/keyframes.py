@@ -6,19 +6,23 @@ import numpy as np
 
 from evseg.core.geometry.cameras import in_image, project
 from evseg.core.geometry.poses import invert, transform
-from evseg.labelling.frames import Frames
+from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.surfaces.surfels import ID, Keyframe
 
 _CANDIDATES = 96  # Further views are chosen among this many keyframes, the nearest in time.
 _KEYFRAME_SPACING = 0.035  # The viewpoint changes by this many radians between keyframes.
 _MIN_AGREEMENT = 0.7
+_NEAR = 0.7  # Coverage is sampled at the typical depth, and at this share of it.
+_UNSEEN_COST, _DELAY_COST = 0.2, 0.005  # Seeing nothing, or a second's delay, costs this baseline over depth.
+_FILLERS, _MIN_GAIN = 2, 0.005  # So many more views are added, each if it newly covers this share.
+_GAIN_HALVED_S = 5  # A view this far off in time counts half.
 Layers = tuple[list[np.ndarray], np.ndarray]
 """Surfels in the frame of one keyframe, its own first, and the pose from that frame to the body's."""
 
 
 class KeyframeMap:
-    def __init__(self, frames: Frames, bodies: list[Body], times: list[int], distance: float) -> None:
+    def __init__(self, frames: PinholeFrames, bodies: list[Body], times: list[int], distance: float) -> None:
         """Only the annotated frames nearest to `times` are used. `distance` is the typical depth."""
         self._used = np.unique([frames.nearest_annotated(t) for t in times])
         self._frames, self.distance = frames, distance
@@ -49,17 +53,18 @@ class KeyframeMap:
         keys = keys[np.argsort(np.abs(times[keys] - t), kind="stable")[:_CANDIDATES]]
         keys = np.append(main, keys[keys != main])
         poses, delay = self._poses[body][keys], np.abs(times[keys] - t) / 1e6
-        probes = [self.distance * np.vstack([ray, 0.7 * ray]) for ray in rays]
+        probes = [self.distance * np.vstack([ray, _NEAR * ray]) for ray in rays]
         targets = np.concatenate(list(map(transform, viewpoints, probes)))
         sees = in_image(self._frames.camera, project(self._frames.camera, transform(invert(poses), targets)))
         chosen = [0]
         for viewpoint in viewpoints:
             apart = np.linalg.norm(poses[:, :3, 3] - viewpoint[:3, 3], axis=1) / self.distance
-            chosen.append(int((apart + 0.2 * (1 - sees.mean(axis=1)) + 0.005 * delay).argmin()))
-        for _ in range(2):
+            cost = apart + _UNSEEN_COST * (1 - sees.mean(axis=1)) + _DELAY_COST * delay
+            chosen.append(int(cost.argmin()))
+        for _ in range(_FILLERS):
             gain = (sees & ~sees[chosen].any(axis=0)).mean(axis=1)
-            if gain.max() > 0.005:
-                chosen.append(int((gain / (1 + 0.2 * delay)).argmax()))
+            if gain.max() > _MIN_GAIN:
+                chosen.append(int((gain / (1 + delay / _GAIN_HALVED_S)).argmax()))
         return [int(keys[number]) for number in dict.fromkeys(chosen) if number]
 
     def _space_out(self, poses: np.ndarray) -> np.ndarray:

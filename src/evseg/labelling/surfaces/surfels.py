@@ -8,13 +8,16 @@ import numpy as np
 
 from evseg.core.geometry.cameras import Camera, Intrinsics
 from evseg.core.runtime.jit import njit
-from evseg.labelling.surfaces.depth import MAX_SLOPE, SAME_SURFACE, repair
+from evseg.labelling.surfaces.depth import MAX_SLOPE, PIXEL_RADIUS, SAME_SURFACE, repair
 from evseg.labelling.surfaces.extrusion import extrude_sides
 
 X, Y, Z, RADIUS, ID = range(5)
 """The columns of surfels [N, 5]. Background whose depth was inpainted has a negative radius."""
 _BLOCK = 4  # Flat blocks of this many pixels a side become one surfel.
 _MAX_COPIES = 12
+_WIDEST_BASELINE = 0.5  # Copies close the cracks up to a baseline of this share of the depth.
+_BLOCK_RADIUS = 0.72  # This share of its side lets a block cover its corners however it turns.
+_FLAT_OBJECT = 0.6  # An object's block is flat within this share of SAME_SURFACE.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +64,15 @@ def _surfels(
                     # A slanted surface shows cracks from the side, so copies fill the step in depth.
                     step = _depth_step(inv_depth, mask, y, x) if side == 1 else 0.0
                     room = len(surfels) - count - mask.size
-                    copies = max(1 + min(int(0.5 * step / inv_z * fx), _MAX_COPIES, room), 1)
+                    copies = max(1 + min(int(_WIDEST_BASELINE * step / inv_z * fx), _MAX_COPIES, room), 1)
                     for copy in range(copies):
                         z, middle = 1 / (inv_z - step * copy / copies), (side - 1) / 2
                         surfels[count, X] = (x + middle - cx) / fx * z
                         surfels[count, Y] = (y + middle - cy) / fy * z
                         surfels[count, Z] = z
-                        surfels[count, RADIUS] = (0.55 if side == 1 else 0.72 * side) / fx * z
+                        surfels[count, RADIUS] = (
+                            (PIXEL_RADIUS if side == 1 else _BLOCK_RADIUS * side) / fx * z
+                        )
                         surfels[count, RADIUS] *= 1 - 2 * filled[y, x]
                         surfels[count, ID] = mask[y, x]
                         count += 1
@@ -85,7 +90,7 @@ def _is_flat(inv_depth: np.ndarray, mask: np.ndarray, top: int, left: int) -> bo
         for x in range(max(left - 1, 0), min(left + _BLOCK + 1, mask.shape[1])):
             mixed |= mask[y, x] != mask[top, left]
             low, high = min(low, inv_depth[y, x]), max(high, inv_depth[y, x])
-    return not mixed and high - low <= SAME_SURFACE * (0.6 if mask[top, left] else 1.0) * low
+    return not mixed and high - low <= SAME_SURFACE * (_FLAT_OBJECT if mask[top, left] else 1.0) * low
 
 
 @njit(cache=True, nogil=True, error_model="numpy", inline="always")
