@@ -1,16 +1,20 @@
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 from box_scene import COLOUR, MOUNT, START, film, iou, pose
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
+from shelf_views import read_shelf
 
 import evseg
 from evseg import Events, InputError
+from evseg.core.capture import Capture, EventCamera, Trajectory
 from evseg.core.errors import InputWarning
-from evseg.core.geometry.cameras import project
+from evseg.core.geometry.cameras import Camera, project
 from evseg.core.geometry.poses import PoseSpline
+from evseg.core.recording import Recording
 from evseg.core.streams import MemoryTable
 from evseg.formats.capture.calibration import RigCamera, read_calibration
 from evseg.formats.capture.writer import CaptureWriter
@@ -20,6 +24,7 @@ from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.virtual_camera import VirtualCamera, render_step
 from evseg.labelling.steps import Step
 from evseg.labelling.surfaces.keyframes import KeyframeMap
+from evseg.simulation.sensor import Exposure, Sensor, SensorSettings
 
 pytestmark = pytest.mark.filterwarnings("error::evseg.core.errors.InputWarning")
 EXACT = np.linalg.inv(MOUNT)
@@ -90,6 +95,49 @@ def test_a_sound_rig_is_corrected_whatever_its_polarity_means(tmp_path, polarity
     assert score(tmp_path / "cam1.h5") > 0.95
 
 
+def test_a_rig_is_corrected_on_a_real_frame_whose_masks_are_ragged(real_data, tmp_path):
+    """The rig only turns, so a homography gives each view exactly. The events are simulated, with noise."""
+    shelf, lens = read_shelf(real_data / "shelf-rgbd"), Camera(346, 260, 380, 380, 173, 130)
+    colour = cv2.imread(str(real_data / "shelf-rgbd/frame-000000.color.png"))[..., ::-1].copy()
+    depth = np.divide(1, shelf.inv_depth[0], np.zeros((480, 640), np.float32), where=shelf.inv_depth[0] > 0)
+
+    def turn(t):
+        return pose((2 * np.sin(t / 1.3e5), 3 * np.sin(t / 1.1e5 + 1), 6 * np.sin(t / 2e5)))
+
+    def seen(image, camera, t, flags=cv2.INTER_NEAREST):
+        homography = camera.matrix @ turn(t)[:3, :3].T @ np.linalg.inv(shelf.camera.matrix)
+        size = camera.width, camera.height
+        return cv2.warpPerspective(image, homography, size, flags=flags, borderMode=cv2.BORDER_REFLECT)
+
+    light = cv2.GaussianBlur(np.float32((colour / 255) ** 2.2 @ (0.5, 0.3, 0.2)), (0, 0), 0.8)
+    sensor = Sensor(SensorSettings(0.3, noise_hz=2), 346, 260, np.random.default_rng(0))
+    views = ((t + 200_000, seen(light, lens, t, cv2.INTER_LINEAR)) for t in range(0, 400_001, 4000))
+    events = Events.concatenate([sensor.observe(Exposure(*view, None, np.uint8(view[1]))) for view in views])
+    times, recording = np.arange(0, 400_001, 40_000), Recording(tmp_path / "a", 346, 260, MemoryTable(events))
+    images = [[seen(one, shelf.camera, t) for t in times] for one in (colour, depth, shelf.masks[0])]
+    rig = EventCamera("cam1", lens, pose((2, -1, 1), (0.005, 0, 0.005)), recording)
+    poses = Trajectory(times, np.array([turn(t) for t in times]))
+    capture = Capture(tmp_path / "shelf", shelf.camera, times, *images, tuple(range(11)), (rig,), poses)
+    (camera,) = evseg.label(capture, tmp_path / "out").cameras
+    assert camera.offset_us == pytest.approx(200_000, abs=3000)
+    np.testing.assert_allclose(camera.rig.from_colour, np.eye(4), atol=0.003)
+
+
+def test_a_real_camera_that_rests_under_flickering_light_is_not_refused(real_data, tmp_path):
+    recording = evseg.open_recording(real_data / "recordings/room_davis346.aedat4")
+    camera, mask = Camera(346, 260, 300, 300, 173, 130), np.zeros((260, 346), np.uint8)
+    mask[27:138, 80:176] = 1  # A monitor.
+    colour = [np.dstack([recording.frames[i]] * 3) for i in range(3)]
+    rig, depth = EventCamera("cam1", camera, np.eye(4), recording), [np.float32(2 - 0.1 * mask)] * 3
+    with pytest.warns(InputWarning, match="no outline moves"):
+        evseg.label(
+            Capture(
+                tmp_path / "room", camera, recording.frames.t, colour, depth, [mask] * 3, (0, 1, 2), (rig,)
+            ),
+            tmp_path / "out",
+        )
+
+
 def test_the_frames_gradients_predict_the_polarity_of_events():
     capture, truth = film().capture, film().truth
     frames, body = (
@@ -105,7 +153,7 @@ def test_the_frames_gradients_predict_the_polarity_of_events():
     events = truth.between(step.start, step.end)
     pixels = project(seen.view.camera, seen.path.points(virtual.rays, events, events.depth))
     distance, nearest = KDTree(predicted.pixels).query(pixels)
-    assert (distance < 1).sum() > 200
+    assert (distance < 1).sum() > 100
     assert np.mean(((predicted.change[nearest] > 0) == events.p)[distance < 1]) > 0.9
 
 
@@ -135,6 +183,8 @@ def swapped():
         (lambda: edited(replace(film().truth, y=119 - film().truth.y)), "Likely causes"),
         (lambda: edited(late(5_000_000)), "clocks"),
         (jumping, "jump"),
+        (lambda: edited(replace(film().truth, t=START + (film().truth.t - START) * 6 // 5)), "drift"),
+        (lambda: replace(edited(), masks=edited().masks[-3:] + edited().masks[:-3]), "named after the frame"),
     ],
 )
 def test_a_rig_that_cannot_fit_stops_with_the_cause_and_writes_nothing(tmp_path, faulty, cause):

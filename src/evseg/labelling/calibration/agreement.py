@@ -22,11 +22,12 @@ _REACH, _BORDER = 20, 6  # Matches are sought this many pixels away, and templat
 _HERE = np.s_[_REACH - 1 : _REACH + 2, _REACH - 1 : _REACH + 2]
 _MIN_EVENTS, _EVENTS = 30, 8000
 _POOLED_MOTION = 4  # Slow probes have few events, so they are pooled until contours move this many pixels.
-_FAINT = 7  # Peaks of fewer standard deviations may be noise alone.
+_DISTINCT = 15  # A peak of fewer standard deviations may be clutter, and counts for less.
 _REQUIRED, _REQUIRED_THROUGHOUT = 0.86, 0.80  # The second is asked of the worst third of the capture.
 _FOR_FEW_OBJECTS = 0.08  # Moving a camera easily fits a few objects by chance.
 _ORDINARY_TWIST, _FOR_LARGE_TWIST = (np.radians(3.5), 0.015), 0.06  # One twice as large needs that much more.
 _WITHOUT_POLARITY = 0.12  # Contours alone also match texture by chance, so that much less is asked of them.
+_FAINT = 10  # Flicker before a resting camera gives peaks of up to this many standard deviations.
 _CLEAN = 0.93  # If all other moments score this, one poor moment is a bad mask or pose, and not the rig.
 
 
@@ -34,8 +35,8 @@ _CLEAN = 0.93  # If all other moments score this, one poor moment is a bad mask 
 class RigAgreement:
     """Each score is an object's correlation where the rig puts it, as a share of the best in reach.
 
-    `margin` is by how much they exceed what is required. `significance` is the typical best correlation of a
-    contour, in standard deviations of what random events would give.
+    `margin` is by how much they exceed what is required. `significance` is the typical best correlation, in
+    standard deviations of what random events would give.
     """
 
     margin: float = -1.0
@@ -70,8 +71,8 @@ class _Correlation:
 
     @property
     def normalised(self) -> np.ndarray:
-        """Its peak is 1, or less if it is faint."""
-        return self.values / max(self.values.max(), _FAINT * np.sqrt(self.variance), 1e-30)
+        """Its peak is 1, or less if it is not distinct."""
+        return self.values / max(self.values.max(), _DISTINCT * np.sqrt(self.variance), 1e-30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,8 @@ def agreement(evidence: Evidence, correction: Correction) -> RigAgreement:
     required += bool(size) * _FOR_FEW_OBJECTS / max(2, *map(len, moments))
     margin = min(np.mean(scores) - required, np.mean(scores[: (len(scores) + 2) // 3]) - _REQUIRED_THROUGHOUT)
     margin += _WITHOUT_POLARITY * (not any(one.polarity.values.any() for one in matches))
-    return RigAgreement(margin, np.median([one.contour.significance for one in matches]))
+    significance = np.median([max(one.contour.significance, one.polarity.significance) for one in matches])
+    return RigAgreement(margin, significance)
 
 
 def _pooled_matches(evidence: Evidence, correction: Correction) -> list[list[_ObjectMatch]]:

@@ -1,4 +1,7 @@
-"""Fitting the extrinsics and the clock offset together, so that the events fall on the contours."""
+"""Fitting the extrinsics and the clock offset together, so that the events fall on edges.
+
+Those are the objects' contours, and the frames' brightness edges of each event's own polarity.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,14 +12,18 @@ from evseg.labelling.calibration.search import SEARCH_US, search
 from evseg.labelling.rays.casting import cast
 from evseg.labelling.rays.refinement import subsample
 
-TWIST, OFFSET, BIAS = slice(6), 6, 7
-"""The unknowns. The bias is how far outside the contours events gather, which no pose can explain."""
+TWIST, OFFSET, BIAS, LAG, DRIFT = slice(6), 6, 7, 8, 9
+"""The unknowns. Events gather by a bias outside contours, and lag behind brightness edges, whatever the pose.
+
+Drift, the clock's error in rate, is only measured: it is never corrected.
+"""
 SAME_CONTRAST = 0.95
-_ALL, _CLOCK_ONLY, _EXTRINSICS_ONLY = np.arange(8), np.array([OFFSET, BIAS]), np.r_[TWIST, BIAS]
+_ALL, _CLOCK_ONLY, _EXTRINSICS_ONLY = np.arange(DRIFT), np.r_[OFFSET, BIAS, LAG], np.r_[TWIST, BIAS, LAG]
 _TWIST_PRIOR = np.repeat([np.radians(2), 0.005], 3)  # These are deviations in radians and metres.
-_OFFSET_PRIOR_US, _CLOCK_WEIGHT, _BIAS_PRIOR = 10_000, 6, 0.3
+_OFFSET_PRIOR_US, _CLOCK_WEIGHT = 10_000, 6
+_BIAS_PRIOR, _LAG_PRIOR, _DRIFT_PRIOR = 0.3, 1.0, 0.1
 _ITERATIONS, _OVER_RELAXATION = 5, 1.7  # Mean shift undershoots at every step.
-_EVENTS = 3000  # This many are cast in each probe.
+_EVENTS = 2000  # This many are cast in each probe.
 _EFFECTIVE_EVENTS = 1000  # Neighbouring events share their errors, so only this many count as independent.
 _COARSE, _FINE = (2.5, 2.0, 1.5, 1.2), (1.0, 0.8, 0.6, 0.6)  # Rays are cast once for each kernel width.
 _CONTRAST_WEIGHT = 100  # A fit with 1% more contrast is taken to be e times as likely.
@@ -31,6 +38,7 @@ class Fit:
     correction: Correction
     contrast: float
     deviation: float
+    drift: float
 
 
 def find_fits(evidence: Evidence, reach: int = SEARCH_US, rounds: int = 1) -> list[Fit]:
@@ -45,8 +53,13 @@ def find_fits(evidence: Evidence, reach: int = SEARCH_US, rounds: int = 1) -> li
 
 def with_offset(evidence: Evidence, fit: Fit, offset: float) -> Fit:
     twist = fit.correction.twist
-    free = _EXTRINSICS_ONLY if twist.any() else np.array([BIAS])
+    free = _EXTRINSICS_ONLY if twist.any() else np.r_[BIAS, LAG]
     return replace(_mean_shift(evidence, Correction(twist, offset), _FINE[1:], free), deviation=fit.deviation)
+
+
+def clock_drift(evidence: Evidence, fit: Fit) -> float:
+    """By what share the event clock runs faster than the frames', as far as the events show."""
+    return _mean_shift(evidence, fit.correction, _COARSE[2:], np.r_[_ALL, DRIFT]).drift
 
 
 def _ranked(evidence: Evidence, fits: list[Fit]) -> list[Fit]:
@@ -70,14 +83,14 @@ def _ridge(distance: np.ndarray, width: float) -> np.ndarray:
 
 def _mean_shift(evidence: Evidence, start: Correction, widths: tuple[float, ...], free: np.ndarray) -> Fit:
     """Reweighted Gauss-Newton with a shrinking Gaussian kernel, over the `free` unknowns."""
-    x = np.array([*start.twist, start.offset, 0])
-    prior = np.array([*_TWIST_PRIOR, MAX_OFFSET_US, _BIAS_PRIOR]) ** -2.0
+    x = np.array([*start.twist, start.offset, 0, 0, 0])
+    prior = np.array([*_TWIST_PRIOR, MAX_OFFSET_US, _BIAS_PRIOR, _LAG_PRIOR, _DRIFT_PRIOR]) ** -2.0
     for width in widths:
-        distance, jacobian, share = _linearise(evidence, Correction(x[TWIST].copy(), x[OFFSET]))
-        cast_at = np.append(x[:BIAS], 0)
+        distance, jacobian, weight, share = _linearise(evidence, Correction(x[TWIST].copy(), x[OFFSET]))
+        cast_at = np.r_[x[:BIAS], 0, 0, 0]
         for _ in range(_ITERATIONS):
             residual = distance + jacobian @ (x - cast_at)
-            kernel = np.exp(-0.5 * np.square(residual / width))
+            kernel = weight * np.exp(-0.5 * np.square(residual / width))
             weighted = jacobian.T * (kernel * min(0.5, _EFFECTIVE_EVENTS / (kernel.sum() + 1)) / width**2)
             information, gradient = weighted @ jacobian + np.diag(prior), weighted @ residual + prior * x
             hessian, excess = information.copy(), evidence.excess(x[OFFSET])
@@ -87,26 +100,27 @@ def _mean_shift(evidence: Evidence, start: Correction, widths: tuple[float, ...]
                 gradient[OFFSET] += pull * excess
             x[free] -= _OVER_RELAXATION * np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
     contrast = _ridge(distance + jacobian @ (x - cast_at), width) @ share
-    variance = (
-        np.linalg.inv(information)[OFFSET, OFFSET] if x[TWIST].any() else 1 / information[OFFSET, OFFSET]
-    )
-    return Fit(Correction(x[TWIST], x[OFFSET]), contrast / len(evidence.probes), np.sqrt(variance))
+    fitted = _ALL if x[TWIST].any() else np.r_[OFFSET]
+    variance = np.linalg.inv(information[np.ix_(fitted, fitted)]).diagonal()[fitted == OFFSET].item()
+    return Fit(Correction(x[TWIST], x[OFFSET]), contrast / len(evidence.probes), np.sqrt(variance), x[DRIFT])
 
 
-def _linearise(evidence: Evidence, correction: Correction) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the events near a contour: the distance, its derivatives [N, 8], and a share of the contrast."""
-    parts = []
+def _linearise(evidence: Evidence, correction: Correction) -> tuple[np.ndarray, ...]:
+    """For events near an edge: the distance, its derivatives [N, 10], a weight and a share of contrast."""
+    parts, middle = [], np.mean([probe.path.start for probe in evidence.probes])
     for probe in evidence.probes:
         path = probe.corrected(correction)
-        events = subsample(evidence.events.between(path.start, path.end), _EVENTS)
-        hits = cast(probe.view, path, evidence.virtual.rays, events)
-        near = np.flatnonzero(hits.edgel >= 0)
-        by_twist = probe.jacobians[hits.edgel[near]] / evidence.pixel
-        knot = path.position(events.t[near]).astype(np.intp)
-        by_offset = -np.einsum("ni,ni->n", by_twist, probe.velocities[knot])
-        jacobian = np.column_stack([by_twist, by_offset, np.ones(len(near))])
-        parts.append(
-            (hits.distance[near] / evidence.pixel, jacobian, np.full(len(near), 1 / (len(events) + 100)))
-        )
-    distance, jacobian, share = map(np.concatenate, zip(*parts, strict=True))
-    return distance, jacobian, share
+        sample = subsample(evidence.events.between(path.start, path.end), _EVENTS)
+        cues = [(sample, probe.view, probe.jacobians, np.ones(len(probe.jacobians)), BIAS)]
+        cues += [(sample[np.flatnonzero(sample.p == p)], *probe.by_polarity[p], LAG) for p in (0, 1)]
+        for events, view, jacobians, weights, nuisance in cues:
+            hits = cast(view, path, evidence.virtual.rays, events)
+            near = np.flatnonzero(hits.edgel >= 0)
+            jacobian, knot = np.zeros((len(near), DRIFT + 1)), path.position(events.t[near]).astype(np.intp)
+            weight = weights[hits.edgel[near]]
+            jacobian[:, TWIST], jacobian[:, nuisance] = jacobians[hits.edgel[near]] / evidence.pixel, 1
+            jacobian[:, OFFSET] = -np.einsum("ni,ni->n", jacobian[:, TWIST], probe.velocities[knot])
+            jacobian[:, DRIFT] = jacobian[:, OFFSET] * (probe.path.start - middle)
+            share = weight / (len(sample) + 100)
+            parts.append((hits.distance[near] / evidence.pixel, jacobian, weight, share))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -13,12 +13,12 @@ from evseg.core.capture import EventCamera
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.geometry.poses import invert, rigid
 from evseg.core.recording import Recording
-from evseg.labelling.calibration.gradients import BrightnessChange, Gradients
+from evseg.labelling.calibration.gradients import BrightnessEdges, Gradients
 from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.casting import CameraPath
 from evseg.labelling.rays.refinement import edgel_jacobians, subsample
-from evseg.labelling.rays.rendering import Rendering, with_widest_band
+from evseg.labelling.rays.rendering import BAND, WIDEST_BAND, Rendering, with_edgels
 from evseg.labelling.rays.virtual_camera import StepView, VirtualCamera, render_step
 from evseg.labelling.steps import Step
 from evseg.labelling.surfaces.keyframes import KeyframeMap
@@ -27,6 +27,7 @@ MAX_OFFSET_US = 3_000_000
 MIN_EDGELS = 20
 _PROBES = 8
 _LEAST_MOTION = 1e-3  # Contours that move by fewer radians in a probe may make no events.
+_WEAK_EDGE = 0.2  # Edges that change pixels by less than this share of a strong one's make few events.
 _MAX_FOCAL = 800  # Finer views would make the band around their contours too narrow to fit from.
 _MAX_RATE = 0.1  # At most this many events are kept for each microsecond.
 _HOT = 10  # A hot pixel fires this many times as often as the busiest of the others.
@@ -53,12 +54,12 @@ class Probe:
     path: CameraPath
     jacobians: np.ndarray
     velocities: np.ndarray
-    brightness: BrightnessChange
+    brightness: BrightnessEdges
     is_static: bool
 
     @classmethod
-    def of(cls, step_view: StepView, brightness: BrightnessChange, is_static: bool) -> "Probe":
-        view, path = with_widest_band(step_view.view), step_view.path
+    def of(cls, step_view: StepView, brightness: BrightnessEdges, is_static: bool) -> "Probe":
+        view, path = with_edgels(step_view.view, step_view.view.edgels, WIDEST_BAND), step_view.path
         change = invert(path.poses[:-1]) @ path.poses[1:]
         twists = np.column_stack([change[:, [2, 0, 1], [1, 2, 0]], change[:, :3, 3]])
         velocities = twists.round(12) * len(twists) / (path.end - path.start)
@@ -68,6 +69,16 @@ class Probe:
     def speeds(self) -> np.ndarray:
         """Each edgel's speed along its normal, in pixels a microsecond. Only that motion makes events."""
         return np.abs(self.jacobians @ self.velocities[::4].T).mean(axis=1)
+
+    @cached_property
+    def by_polarity(self) -> list[tuple[Rendering, np.ndarray, np.ndarray]]:
+        """For OFF and for ON events: a view of the edges that make them, their jacobians and weights."""
+        edges, found = self.brightness, []
+        least = _WEAK_EDGE * np.quantile(np.abs(np.append(edges.change, 0)), 0.9)
+        for chosen in (edges.change < -least, edges.change > least):
+            view = with_edgels(self.view, edges.edgels[chosen], BAND)
+            found.append((view, edgel_jacobians(view, np.zeros(3)), edges.weight[chosen]))
+        return found
 
     @property
     def motion(self) -> float:

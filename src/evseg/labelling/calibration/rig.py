@@ -10,7 +10,7 @@ from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, warn
 from evseg.core.geometry.poses import invert, rigid
 from evseg.labelling.calibration.agreement import agreement
-from evseg.labelling.calibration.fitting import SAME_CONTRAST, Fit, find_fits, with_offset
+from evseg.labelling.calibration.fitting import SAME_CONTRAST, Fit, clock_drift, find_fits, with_offset
 from evseg.labelling.calibration.probes import MAX_OFFSET_US, Evidence, Prober
 from evseg.labelling.calibration.search import SEARCH_US
 from evseg.labelling.checks import DIRECTION
@@ -21,6 +21,8 @@ _MAX_LOST = 0.1  # An offset may cut the overlap of events and frames by this sh
 _USUAL_DEGREES = 4
 _MAX_US = MAX_OFFSET_US - SEARCH_US // 4  # Nearer the end of the search, the true peak may lie beyond it.
 _MORE_ROUNDS = 6
+_MAX_DRIFT = 0.1  # Errors of scale pass for a drift of a few percent.
+_STILL = 3  # If contours move by fewer pixels in all probes together, the events may be noise alone.
 _QUICK_SEARCH_US = 100_000
 _SYNCHRONISED_US = 2000
 _CAUSES = (
@@ -58,33 +60,37 @@ def _checked_fit(evidence: Evidence) -> tuple[Fit | None, str]:
     """The best fit and what is wrong with it, if anything. Without motion there may be neither."""
     if not any(probe.speeds.any() for probe in evidence.probes):
         return None, ""
-    rig, rejected = evidence.virtual.rig, []
-    is_still = not any(probe.moves for probe in evidence.probes)
+    name, rejected = evidence.virtual.rig.name, []
+    is_still = sum(probe.motion for probe in evidence.probes) < _STILL * evidence.pixel
     # Some drivers and converters swap ON and OFF. Small objects in a busy scene need the slower search.
     for reading, rounds in (evidence, 1), (evidence, _MORE_ROUNDS), (evidence.with_polarity_inverted(), 1):
         for fit in find_fits(reading, rounds=rounds):
             found = agreement(reading, fit.correction)
             if is_still and found.is_faint:
                 continue
-            if not found.is_good:
-                rejected.append(fit)
-            elif _is_plausible(evidence, result := _calibration(rig, fit)):
-                return fit, ""
-            else:
-                return (
-                    fit,
-                    f"{rig.name}'s events fit the masks only with an implausible correction ({result})",
-                )
+            if found.is_good:
+                return fit, _objection(reading, fit)
+            rejected.append(fit)
         if not rejected:
             return None, ""
-    return rejected[0], f"{rig.name}'s events miss the masks even with the best correction of the rig"
+    return rejected[0], f"{name}'s events miss the masks even with the best correction of the rig"
+
+
+def _objection(evidence: Evidence, fit: Fit) -> str:
+    """What speaks against a fit that the objects agree with, if anything."""
+    rig = evidence.virtual.rig
+    if not _is_plausible(evidence, result := _calibration(rig, fit)):
+        return f"{rig.name}'s events fit the masks only with an implausible correction ({result})"
+    if abs(drift := clock_drift(evidence, fit)) > _MAX_DRIFT:
+        return f"{rig.name}'s clock seems to drift by {drift:+.0%} against the frames'"
+    return ""
 
 
 def _is_plausible(evidence: Evidence, result: Calibration) -> bool:
     """A larger correction is a mistake of another kind in disguise."""
     offset = result.offset_us or 0
     lost = abs(evidence.excess(offset)) - abs(evidence.excess(0))
-    is_near = result.degrees < _MAX_DEGREES and result.metres < _MAX_METRES
+    is_near = np.hypot(result.degrees / _MAX_DEGREES, result.metres / _MAX_METRES) < 1
     return is_near and abs(offset) < _MAX_US and lost < _MAX_LOST * evidence.duration
 
 
@@ -116,11 +122,11 @@ def _diagnose(capture: Capture, prober: Prober, rig: EventCamera, given: Fit | N
     fits = dict(
         zip(evidence, pool.map(lambda one: find_fits(one, _QUICK_SEARCH_US)[0], evidence), strict=True)
     )
-    for one in sorted(fits, key=lambda one: -fits[one].contrast)[:1]:
+    least = SAME_CONTRAST * max((fit.contrast for fit in [*fits.values(), given] if fit), default=0)
+    for one in sorted(fits, key=lambda one: np.linalg.norm(fits[one].correction.twist)):
         fit, result = fits[one], _calibration(rig, fits[one])
-        is_better = not given or fit.contrast > SAME_CONTRAST * given.contrast
         is_usual = result.degrees < _USUAL_DEGREES and _is_plausible(one, result)
-        if is_better and is_usual and agreement(one, fit.correction).is_good:
+        if fit.contrast > least and is_usual and agreement(one, fit.correction).is_good:
             return f"They fit well {evidence[one]}"
     return _CAUSES
 

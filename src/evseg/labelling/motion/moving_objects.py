@@ -27,23 +27,36 @@ def find_moving(frames: PinholeFrames, camera: PoseSpline, pool: Executor) -> li
     """Each id, 0 included, once for each check that finds it elsewhere than `camera` predicts."""
     levels_of = lru_cache(6)(partial(pyramid, frames))
 
-    def check(pair: tuple[int, int]) -> set[int]:
-        reference, frame = pair
-        objects, levels = object_points(frames.mask(reference), levels_of(reference)), levels_of(frame)
-        before, after = camera.at(frames.t[[reference, frame]])
+    def compare(
+        reference: int, frame: int, objects: dict[int, list[np.ndarray]]
+    ) -> tuple[set[int], set[int]]:
+        """The ids that are elsewhere in this frame, and those that should be out of its view."""
+        levels, (before, after) = levels_of(frame), camera.at(frames.t[[reference, frame]])
         pose = _without_camera_error(frames, objects, levels, invert(after) @ before)
         mask = frames.mask(frame) if frame in frames.annotated else None
         fits = {label: evaluate(points[0], levels[0], pose) for label, points in objects.items()}
-        moving = set()
+        moving, unseen = set(), {label for label, fit in fits.items() if fit.visible <= _VISIBLE_BEFORE}
         for label, fit in fits.items():
             # Being out of view is no evidence, and neither is being hidden.
-            if fit.visible > _VISIBLE_BEFORE and fit.cost > GOOD_COST:
+            if label not in unseen and fit.cost > GOOD_COST:
                 points, is_poor = objects[label], label and fit.cost > POOR_COST
                 has_left = is_poor and _is_vacated(frames, points[0], pose, levels[0], mask)
                 if has_left or _fits_elsewhere(frames, points, levels, fit):
                     moving.add(label)
         # Where most things are far from their places, so is the background, even if too plain to show it.
-        return moving | {0} if sum(fit.cost > LOST_COST for fit in fits.values()) > len(fits) / 2 else moving
+        if sum(fit.cost > LOST_COST for fit in fits.values()) > len(fits) / 2:
+            moving.add(0)
+        return moving, unseen
+
+    def check(pair: tuple[int, int]) -> set[int]:
+        reference, frame = pair
+        objects = object_points(frames.mask(reference), levels_of(reference))
+        moving, unseen = compare(reference, frame, objects)
+        # A fast camera leaves objects behind between checks, so those get an earlier look.
+        sooner = reference + round((frame - reference) / 3)
+        if unseen - {0} and 0 < abs(frames.t[sooner] - frames.t[reference]) < _CHECK_US:
+            moving |= compare(reference, sooner, objects)[0] & unseen - {0}
+        return moving
 
     return [label for moving in pool.map(check, _pairs(frames)) for label in moving]
 

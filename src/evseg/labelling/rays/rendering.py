@@ -15,7 +15,7 @@ from evseg.labelling.surfaces.surfels import ID, RADIUS, X, Y, Z, transform_poin
 U, V, NORMAL_U, NORMAL_V, INV_DEPTH, OCCLUDER = range(6)
 """The columns of edgels [N, 6]: position, outward normal, and the nearer surface's inverse depth and id."""
 BAND = 6  # Pixels this close to a contour know their nearest edgel.
-_WIDEST_BAND = 15  # Its square must fit a byte.
+WIDEST_BAND = 15  # Its square must fit a byte.
 TILE = 8
 _INPAINTED = np.float32(2**-24)  # Scaled by this, inpainted background loses every depth test.
 _WINDOW = 3  # An edgel's position and normal come from the pixels this close.
@@ -51,8 +51,8 @@ def render(camera: Camera, layers: Iterable[np.ndarray], pose: np.ndarray) -> Re
     return Rendering(camera, ids, inv_depth, edgels, _nearest_edgel(edgels, *ids.shape, BAND), tile_max)
 
 
-def with_widest_band(view: Rendering) -> Rendering:
-    return replace(view, nearest_edgel=_nearest_edgel(view.edgels, *view.ids.shape, _WIDEST_BAND))
+def with_edgels(view: Rendering, edgels: np.ndarray, band: int) -> Rendering:
+    return replace(view, edgels=edgels, nearest_edgel=_nearest_edgel(edgels, *view.ids.shape, band))
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
