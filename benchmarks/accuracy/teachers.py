@@ -61,7 +61,7 @@ def camvid(work: Path, arguments: Namespace) -> None:
             for file in files[:count] if split == "val" else files[:: max(1, len(files) // count)][:count]:
                 shutil.copyfile(file, folder / file.name)
     events = evseg.simulate(
-        "frames", work / "events", source=work / "camvid", classes=CAMVID, void=11, fps=15
+        "frames", work / "events", source=work / "camvid", classes=CAMVID, void=11, fps=15, duration=0.1
     )
     (val,) = events.glob("val/*.h5")
     truth = evseg.open_recording(val)
@@ -71,7 +71,7 @@ def camvid(work: Path, arguments: Namespace) -> None:
         report(name, truth, review.recording.masks.t, review.recording.masks)
     if arguments.stills:
         label(events / "train", work / "labelled", arguments.teacher, classes=STREET, pictures=True)
-        run = evseg.train(work / "labelled", work / "run", minutes=arguments.minutes)
+        run = evseg.train(work / "labelled", work / "run", recipe="realtime", steps=arguments.steps)
         results = [(one.window.end, one.mask) for one in evseg.Segmenter(run.model).run(truth)]
         report("Student", truth, *zip(*results, strict=True))
 
@@ -94,7 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--teacher", default="facebook/detr-resnet-50")
     parser.add_argument("--frames", type=int, default=101, help="of CamVid's val")
     parser.add_argument("--stills", type=int, default=100, help="of CamVid's train; 0 for no student")
-    parser.add_argument("--minutes", type=float, default=20, help="of the student's training")
+    parser.add_argument("--steps", type=int, default=1200, help="of the student's training")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         for part in arguments.only:

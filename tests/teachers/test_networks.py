@@ -41,6 +41,16 @@ def test_a_detectors_boxes_become_masks(tiny):
     assert not len(teacher(tiny, "detector", "person")(IMAGE).masks)
 
 
+def test_a_pictures_mirrored_views_give_boxes_in_its_own_pixels(tiny):
+    detector = teacher(tiny, "detector")
+    head = detector._network.bbox_predictor.layers[-1]
+    head.weight.data.zero_()
+    head.bias.data[:] = head.bias.new_tensor([0.25, 0.5, 0.25, 0.5]).logit()
+    assert detector._detect(IMAGE, 64, mirrored=False).boxes[0] == pytest.approx([16, 24, 48, 72], abs=0.01)
+    assert detector._detect(IMAGE, 64, mirrored=True).boxes[0] == pytest.approx([80, 24, 112, 72], abs=0.01)
+    assert set(detector(IMAGE, is_picture=True).classes.tolist()) == {2}
+
+
 @pytest.mark.parametrize("kind", ["semantic", "panoptic", "detector"])
 def test_the_command_writes_what_trains(cli, tiny, tmp_path, kind):
     source = write_square(tmp_path / "street.h5", 4)

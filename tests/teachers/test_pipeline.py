@@ -32,7 +32,7 @@ class Script:
         self.objects, self.label, self.calls = objects, label, 0
         self.kind = "semantic" if label else "detector"
 
-    def __call__(self, image):
+    def __call__(self, image, is_picture):
         call, square, self.calls = self.calls, image[..., 0] > 127, self.calls + 1
         if self.label:
             return Prediction.without_objects(self.label(call, square).astype(np.uint8))
@@ -136,7 +136,7 @@ def test_pictures_stand_in_for_frames_of_another_camera(run, tmp_path):
     with pytest.warns(InputWarning, match="300×200"):
         result, *_ = labelled(run(script := Script(lambda *_: []), replace(recording, frames=other)))
     assert result.conditions["teacher_input"] == "pictures"
-    assert script.calls == 4
+    assert script.calls == 2
 
 
 def test_an_interrupted_run_resumes(run, tmp_path):

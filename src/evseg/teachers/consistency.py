@@ -1,10 +1,9 @@
 """A teacher calls cups people and noise birds. This keeps what lasts through time and has events under it."""
 
-import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import count
 
 import cv2
 import numpy as np
@@ -13,15 +12,14 @@ from scipy.optimize import linear_sum_assignment
 from evseg.core.events import UNKNOWN
 from evseg.teachers.flow import warp
 from evseg.teachers.keyframes import KeyFrame, disagree
-from evseg.teachers.prediction import Prediction
+from evseg.teachers.prediction import Prediction, evidence
 from evseg.teachers.transfer import Masks, stack_masks
 
 _LEAST_IOU = 0.3
 _PART = 0.8  # the share of a mask that lies within another
-_LOOKAHEAD = 2  # key frames that are seen before one is settled
+_LOOKAHEAD, _LOOKAHEAD_US = 2, 1_000_000  # So many key frames, and so long, are seen before one is settled.
 _SIGHTINGS = 2  # confident ones, before an object counts
 _LEAST_VOTE = 0.6  # the share of an object's evidence that its class must have
-_HIGHEST_SCORE = 0.999
 _LEAST_ACTIVE = 0.02  # the share of a region's pixels
 _LARGE_REGION = 0.05  # A region with this share of the image, such as the sky, may be blank.
 _LEAST_ACTIVE_IMAGE = 0.001
@@ -42,20 +40,15 @@ class _Track:
     def add_sighting(self, number: int, score: float, confidence: float) -> None:
         if score >= confidence:
             self.sightings[number] += 1
-            self.evidence[number] = self.evidence.get(number, 0) + _weight(score)
+            self.evidence[number] = self.evidence.get(number, 0) + float(evidence(score))
 
     def label(self, sightings: int) -> int:
         """Unknown, unless one class was seen so often and has most of the evidence."""
         if not (self.has_events and self.evidence):
             return UNKNOWN
-        evidence, best = max((evidence, number) for number, evidence in self.evidence.items())
+        weight, best = max((weight, number) for number, weight in self.evidence.items())
         is_backed = self.sightings[best] >= sightings
-        return best if is_backed and evidence >= _LEAST_VOTE * sum(self.evidence.values()) else UNKNOWN
-
-
-def _weight(score: float) -> float:
-    """Like the log odds for high scores, but never negative."""
-    return -math.log(1 - min(score, _HIGHEST_SCORE))
+        return best if is_backed and weight >= _LEAST_VOTE * sum(self.evidence.values()) else UNKNOWN
 
 
 Tracked = tuple[KeyFrame, dict[_Track, np.ndarray]]
@@ -65,14 +58,12 @@ def settled(
     keys: Iterable[KeyFrame], confidence: float, paint_objects: bool
 ) -> Iterator[tuple[KeyFrame, Masks]]:
     """Each key frame's final masks. With `paint_objects`, the objects give the classes as well as the ids."""
-    ids, window = count(), list[Tracked]()
+    ids = count()
     previous: Tracked | None = None
-    tracked = _tracked(keys, confidence)
-    while window := [*window, *islice(tracked, 1 + _LOOKAHEAD - len(window))]:
-        (key, objects), following = window[0], window[1] if len(window) > 1 else None
+    for (key, found), following in _with_lookahead(_tracked(keys, confidence)):
         neighbours = [(previous, key.to_previous[-1])] if previous else []
         neighbours += [(following, following[0].to_this[0])] if following else []
-        labels, objects = [], dict(objects)
+        labels, objects = [], dict(found)
         for (other, its_objects), flow in neighbours:
             labels.append(warp(other.prediction.label, flow, UNKNOWN))
             # An object that the teacher misses once is carried in from next door.
@@ -87,13 +78,24 @@ def settled(
         painted = np.array([0, *(classes[track] for track in kept)], np.uint8)[owner]
         if paint_objects:
             label = key.prediction.label.copy()
-            for mask in window[0][1].values():
+            for mask in found.values():
                 label[mask] = UNKNOWN
             label = np.where(owner > 0, painted, label)
         else:
             label = _with_events(_lasting(key.prediction.label, labels), key.active)
         yield key, Masks(label, np.where(label == painted, instance, 0))
-        previous = window.pop(0)
+        previous = key, found
+
+
+def _with_lookahead(tracked: Iterable[Tracked]) -> Iterator[tuple[Tracked, Tracked | None]]:
+    """Each key frame and the next, held back until later ones have added their votes to its tracks."""
+    held: deque[Tracked] = deque()
+    for latest in tracked:
+        held.append(latest)
+        while len(held) > _LOOKAHEAD and latest[0].frames[-1].t - held[0][0].frames[-1].t >= _LOOKAHEAD_US:
+            yield held.popleft(), held[0]
+    while held:
+        yield held.popleft(), held[0] if held else None
 
 
 def _tracked(keys: Iterable[KeyFrame], confidence: float) -> Iterator[Tracked]:

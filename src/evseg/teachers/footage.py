@@ -1,7 +1,7 @@
 """What an image model gets to see of a recording: its own frames, or else pictures made from its events."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,12 +9,11 @@ from evseg.core.errors import InputError, warn
 from evseg.core.events import Events
 from evseg.core.geometry.view import View
 from evseg.core.recording import Recording, Timeline
-from evseg.core.streams import EventTable, MemoryTable
+from evseg.core.streams import EventTable
 
 REACH_US = 150_000
 """A frame says nothing about events that are further from it."""
 PICTURE_US = 50_000
-_WARM_UP_US = 300_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +47,15 @@ class Footage:
         )
 
     def images(
-        self, picture_us: int = PICTURE_US, device: str | None = None
+        self, picture_us: int = PICTURE_US, device: str | None = None, ensemble: bool = False
     ) -> Iterator[tuple[int, np.ndarray]]:
-        if (frames := self.frames) is None:
-            return _pictures(self, picture_us, device)
-        return ((int(t), frames[index]) for index, t in enumerate(frames.t))
+        """An `ensemble` gives cleaner pictures, in four times as long."""
+        if (frames := self.frames) is not None:
+            return ((int(t), frames[index]) for index, t in enumerate(frames.t))
+        from evseg.inference.pictures.offline import OfflineReconstructor
+
+        pictures = OfflineReconstructor(picture_us, device, ensemble).run(self.recording)
+        return ((picture.window.end, picture.image) for picture in pictures)
 
 
 class EventCursor:
@@ -71,26 +74,6 @@ class EventCursor:
                 yield taken
             if len(taken) < len(chunk):
                 return
-
-
-def _pictures(footage: Footage, window_us: int, device: str | None) -> Iterator[tuple[int, np.ndarray]]:
-    """The earliest pictures have too little past, so they are made from their future, played backwards."""
-    from evseg.inference.pictures.reconstructor import Reconstructor
-
-    reconstructor, recording, start = (
-        Reconstructor(window_us=window_us, device=device),
-        footage.recording,
-        footage.start,
-    )
-    turn = start - min(footage.end + 1 - start, 2 * _WARM_UP_US) // -window_us * window_us
-    first = recording.read(start, turn)
-    countdown = turn - 1 - first.t[::-1]
-    countdown[0] = 0  # Windows count from the first event, and must end when the forward ones do.
-    backwards = MemoryTable(Events(first.x[::-1], first.y[::-1], countdown, 1 - first.p[::-1]))
-    results = reconstructor.run(replace(recording, events=backwards))
-    early = {t: one.image for one in results if 2 * (t := turn - one.window.end) <= start + turn}
-    for result in reconstructor.run(recording):
-        yield result.window.end, early.get(result.window.end, result.image)
 
 
 def _span(recording: Recording) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import ceil
 
 import cv2
 import numpy as np
@@ -14,10 +15,11 @@ from evseg.teachers.footage import PICTURE_US, REACH_US, EventCursor, Footage
 from evseg.teachers.prediction import Prediction, Predictor
 from evseg.teachers.transfer import Labelled, Masks
 
-_FEWEST_KEYS = 4  # Even a short recording is looked at this often, so that something can be seen to last.
+# Even a short recording is looked at this often, so that something can be seen to last.
+_FEWEST_KEYS, _USUAL_KEYS = 2, 4
 _SHORTEST_STEP_US = 20_000  # Faster frames are skipped.
 _NEIGHBOURHOOD, _FEWEST_FIRING = (3, 3), 3
-_PICTURE_BLUR = 1.3  # σ in pixels. A teacher takes the grain of a sharp picture for fur and feathers.
+_PICTURE_BLUR = 1.0  # σ in pixels. A teacher takes the grain of a sharp picture for fur and feathers.
 _TOLERANCE = np.ones((5, 5), np.uint8)
 
 
@@ -44,10 +46,10 @@ class KeyFrame:
 
 def key_frames(footage: Footage, predict: Predictor, every_us: int, device: str | None) -> Iterator[KeyFrame]:
     """The first frame, one about `every_us` from there on, and the last."""
-    every_us = min(every_us, -((footage.start - footage.end - 1) // _FEWEST_KEYS))
-    images = _thinned(
-        footage.images(min(every_us, PICTURE_US), device), footage, min(every_us, _SHORTEST_STEP_US)
-    )
+    span = footage.end + 1 - footage.start
+    every_us = min(every_us, ceil(span / np.clip(span // PICTURE_US, _FEWEST_KEYS, _USUAL_KEYS)))
+    images = footage.images(min(every_us, PICTURE_US), device, ensemble=True)
+    images = _thinned(images, footage, min(every_us, _SHORTEST_STEP_US))
     view, cursor = footage.view(), EventCursor(footage.recording)
     frames: list[Frame] = []
     active = np.zeros((view.height, view.width), bool)

@@ -17,6 +17,7 @@ from evseg.teachers.classes import BACKGROUND, ClassMap
 from evseg.teachers.hub import load_network, loading, model_folder, quiet
 from evseg.teachers.prediction import Prediction
 from evseg.teachers.sam import QUICK_SIDE, Sam
+from evseg.teachers.voting import FRAME_VIEWS, PICTURE_VIEWS, Augmentation, Detections, brightened, vote
 
 _KINDS = {
     "ForObjectDetection": "detector",
@@ -61,6 +62,9 @@ class Teacher:
             processor = transformers.AutoProcessor if self._task else transformers.AutoImageProcessor
             self._processor = processor.from_pretrained(folder, trust_remote_code=False)
             self._network = load_network(getattr(transformers, architecture), folder, config, self._device)
+        # Merged classes pool their votes, as their first member. The rest stay rivals of each other.
+        ids = self.classes.ids.tolist()
+        self._voted_as = np.array([ids.index(own) if own else number for number, own in enumerate(ids)])
         self._scores_masks = kind == "panoptic"
         # EoMT takes a square. Its semantic models cut the image into tiles, and its panoptic ones pad it.
         is_eomt = config.model_type.startswith("eomt")
@@ -68,7 +72,9 @@ class Teacher:
         self.kind = "semantic" if is_eomt and not self._pads else kind
         self._sam = Sam(sam, device, QUICK_SIDE) if kind == "detector" else None
 
-    def __call__(self, image: np.ndarray) -> Prediction:
+    def __call__(self, image: np.ndarray, is_picture: bool = False) -> Prediction:
+        if self._sam:
+            return self._outlined_boxes(image, PICTURE_VIEWS if is_picture else FRAME_VIEWS, self._sam)
         if not self._pads:
             return self._predict(image)
         (height, width), side = image.shape[:2], max(image.shape[:2])
@@ -78,28 +84,21 @@ class Teacher:
         )
 
     @torch.inference_mode()
-    def _predict(self, image: np.ndarray) -> Prediction:
-        size = image.shape[:2]
+    def _run(self, image: np.ndarray, **options: Any) -> Any:
         inputs = self._processor(
             images=np.ascontiguousarray(image),
             input_data_format="channels_last",
             return_tensors="pt",
             **self._task,
-            **self._resizing(size),
+            **options,
         )
-        output = self._network(**inputs.to(self._device))
-        if self._sam:
-            return self._outlined_boxes(output, image, self._sam)
-        label = self._label(output, size)
-        return self._segments(output, label) if self.kind == "panoptic" else Prediction.without_objects(label)
+        return self._network(**inputs.to(self._device))
 
-    def _resizing(self, size: tuple[int, ...]) -> dict[str, Any]:
-        """For a detector that takes any size, a small frame is not enlarged all the way to the usual one."""
-        usual = self._processor.size if self._sam else None
-        if not (usual and usual.get("shortest_edge") and usual.get("longest_edge")):
-            return {}
-        side = min(usual["shortest_edge"], max(round(_MOST_ENLARGEMENT * min(size)), _LEAST_SIDE))
-        return {"size": {"shortest_edge": side, "longest_edge": usual["longest_edge"]}}
+    @torch.inference_mode()
+    def _predict(self, image: np.ndarray) -> Prediction:
+        output = self._run(image)
+        label = self._label(output, image.shape[:2])
+        return self._segments(output, label) if self.kind == "panoptic" else Prediction.without_objects(label)
 
     def _label(self, output: Any, size: tuple[int, ...]) -> np.ndarray:
         """Merged classes add their probabilities, so what is either car or bus is surely a vehicle."""
@@ -124,21 +123,42 @@ class Teacher:
         masks = result["segmentation"].cpu().numpy() == ids[:, None, None]
         return Prediction(label, masks, classes, np.array([one["score"] for one in segments], np.float32))
 
-    def _outlined_boxes(self, output: Any, image: np.ndarray, sam: Sam) -> Prediction:
-        size = image.shape[:2]
-        (found,) = self._processor.post_process_object_detection(
-            output, threshold=self._threshold, target_sizes=[size]
+    def _outlined_boxes(self, image: np.ndarray, views: Sequence[Augmentation], sam: Sam) -> Prediction:
+        size, usual = image.shape[:2], self._processor.size
+        bright = brightened(image) if any(view.bright for view in views) else image
+        # A detector that takes any size does not enlarge a small frame all the way to its usual one.
+        resizes = usual.get("shortest_edge") and usual.get("longest_edge")
+        side = min(usual["shortest_edge"], max(_MOST_ENLARGEMENT * min(size), _LEAST_SIDE)) if resizes else 0
+        views = views if resizes else list(dict.fromkeys(view._replace(scale=1) for view in views))
+        detections = [
+            self._detect(bright if view.bright else image, round(view.scale * side), view.mirrored)
+            for view in views
+        ]
+        found = vote(
+            detections, [view.scale * (side or _LEAST_SIDE) / min(size) for view in views], self._threshold
         )
-        boxes, scores, labels = (found[key].cpu() for key in ("boxes", "scores", "labels"))
-        # Classes that were not chosen compete too, or a sure cup would be kept as an unsure person.
-        distinct = nms(boxes, scores, _SAME_BOX_IOU).tolist()
-        kept = [index for index in distinct if self._is_chosen(int(labels[index]))][:_MOST_OBJECTS]
-        if not kept:
+        found = found[np.flatnonzero(list(map(self._is_chosen, found.classes)))[:_MOST_OBJECTS]]
+        if not len(found.scores):
             return Prediction.without_objects(np.zeros(size, np.uint8))
-        embedding = sam.encode(image)
-        masks = np.stack([sam.segment(embedding, box) for box in boxes[kept].tolist()])
-        classes = self.classes.ids[labels[kept].numpy()]
-        return Prediction(np.zeros(size, np.uint8), masks, classes, scores[kept].numpy())
+        embedding = sam.encode(bright)
+        masks = np.stack([sam.segment(embedding, box) for box in found.boxes.tolist()])
+        return Prediction(np.zeros(size, np.uint8), masks, self.classes.ids[found.classes], found.scores)
+
+    def _detect(self, image: np.ndarray, side: int, mirrored: bool) -> Detections:
+        """With the image's shorter side at `side` pixels, or with 0 at the detector's fixed size."""
+        longest = self._processor.size.get("longest_edge")
+        resizing = {"size": {"shortest_edge": side, "longest_edge": longest}} if side else {}
+        (found,) = self._processor.post_process_object_detection(
+            self._run(image[:, ::-1] if mirrored else image, **resizing),
+            threshold=self._threshold,
+            target_sizes=[image.shape[:2]],
+        )
+        # Classes that were not chosen compete too, or a sure cup would be kept as an unsure person.
+        distinct = nms(found["boxes"], found["scores"], _SAME_BOX_IOU)
+        boxes, labels, scores = (found[key][distinct].cpu().numpy() for key in ("boxes", "labels", "scores"))
+        if mirrored:
+            boxes[:, [0, 2]] = image.shape[1] - boxes[:, [2, 0]]
+        return Detections(boxes, self._voted_as[labels], scores)
 
     def _is_chosen(self, number: int) -> bool:
         return self.classes.names[self.classes.ids[number]].lower() != BACKGROUND

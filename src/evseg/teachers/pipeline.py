@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +125,7 @@ class _Job:
                 "teacher_input": "frames" if footage.frames else "pictures",
                 "teacher_job": identity,
             }
-            predict = cached(teacher, cache, json.dumps(identity))
+            predict = cached(partial(teacher, is_picture=not footage.frames), cache, json.dumps(identity))
             keys = key_frames(footage, predict, round(self.every * 1e6), self.device)
             with closing(_reported(keys, footage, progress)) as keys:
                 frames = with_frames_between(settled(keys, self.confidence, teacher.kind == "detector"))

@@ -11,6 +11,8 @@ import numpy as np
 
 from evseg.core.runtime.output import replaced_file
 
+_HIGHEST_SCORE = 0.999
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -30,6 +32,11 @@ class Prediction:
 
 
 Predictor = Callable[[np.ndarray], Prediction]
+
+
+def evidence(score: np.ndarray | float) -> np.ndarray:
+    """What a score weighs in a vote. It is like the log odds for high scores, but never negative."""
+    return -np.log1p(-np.minimum(score, _HIGHEST_SCORE))
 
 
 def cached(predict: Predictor, folder: Path, settings: str) -> Predictor:
