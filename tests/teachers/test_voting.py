@@ -16,7 +16,7 @@ def view(*found):
 
 def test_one_view_keeps_its_detections():
     found = vote([view((BOX, CAR, 0.7), (SPECK, BIRD, 0.9))], [1], 0.4)
-    assert (found.boxes.tolist(), found.classes.tolist()) == ([list(SPECK), list(BOX)], [BIRD, CAR])
+    assert (found.boxes, found.classes.tolist()) == (pytest.approx(np.array([SPECK, BOX])), [BIRD, CAR])
     assert found.scores == pytest.approx([0.9, 0.7])
     assert not len(vote([view(), view()], [1, 1], 0.4).scores)
 

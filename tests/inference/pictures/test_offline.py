@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from evseg.core.events import Events
 from evseg.core.recording import Recording
 from evseg.core.streams import MemoryTable
 from evseg.inference.pictures.offline import OfflineReconstructor
-from evseg.inference.pictures.reconstructor import Reconstructor
 from evseg.inference.pictures.tones import ToneMapper
 
 WIDTH, HEIGHT, STEP_US, STEPS = 96, 64, 5000, 8
@@ -21,21 +21,21 @@ def square(step):
 
 
 def sliding_square():
-    """A bright square moves a pixel at each step. Its brightness is three contrast thresholds."""
+    """A bright square rests for 20 ms, then moves a pixel at each step. Each pixel fires three times."""
     changes = np.diff([square(step) for step in range(STEPS + 1)], axis=0)
     step, y, x = (np.repeat(index, 3) for index in np.nonzero(changes))
-    t = np.arange(len(step)) * STEPS * STEP_US // len(step)
+    t = 20_000 + np.arange(len(step)) * STEPS * STEP_US // len(step)
+    t[0] = 0  # A recording starts with its first event.
     return Recording(Path("square"), WIDTH, HEIGHT, MemoryTable(Events(x, y, t, changes[step, y, x] > 0)))
 
 
-def test_the_first_picture_is_more_like_the_scene_than_a_live_ones():
-    def likeness(reconstructor):
-        first = next(reconstructor.run(sliding_square()))
-        return np.corrcoef(first.image.ravel(), square(STEPS // 2).ravel())[0, 1]
-
-    live = likeness(Reconstructor(window_us=20_000))
-    for ensemble in (False, True):
-        assert likeness(OfflineReconstructor(20_000, None, ensemble)) > max(live + 0.05, 0.7)
+@pytest.mark.parametrize("ensemble", [False, True])
+def test_the_first_picture_shows_what_only_moves_later(ensemble):
+    reconstructor, recording = OfflineReconstructor(20_000, None, ensemble), sliding_square()
+    first, *_, last = reconstructor.run(recording)
+    assert len(first.window.events) == 1
+    for picture, step in ((first, 0), (last, STEPS)):
+        assert np.corrcoef(picture.image.ravel(), square(step).ravel())[0, 1] > 0.8
 
 
 def test_a_small_subject_on_a_flat_ground_keeps_its_tones():

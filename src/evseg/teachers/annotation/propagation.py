@@ -17,7 +17,7 @@ from evseg.core.geometry.cameras import project
 from evseg.core.geometry.poses import invert
 from evseg.core.runtime.threads import WORKERS
 from evseg.labelling.checks import scene_points
-from evseg.labelling.frames import Frames, usable_rays
+from evseg.labelling.frames import PinholeFrames, usable_rays
 from evseg.labelling.motion.bodies import find_bodies
 from evseg.labelling.rays.rendering import render
 from evseg.labelling.surfaces.depth import SAME_SURFACE
@@ -41,7 +41,7 @@ class Propagation:
     """`views` are the frames that get masks, from those that `capture` has."""
 
     def __init__(self, capture: Capture) -> None:
-        self._capture, self._frames = capture, Frames(capture)
+        self._capture, self._frames = capture, PinholeFrames(capture)
         with ThreadPoolExecutor(WORKERS) as pool:
             self._bodies, _ = find_bodies(capture, self._frames, pool, lambda _: None)
         distance, times = float(np.median(scene_points(capture)[:, 2])), capture.t[list(capture.annotated)]
