@@ -107,7 +107,7 @@ class RecordedClips(BatchSource):
             raise InputError(f"{bare.path} has instance ids but no classes. Set class_agnostic = true.")
         self.per_epoch, self.total_events = sum(shares), sum(len(one.table) for one in recordings)
         check_first_labels((one.recording for one in recordings), self.sampler.classes)
-        if model.spec.inputs.pictures:
+        if self._settings.pictures and "frame" in self._needs:
             times = list(map(self.sampler.frame_times, recordings))
             recordings = with_pictures(recordings, times, self._settings.window_us, progress)
         self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
