@@ -14,6 +14,9 @@ from evseg.core.recording import Timeline
 from evseg.evaluation.clips import _read_clips
 from evseg.inference.pictures.reconstructor import PictureSeeker
 from evseg.models.layers.vit import PlainVit
+from evseg.training.data.targets import LABEL
+from evseg.training.recipe import load_recipe
+from evseg.training.train import _prepare
 
 SMALL = {"arch": "fpn", "options.encoder": "test_vit", "options.widths": [8, 8, 16], "precision": "float32"}
 QUICK = SMALL | {"batch_size": 2, "validations": 0, "device": "cpu"}
@@ -82,3 +85,12 @@ def test_a_model_of_pictures_never_sees_the_true_frames(data, tmp_path, monkeypa
 def test_pictures_need_a_network_that_reads_frames():
     with pytest.raises(InputError, match="--arch fpn"):
         evseg.create_model("kwyaf-lite", pictures=True)
+
+
+def test_further_draws_favour_clips_with_rare_classes(data):
+    def share_of_box(draws):
+        recipe = load_recipe(crop=(16, 16), rare_class_draws=draws, **SMALL)
+        *_, clips = _prepare(recipe, evseg.open_dataset(data), None, None, False)
+        return np.mean([clips.clip(number).points[..., LABEL] for number in range(50)])
+
+    assert share_of_box(4) > 1.5 * share_of_box(1)

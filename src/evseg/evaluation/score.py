@@ -58,7 +58,9 @@ def score(
         samples = _streamed(model, recordings, chosen, limit, device, progress)
     else:
         source = f"Each mask is predicted from the {model.segments} × {window} before its time."
-        if "frame" in model.needs and (model.spec.inputs.pictures or not all(one.frames for one in recordings)):
+        if "frame" in model.needs and (
+            model.spec.inputs.pictures or not all(one.frames for one in recordings)
+        ):
             source += " Its frame is a picture, reconstructed from the events up to then."
         masks = [(i, index) for i, one in enumerate(recordings) for index in range(len(mask_timeline(one)))]
         masks = list(share_of(_spread(masks, limit)))

@@ -7,7 +7,6 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from evseg.core.errors import InputError, unknown_name, warn
@@ -25,7 +24,6 @@ from evseg.models.spec import InputSettings, ModelSpec, Output
 from evseg.training.data.batches import BatchSource
 from evseg.training.data.labels import has_only_instances, unused_ids
 from evseg.training.data.recordings import IndexedRecording
-from evseg.training.data.targets import LABEL
 from evseg.training.fine_tuning import transfer_weights
 from evseg.training.recipe import Recipe, load_recipe
 
@@ -34,8 +32,6 @@ _FOR_PRETRAINED_ENCODERS = "fpn"
 _MUON_PARAMETERS = 10_000_000  # With more, its step takes a CPU far longer than the passes do.
 _UNUSED_CLASS_BIAS = -10.0
 _VIT_RATE_SHARE = 0.05  # At the rate that suits a new head, a pretrained ViT forgets what it knew.
-_CLIPS_FOR_BALANCE = 256
-_LARGEST_IMBALANCE = 1000  # A class that is rarer than the commonest by more than this gains no more weight.
 INPUT_KEYS = ("window_us", "window_events", "encoding", "bins", "follow_motion", "denoise", "pictures")
 _MODEL_KEYS = (
     *INPUT_KEYS,
@@ -183,14 +179,11 @@ def resolve(recipe: Recipe, model: Model, sources: Sequence[IndexedRecording]) -
     )
 
 
-def balanced(recipe: Recipe, clips: BatchSource, classes: int) -> Recipe:
-    """With `class_weights` of frequency ^ −`class_balance`, as counted in the first clips."""
+def balanced(recipe: Recipe, clips: BatchSource) -> Recipe:
+    """With `class_weights` of frequency ^ −`class_balance`."""
     if recipe.class_weights or not recipe.class_balance or recipe.teacher:
         return recipe
-    labels = (clips.clip(number).points[..., LABEL].ravel() for number in range(_CLIPS_FOR_BALANCE))
-    counts = sum(np.bincount(part, minlength=UNKNOWN + 1)[:classes] for part in labels)
-    rarity = (np.max(counts) / np.maximum(counts, 1)).clip(1, _LARGEST_IMBALANCE)
-    return replace(recipe, class_weights=tuple((rarity**recipe.class_balance).round(2).tolist()))
+    return replace(recipe, class_weights=tuple((clips.rarity**recipe.class_balance).round(2).tolist()))
 
 
 def _with_encoder_rate(recipe: Recipe, model: Model, rate: float) -> Recipe:

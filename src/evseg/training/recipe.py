@@ -88,6 +88,7 @@ class Recipe:
     dice_weight: Amount = 1.0
     class_weights: tuple[Amount, ...] = ()
     class_balance: Share = 0.0
+    rare_class_draws: Annotated[int, Meta(ge=1, le=100)] = 1
 
     # Augmentation
     crop: tuple[Side, Side] = (192, 160)

@@ -182,7 +182,7 @@ def _prepare(
         clips = DistilledClips(indexed, model, recipe, device, progress)
     else:
         clips = RecordedClips(indexed, model, recipe, progress)
-    return model, balanced(recipe, clips, len(model.spec.classes)), clips
+    return model, balanced(recipe, clips), clips
 
 
 def _micro_batch(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,12 @@ from evseg.models.packing import BATCHED, PackedEvents
 from evseg.training.data.clips import Clip, ClipSampler
 from evseg.training.data.labels import check_first_labels, has_only_instances
 from evseg.training.data.recordings import IndexedRecording, with_pictures
+from evseg.training.data.targets import LABEL
 from evseg.training.recipe import Recipe
 
 _DRAWS = 20  # for a clip that has a label in it
+_CLIPS_FOR_RARITY = 256
+_GREATEST_RARITY = 1000
 
 
 class Batch(NamedTuple):
@@ -44,9 +47,22 @@ class BatchSource(ABC):
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.recipe, self.sampler = recipe, ClipSampler(model, recipe)
         self._settings, self._needs = model.spec.inputs, model.needs
+        self._classes = len(model.spec.classes)
 
     @abstractmethod
     def clip(self, number: int) -> Clip: ...
+
+    @cached_property
+    def rarity(self) -> np.ndarray:
+        """For each class, how many times commoner the commonest is, as counted in the first clips."""
+        counts = np.sum([self._counts(self._typical_clip(number)) for number in range(_CLIPS_FOR_RARITY)], 0)
+        return (counts.max() / counts.clip(min=1)).clip(1, _GREATEST_RARITY)
+
+    def _typical_clip(self, number: int) -> Clip:
+        return self.clip(number)
+
+    def _counts(self, clip: Clip) -> np.ndarray:
+        return np.bincount(clip.points[..., LABEL].ravel(), minlength=UNKNOWN)[: self._classes]
 
     def batch(self, numbers: range) -> Batch:
         return self.collate(
@@ -111,19 +127,32 @@ class RecordedClips(BatchSource):
             times = list(map(self.sampler.frame_times, recordings))
             recordings = with_pictures(recordings, times, self._settings.window_us, progress)
         self._recordings, self._firsts = recordings, np.cumsum([0, *shares])
-        if not any(self.clip(number).labelled for number in range(_DRAWS)):
+        if not any(self._typical_clip(number).labelled for number in range(_DRAWS)):
             raise InputError(
                 f"{paths[0]}: {_DRAWS**2} clips of the training data had no label but {UNKNOWN}, which "
                 "means unknown. Label more of it, or keep only the labelled parts."
             )
 
     def clip(self, number: int) -> Clip:
+        """Of `rare_class_draws` clips, the one that shows most of the rare classes."""
+        place, rng = self._turn(number)
+        if not (rivals := self.recipe.rare_class_draws - 1):
+            return self.draw(place, rng)
+        clips = (self.draw(one, rng) for one in (place, *rng.integers(self.per_epoch, size=rivals)))
+        # The root makes a little of several rare classes count for more than much of one.
+        return max(clips, key=lambda clip: np.sqrt(self._counts(clip) * self.rarity).sum())
+
+    def _typical_clip(self, number: int) -> Clip:
+        return self.draw(*self._turn(number))
+
+    def _turn(self, number: int) -> tuple[int, np.random.Generator]:
+        """A clip's place in an unshuffled epoch, and what decides its augmentation."""
         seed, distinct = self.recipe.seed, self.recipe.distinct_clips
         epoch, turn = divmod(number, distinct or self.per_epoch)
         place = shuffled(distinct or self.per_epoch, seed, epoch)[turn]
         if distinct:  # Each of these comes again and again, with the same augmentation.
             number, place = place, spread(place, distinct, self.per_epoch)
-        return self.draw(place, np.random.default_rng([seed, number]))
+        return place, np.random.default_rng([seed, number])
 
     def draw(self, place: int, rng: np.random.Generator) -> Clip:
         """One that would teach nothing, as in a pause or an unlabelled stretch, gives way to another."""
