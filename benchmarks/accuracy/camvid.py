@@ -1,7 +1,8 @@
-"""KWYAF against single-segment SegFormer, with the same encoder and steps, on events made from CamVid.
+"""KWYAF against single-segment SegFormer, or the recipes for image encoders, on events made from CamVid.
 
 Trains on `train` (stills, filmed by a simulated camera) and scores the last weights on `val` (a real video).
-The documented result needs a GPU: `--stills 367 --takes 2 --steps 555`. The defaults only try the path.
+KWYAF's documented result needs a GPU: `--stills 367 --takes 2 --steps 555`. The encoders' needs none:
+`--stills 367 --encoders`. The defaults only try the path.
 """
 
 import argparse
@@ -9,10 +10,12 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import evseg
 from evseg.evaluation.score import score
 from evseg.training.recipe import parse_setting
+from evseg.training.train import TrainingResult
 
 CLASSES = "sky,building,pole,road,pavement,tree,sign,fence,car,pedestrian,bicyclist"
 ALL_STILLS = 367
@@ -40,7 +43,8 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="keeps the events and the runs, and reuses the events")
     parser.add_argument("--stills", type=int, default=8)
     parser.add_argument("--takes", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=1)
+    parser.add_argument("--steps", type=int, help="by default 1, or with --encoders each recipe's own")
+    parser.add_argument("--encoders", action="store_true")
     parser.add_argument(
         "--minutes", type=float, help="train KWYAF for this long, and SegFormer for its steps"
     )
@@ -51,24 +55,37 @@ def main() -> None:
         work = arguments.work or Path(scratch)
         if not (work / "events").exists():
             simulate(arguments.camvid, work / "events", arguments.stills, arguments.takes, arguments.workers)
-        compare(work, arguments)
+        columns = ["model", "steps", "seconds", "mIoU", "accuracy", *CLASSES.split(",")]
+        print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+        keys = dict(map(parse_setting, arguments.set))
+        (compare_encoders if arguments.encoders else compare)(work, arguments, keys)
 
 
-def compare(work: Path, arguments: argparse.Namespace) -> None:
-    budget = {"minutes": arguments.minutes} if arguments.minutes else {"steps": arguments.steps}
-    keys = dict(map(parse_setting, arguments.set))
-    val = evseg.open_dataset(work / "events").splits["val"]
-    columns = ["model", "steps", "seconds", "mIoU", "accuracy", *CLASSES.split(",")]
-    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+def compare(work: Path, arguments: argparse.Namespace, keys: dict[str, Any]) -> None:
+    budget = {"minutes": arguments.minutes} if arguments.minutes else {"steps": arguments.steps or 1}
     for arch in ("kwyaf", "segformer"):
-        run = evseg.train(
-            work / "events", work / arch, recipe="camvid", arch=arch, overwrite=True, **keys, **budget
-        )
-        budget, scores = {"steps": run.steps}, score(evseg.load_model(run.model), val, over="pixels")
-        shares = [
-            f"{100 * (share or 0):.1f}" for share in (scores.miou, scores.accuracy, *scores.iou.values())
-        ]
-        print(f"| {arch} | {run.steps} | {run.seconds:.0f} |", " | ".join(shares), "|", flush=True)
+        budget = {"steps": add_row(work, arch, recipe="camvid", arch=arch, **keys, **budget).steps}
+
+
+def compare_encoders(work: Path, arguments: argparse.Namespace, keys: dict[str, Any]) -> None:
+    keys = keys | ({"steps": arguments.steps} if arguments.steps else {})
+    add_row(work, "dinov2", recipe="dinov2", **keys)
+    add_row(work, "realtime", recipe="realtime", **keys)
+    student = evseg.train(work / "events", work / "student", recipe="distil", overwrite=True, **keys)
+    fast = add_row(work, "distilled", recipe="realtime", init=student.model, **keys)
+    video = next((work / "events/val").glob("*.h5"))
+    summary = evseg.segment(video, work / "segmented", model=fast.model, video=False, overwrite=True)
+    print(f"\nThe last model runs at {summary.real_time_factor:.2f}× real time.")
+
+
+def add_row(work: Path, name: str, **keys: Any) -> TrainingResult:
+    run = evseg.train(work / "events", work / name, overwrite=True, **keys)
+    scores = score(
+        evseg.load_model(run.model), evseg.open_dataset(work / "events").splits["val"], over="pixels"
+    )
+    shares = [f"{100 * (share or 0):.1f}" for share in (scores.miou, scores.accuracy, *scores.iou.values())]
+    print(f"| {name} | {run.steps} | {run.seconds:.0f} |", " | ".join(shares), "|", flush=True)
+    return run
 
 
 if __name__ == "__main__":
