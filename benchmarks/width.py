@@ -49,6 +49,7 @@ class Job:
     def call(self) -> float:
         function = getattr(evseg, self.verb)
         arguments = [self.source] if self.verb in ("info", "evaluate") else [self.source, self.out]
+        import_module("numba")  # A reader would import it only once called.
         if self.verb in ("segment", "evaluate", "reconstruct"):
             evseg.Segmenter()  # These would import their back end only once called.
         began = perf_counter()

@@ -116,8 +116,8 @@ class Segmenter:
     def _open(self, recording: Recording, stopwatch: Stopwatch, live: bool = False) -> Stream[Segmentation]:
         view = checked_view(recording, self.settings)
         backend = self._backend(view.width, view.height, live)
-        reads_frames, frames = "frame" in self.network.needs, None
-        if reads_frames or self._on_pictures:
+        frames = None
+        if (reads_frames := "frame" in self.network.needs) or self._on_pictures:
             frames = Frames(view, self._reconstructor, recorded=reads_frames and not self.settings.pictures)
         return Stream(self.network, backend, self.settings, view, stopwatch, frames)
 

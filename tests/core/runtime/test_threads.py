@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from evseg.core.runtime import stopwatch
-from evseg.core.runtime.threads import ordered_map, read_ahead, write_behind
+from evseg.core.runtime.threads import ordered_map, read_ahead, usable_cores, write_behind
 
 
 def test_results_keep_their_order_when_later_work_ends_first():
@@ -50,3 +50,22 @@ def test_a_stage_does_not_count_the_stages_inside_it(monkeypatch):
     with watch.stage("outer"), watch.stage("inner"):
         pass
     assert watch.seconds == {"inner": 3, "outer": 7}
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 6),
+        ({"cpu.max": "max 100000\n"}, 6),
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(6), raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 6)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == cores

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # from glibc's malloc.h
 _THREAD_HEAP_BYTES = 64 << 20
 
 
@@ -15,5 +15,6 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # What one thread frees, any other may use.
         mallopt(_M_TOP_PAD, _THREAD_HEAP_BYTES)  # With less, a thread's heap is unmapped once it is empty.
         mallopt(_M_MMAP_THRESHOLD, _THREAD_HEAP_BYTES // 2)

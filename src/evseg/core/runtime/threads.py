@@ -1,17 +1,34 @@
 """Work in other threads, in order and in bounded memory. Decoders and kernels release the GIL."""
 
+import math
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import repeat
-from os import cpu_count
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-WORKERS = min(cpu_count() or 1, 8)
-_DEPTH = 3
+_DEPTH, _MOST_WORKERS = 3, 8
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # of cgroups 2, and 1
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Those that affinity and a container's quota allow. joblib knows too, but takes 50 ms to import."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # With no limit, the quota is "max" or -1.
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+WORKERS = min(usable_cores(), _MOST_WORKERS)
 
 
 def ordered_map(

@@ -87,10 +87,8 @@ class GatheredWindowAttention(nn.Module):
         tokens = torch.cat([source.reshape(-1, depth) for source in sources])
         keys = torch.cat(rows, 1)[:, None] * 2 * HEADS + head[:, None]
         own = _tile_rows(height, width, WINDOW, WINDOW)[0][:, None] * HEADS + head[:, None]
-        absent, rows_of_queries = (
-            (1 - torch.cat(inside, 1)[:, None, None]) * _MASKED,
-            queries.reshape(-1, depth),
-        )
+        absent = (1 - torch.cat(inside, 1)[:, None, None]) * _MASKED
+        rows_of_queries = queries.reshape(-1, depth)
 
         def attend(own: Tensor, keys: Tensor, absent: Tensor) -> Tensor:
             seen = _gather(tokens, keys + HEADS)

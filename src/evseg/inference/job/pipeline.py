@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from evseg.core.errors import InputError, InputWarning
 from evseg.core.palette import Colour
 from evseg.core.recording import Recording
+from evseg.core.runtime.memory import keep_freed_memory
 from evseg.core.runtime.output import claim_folder, new_folder
 from evseg.core.runtime.progress import progress_bar
 from evseg.core.settings import plain
@@ -59,6 +60,7 @@ def segment(
     With no `source`, a scene is simulated. With `pictures`, the video shows reconstructed pictures in place
     of events. `reading` is passed to `open_recording`.
     """
+    keep_freed_memory()  # Before any thread starts, and takes a heap of its own.
     if isinstance(model, str | Path):
         read_spec(model).require_masks()
     given = {name: value for name, value in reading.items() if value is not None}

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from evseg.core.runtime.jit import njit
+from evseg.core.runtime import jit
 from evseg.inference.backends.cpu.lanes import (
     HAS_AVX512,
     LANES,
@@ -22,8 +22,8 @@ from evseg.inference.backends.cpu.lanes import (
 ROWS = 8
 """`multiply` keeps this many rows of sums in registers, which is enough to keep the multipliers busy."""
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-helper = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True)
+kernel = jit.njit(cache=True, nogil=True, error_model="numpy")
+helper = jit.helper(forceinline=True, error_model="numpy")
 
 
 @helper

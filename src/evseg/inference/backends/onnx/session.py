@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 
 import numpy as np
-from joblib import cpu_count
 
 from evseg.core.errors import InputError
+from evseg.core.runtime.threads import WORKERS
 from evseg.models.onnx_file import Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The library reads it as it loads.
@@ -16,13 +16,13 @@ import onnxruntime
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which only this call closes.
 
 Arrays = Mapping[str, np.ndarray]
-_FATAL_ONLY, _MOST_THREADS = 4, 8
+_FATAL_ONLY = 4
 
 
 def cores() -> int:
-    """Those that affinity and a container's quota allow. OMP_NUM_THREADS limits them, as it does torch's."""
-    limit, allowed = os.environ.get("OMP_NUM_THREADS", ""), min(cpu_count(), _MOST_THREADS)
-    return min(int(limit) or allowed, allowed) if limit.isdecimal() else allowed
+    """OMP_NUM_THREADS limits them, as it does torch's."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(limit) or WORKERS, WORKERS) if limit.isdecimal() else WORKERS
 
 
 class Session:
@@ -31,6 +31,7 @@ class Session:
     def __init__(self, model: Graph, threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
+        options.enable_mem_pattern = False  # It would hold a second copy of the activations' memory.
         # Between windows, a spinning thread would take a core from reading and writing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
