@@ -14,6 +14,7 @@ from evseg.inference.masks import best_classes
 from evseg.inference.pace import Pacer, PicturePacer
 from evseg.inference.pictures.tones import ToneMapper
 from evseg.inference.segmentation import Segmentation
+from evseg.inference.tracking.persistence import Persistence
 from evseg.inference.tracking.tracker import Tracker
 from evseg.models.spec import Output
 
@@ -39,10 +40,13 @@ class TrackedInstances(ClassMasks):
     def __init__(self, network: Network, view: View) -> None:
         super().__init__(network, view)
         self._tracker = Tracker(view.width, view.height, network.stride, network.slices)
+        self._persistence = Persistence(len(self._spec.classes), network.stride, network.slices)
 
     def __call__(
         self, window: Window, logits: np.ndarray, end: int, frame: np.ndarray | None
     ) -> Segmentation:
+        if self._spec.inputs.follow_motion:
+            self._persistence(logits, window.start, window.end)
         ids, objects = self._tracker.update(logits, window.start, end)
         classes = super().__call__(window, logits, end, frame)
         return replace(classes, view_instance_masks=_held(ids, window, end), view_objects=tuple(objects))
