@@ -86,6 +86,12 @@ def test_velocity_holds_while_an_object_enters_and_leaves_the_view():
         assert [found.vy for found in objects] == [pytest.approx(200, rel=0.25)]
 
 
+def test_a_thing_at_the_border_that_loses_its_top_does_not_fly_off():
+    results = track([lambda t: (300, 150, 70 if t < 0.4 else 45)], 12)
+    assert ids(results) == {1}
+    assert max(abs(found.vy) for objects in results for found in objects) < 150
+
+
 @pytest.mark.parametrize("speed", [150, 900])
 def test_an_id_outlasts_an_occlusion(speed):
     results = track([lambda t: (200 + speed * t, 80, 12)], int(260 / speed / WINDOW) + 1, hidden=(260, 380))

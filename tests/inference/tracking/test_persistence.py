@@ -23,8 +23,6 @@ def thing(at, logit=5.0):
     ("passes", "expected"),
     [
         pytest.param([thing(3, 0.1)], [3], id="the first pass is taken as it is"),
-        pytest.param([thing(3), thing(3, -1)], [3], id="a doubt loses nothing"),
-        pytest.param([thing(3), *[thing(3, -1)] * 3], [], id="lasting doubt does"),
         pytest.param([thing(3), thing(5, 0.5)], [5], id="a faint thing moves on and leaves no trail"),
         pytest.param([thing(3), thing(9, 0.5)], [], id="faint clutter does not flash"),
         pytest.param([thing(3), thing(9, 2)], [9], id="a clear thing appears at once"),
@@ -35,4 +33,4 @@ def test_masks_are_steadied(passes, expected):
 
 
 def test_nothing_is_carried_over_skipped_windows():
-    assert steadied(thing(3), thing(3, -1), gap=50) == []
+    assert steadied(thing(3), thing(9, 0.5), gap=50) == [9]

@@ -1,18 +1,18 @@
-"""Carrying each pass's belief in the foreground over to the next, which steadies a network's masks."""
+"""Carrying each pass's belief in the background over to the next, so that still clutter does not flash."""
 
 import cv2
 import numpy as np
 
 _WEIGHT = 0.5  # of the last pass's logit, in this one's
-_MOST_FOR, _MOST_AGAINST = 4.0, 2.0  # Larger logits would leave trails, and delay things that appear.
+_MOST_CARRIED = 2.0  # A larger logit would delay things that appear.
 _REACH_PX = 8  # A thing may have moved this far since the last pass.
 
 
 class Persistence:
     """A recursive filter on the background's logit, for segments in which edges move only a few pixels.
 
-    Foreground tends to stay foreground, and what is far from any tends to stay background. So one doubtful
-    pass neither loses a thing nor makes clutter flash. A pass of the network gives `slices` slices.
+    A place that was far from any foreground needs more evidence to become it. The foreground itself is not
+    carried over, since it would leave trails. A pass of the network gives `slices` slices.
     """
 
     def __init__(self, classes: int, stride: int, slices: int) -> None:
@@ -28,7 +28,6 @@ class Persistence:
         self._end = end
         for first in range(0, len(logits), self._slices):
             scores = logits[first : first + self._slices, : self._classes]
-            scores[:, 0] -= self._prior
+            scores[:, 0] += self._prior
             objectness = scores[-1, 1:].max(0) - scores[-1, 0]
-            nearby = cv2.dilate(objectness, self._reach)
-            self._prior = _WEIGHT * (objectness.clip(0, _MOST_FOR) + nearby.clip(-_MOST_AGAINST, 0))
+            self._prior = _WEIGHT * np.clip(-cv2.dilate(objectness, self._reach), 0, _MOST_CARRIED)

@@ -10,6 +10,8 @@ from evseg.inference.tracking.clusters import InstanceMaps, marked_cells
 from evseg.models.instances import SEED
 
 _EXTENT_NOISE_PX = 1.5
+_LONE_EDGE_SPEEDS = 2  # The edge of a thing that enters is twice as fast as its centroid.
+_LONE_EDGE_SLACK_PX = 4
 
 
 class Region(NamedTuple):
@@ -28,7 +30,7 @@ class Region(NamedTuple):
     score: float
     """Over its cells, the geometric mean of the network's beliefs in foreground and in this object."""
 
-    def displacement_from(self, earlier: "Region", expected: np.ndarray) -> np.ndarray:
+    def displacement_from(self, earlier: "Region", expected: np.ndarray, elapsed: float) -> np.ndarray:
         """How far it has moved, judged by its edges, since its centroid also moves when a part is hidden.
 
         Along each axis this is the median of the two edges' displacements and the expected one, so that one
@@ -40,7 +42,9 @@ class Region(NamedTuple):
         by_both = np.minimum(np.maximum(expected, shift - slack), shift + slack)
         if not clipped.any():
             return by_both
-        by_one = np.where(clipped[0], shift + growth, shift - growth)
+        # A lone edge also jumps when a part is lost or found, so the centroid's slope must bear it out.
+        reach = _LONE_EDGE_SPEEDS * np.abs(self.velocity) * elapsed + _LONE_EDGE_SLACK_PX
+        by_one = np.where(clipped[0], shift + growth, shift - growth).clip(expected - reach, expected + reach)
         return np.where(clipped[0] & clipped[1], expected, np.where(clipped[0] | clipped[1], by_one, by_both))
 
 

@@ -148,7 +148,8 @@ class Tracker:
         found = {}
         for index, detection in enumerate(detections):
             if track := matches.get(index):
-                offset = detection.region.displacement_from(track.region, track.offset)
+                elapsed = self._time - track.seen_at
+                offset = detection.region.displacement_from(track.region, track.offset, elapsed)
                 # The camera's motion rests on all objects, so it is better than a small correction from one.
                 if not track.static or math.dist(offset, track.offset) > track.size / 2:
                     track.move_to(offset)

@@ -24,6 +24,7 @@ _CONTRADICTED_S, _MOVING_S, _STATIC_S = 0.3, 0.8, 4.0
 
 _PART = 0.5  # A region with this share of its area inside a track's mask is a part of it.
 _MAX_COAST_S = 1.0
+_SETTLING_HITS = 3  # A new mask still grows, so its edges tell no more than the slope within a pass.
 _CENTROID_NOISE_PX = 3.0
 _MIN_SMOOTHING_S, _MAX_SMOOTHING_S = 0.005, 0.25
 _SPEED_UNCERTAINTY = 0.3
@@ -116,7 +117,9 @@ class Track:
 
     def hit(self, region: Region, time: float, is_part: bool) -> None:
         elapsed = time - self.seen_at
-        displacement = region.displacement_from(self.region, self.offset)
+        displacement = region.displacement_from(self.region, self.offset, elapsed)
+        if self.hits < _SETTLING_HITS and region.velocity.any():
+            displacement = (displacement + region.velocity * elapsed) / 2
         # Velocity is averaged over the time that the object takes to outrun the noise in its position.
         speed = max(math.hypot(*self.velocity), math.hypot(*displacement) / elapsed, 1e-9)
         smoothing = min(max(_CENTROID_NOISE_PX / speed, _MIN_SMOOTHING_S), _MAX_SMOOTHING_S)
