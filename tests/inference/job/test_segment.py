@@ -1,6 +1,8 @@
 import csv
 import errno
 import json
+import subprocess
+import sys
 import threading
 import tracemalloc
 from pathlib import Path
@@ -260,3 +262,20 @@ def test_a_slow_file_is_opened_where_ctrl_c_reaches_while_the_model_loads(
     monkeypatch.setattr(segmenter, "load_network", lambda *_: loaded.set())
     with pytest.raises(KeyboardInterrupt):
         evseg.segment(recording, tmp_path / "out", model=model)
+
+
+def test_a_reader_may_import_numba_while_the_job_loads_beside_it(tmp_path):
+    """In a new process, the import is held up until the other thread has surely begun."""
+    script = """
+import sys, time
+from evseg.inference.job import pipeline
+
+def open_recording(path):
+    import evseg.formats.cameras.evt
+    sys.exit()
+
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "numba.core.errors" and time.sleep(0.2))
+pipeline.open_recording = open_recording
+pipeline.segment("a.raw", "out")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

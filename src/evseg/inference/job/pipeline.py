@@ -160,6 +160,9 @@ class _Request:
 
         def load() -> None:
             if not finished.wait(_IMPORT_AFTER_S):
+                # A reader may be importing Numba too. Asking for the package waits for that, while
+                # asking for one of its modules would enter its circular imports from a second thread.
+                import_module("numba")
                 import_module("evseg.inference.job.run")
                 if not finished.wait(_LOAD_AFTER_S):
                     _ = self.job
