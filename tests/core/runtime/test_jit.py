@@ -1,3 +1,4 @@
+import errno
 import importlib
 import re
 import subprocess
@@ -91,6 +92,26 @@ def test_kernels_run_where_no_cache_can_be_written(toy, monkeypatch):
 
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", read_only)
     assert import_and_run() == import_and_run() == (112, True)
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 40])
+def test_a_cache_that_a_power_cut_left_short_is_made_again(toy, monkeypatch, suffix, kept):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(toy.parent / "kernels"))
+    import_and_run()
+    (file,) = toy.parent.rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert [import_and_run(), import_and_run()] == [(112, True), (112, False)]
+
+
+def test_a_full_disk_neither_stops_a_kernel_nor_revives_its_old_code(toy, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    import_and_run()
+    (toy / "outer.py").write_text(FILES["outer"].replace("TABLE[0]", "2 * TABLE[0]"))
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile._save_data", full)
+    assert import_and_run() == import_and_run() == (212, True)
 
 
 def test_every_kernel_of_the_package_uses_this_cache():

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from numbers import Number
 from pathlib import Path
+from pickle import UnpicklingError
 from types import CodeType
 from typing import Any
 
@@ -19,6 +20,9 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
+
+_UNUSABLE = (OSError, EOFError, UnpicklingError, AttributeError, ImportError)
+"""From a cache on a full disk, or that is another user's, was cut short, or names a class that has moved."""
 
 
 def njit(*, cache: bool = False, **options: Any) -> Any:
@@ -44,10 +48,20 @@ class _Cache(FunctionCache):
         """
         rtsys.initialize(context)
         try:
-            with self._guard_against_spurious_io_errors():
-                return self._load_overload(signature, context)
-        except (AttributeError, ImportError):  # The pickled index names a class that has since moved.
+            return self._load_overload(signature, context)
+        except _UNUSABLE:
             return self.flush()
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except _UNUSABLE:
+            self.flush()  # The index is written first, so it may now point to an older version's code.
+
+    def flush(self) -> None:
+        """Deletes the index, since a full disk has no room for an empty one."""
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         package = self._py_func.__module__.partition(".")[0]
