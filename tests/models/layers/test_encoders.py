@@ -8,8 +8,9 @@ import torch
 from safetensors.torch import save_file
 from small_models import random_clip, small_model
 
-from evseg import InputError
+from evseg import InputError, create_model
 from evseg.models.layers.encoders import load_pretrained
+from evseg.models.layers.mit import size_of
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,20 @@ def test_mit_from_a_folder_gives_the_features_that_transformers_gives(mit_folder
     for ours, theirs in zip(model.encoder(image), expected, strict=True):
         theirs = theirs if theirs.shape == ours.shape else theirs.mT.reshape(ours.shape)
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_a_mits_weights_tell_its_size(mit_folder):
+    assert create_model(pretrained=str(mit_folder[0])).options.encoder == "mit_b0"
+    deeper = {
+        f"encoder.block.{stage}.{block}.layer_norm_1.weight": torch.ones(1)
+        for stage, depth in enumerate([3, 4, 18, 3])
+        for block in range(depth)
+    }
+    wider = {
+        f"encoder.patch_embeddings.{stage}.proj.weight": torch.ones(width)
+        for stage, width in enumerate([64, 128, 320, 512])
+    }
+    assert (size_of(deeper | wider), size_of(deeper)) == ("mit_b3", None)
 
 
 def test_the_first_layer_adapts_to_other_bins(mit_folder):

@@ -88,7 +88,7 @@ def pretrained_encoder(name: str) -> tuple[nn.Module, list[Scale]]:
     with _naming_weights(name):
         if architecture is None:
             raise InputError(
-                "Name a ViT or a DINOv2, such as facebook/dinov2-small, or one of timm's models."
+                "Name a ViT, a MiT or a DINOv2, such as facebook/dinov2-small, or one of timm's models."
             )
         encoder, scales = build_encoder(architecture, 3)
         _fill(encoder, name, architecture)
@@ -96,7 +96,7 @@ def pretrained_encoder(name: str) -> tuple[nn.Module, list[Scale]]:
 
 
 def encoder_for(weights: str) -> str | None:
-    """The timm model that pretrained weights belong to, if their name, their folder or their shapes tell."""
+    """The encoder that pretrained weights belong to, if their name, their folder or their shapes tell."""
     import timm
 
     with _naming_weights(weights):
@@ -108,8 +108,8 @@ def encoder_for(weights: str) -> str | None:
                 stated := json.loads(file.with_name("config.json").read_bytes())["architecture"]
             ):
                 return stated
-        name = vit.timm_architecture(load_file(file))
-    return name if name and timm.is_model(name) else None
+        name = vit.timm_architecture(checkpoint := load_file(file))
+    return name if name and timm.is_model(name) else mit.size_of(checkpoint)
 
 
 @contextmanager

@@ -178,3 +178,15 @@ def from_hugging_face(checkpoint: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if (value := key.replace(".key.", ".value.")) in weights:
             weights[key.replace(".key.", ".key_value.")] = torch.cat([weights.pop(key), weights.pop(value)])
     return weights
+
+
+def size_of(checkpoint: Mapping[str, Tensor]) -> str | None:
+    """The name of the MiT in a SegFormer file of `transformers`, told by its widths and depths."""
+    weights = from_hugging_face(checkpoint)
+    stages = [stage for stage in range(len(HEADS)) if f"stages.{stage}.embed.weight" in weights]
+    widths = tuple(len(weights[f"stages.{stage}.embed.weight"]) for stage in stages)
+    blocks = [
+        found[1] for name in weights if (found := re.match(r"stages\.(\d)\.blocks\.\d+\.norm1\.w", name))
+    ]
+    depths = tuple(blocks.count(str(stage)) for stage in stages)
+    return next((name for name, size in SIZES.items() if size == (widths, depths)), None)
