@@ -8,6 +8,7 @@ from labelled_data import EventDetector, write_recording
 from small_models import small_model
 
 from evseg import InputError, evaluate, info
+from evseg.evaluation.comparison import Comparison, Entry
 from evseg.evaluation.cost import count_flops
 from evseg.models.checkpoint import save_model
 from evseg.training.benchmark import benchmark
@@ -32,6 +33,7 @@ def test_models_are_trained_scored_and_tabled_though_one_fails(data, tmp_path, c
     models = json.loads((tmp_path / "results.json").read_text())["models"]
 
     assert run.status == 1
+    assert "trained for 1 step, with 1 clip a step" in run.out
     assert "no frames" in models["fcn"]["failure"]
     for over in ("pixels", "events"):
         alone = evaluate(
@@ -92,6 +94,21 @@ def test_recipes_are_rows_and_seeds_give_a_mean_and_a_deviation(tmp_path, cli):
     assert int(row["parameters"]) == info(out / "tiny")["parameters"]
     assert r"road & =car & 50\%\_pole \\" in (out / "table.tex").read_text("utf-8")
     assert load_recipe(out / "tiny/recipe.toml").validations == 0  # The scored split chose no checkpoint.
+
+
+def test_the_tables_name_the_rows_that_read_frames_or_start_from_trained_weights():
+    sheet = {"pixels": {"val": {"miou": 0.5, "classes": [], "trained_on": 0}}}
+    rows = {
+        "plain": Entry({"pretrained": None}, "1 step", reads=["events"], scores=sheet),
+        "fused": Entry({}, "1 step", reads=["frames", "events"], scores=sheet),
+        "seeing": Entry({"pretrained": None, "init": "run"}, "1 step", reads=["pictures"], scores=sheet),
+    }
+    comparison = Comparison("data", "", {"val": 1}, {"pretrained": "mit"}, ["val"], False, rows)
+    for text in (comparison.table(), comparison.latex().replace("\n%", "")):
+        assert "not events alone: fused." in text and "costs leave out: seeing." in text
+        assert "the budget leaves out: fused, seeing." in text
+    reads = [row["reads"] for row in csv.DictReader(comparison.csv().splitlines())]
+    assert reads == ["events", "frames and events", "pictures"]
 
 
 def test_flops_are_two_for_each_multiply_add_attention_included():

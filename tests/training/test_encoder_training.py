@@ -82,6 +82,15 @@ def test_a_model_of_pictures_never_sees_the_true_frames(data, tmp_path, monkeypa
     assert torch.equal(taught["frame"][0, 0], torch.tensor(picture) / 255)
 
 
+@pytest.mark.parametrize("over", ["pixels", "events"])
+@pytest.mark.parametrize(
+    ("reads", "stated"), [("pictures", "is a picture"), ("frames", "recordings' frames")]
+)
+def test_a_score_says_whether_it_is_from_events_alone(data, over, reads, stated):
+    model = evseg.create_model("fpn", data, encoder="test_resnet", **{reads: True}).eval()
+    assert stated in evseg.evaluate(data, model, over=over).protocol.source
+
+
 def test_pictures_need_a_network_that_reads_frames():
     with pytest.raises(InputError, match="--arch fpn"):
         evseg.create_model("kwyaf-lite", pictures=True)

@@ -134,6 +134,7 @@ class Comparison:
         for name, entry, over, split in self._results():
             row = {
                 "model": name,
+                "reads": " and ".join(entry.reads),
                 "split": split,
                 "over": over,
                 "seeds": len(entry.seeds),
@@ -198,9 +199,20 @@ class Comparison:
         entries = self._scored()
         places = "; ".join(dict.fromkeys(one.cost.measured_on for one in entries.values() if one.cost))
         seen = [name for name, one, over, split in self._results() if one.scores[over][split]["trained_on"]]
+        on_frames, on_pictures = (
+            ", ".join(name for name, one in entries.items() if kind in one.reads)
+            for kind in ("frames", "pictures")
+        )
+        head_starts = ", ".join(
+            name
+            for name, one in entries.items()
+            if one.budget and any(map((self.recipe | one.settings).get, ("init", "pretrained")))
+        )
         notes = {
             f"Failed: {', '.join(self.failures)}.": self.failures,
             f"Scored on recordings that it trained on: {', '.join(dict.fromkeys(seen))}.": seen,
+            f"Reads frames, and so not events alone: {on_frames}.": on_frames,
+            f"Started from trained weights, which the budget leaves out: {head_starts}.": head_starts,
             "Scores are the mean ± the sample standard deviation over seeds.": any(
                 one.further_seeds for one in entries.values()
             ),
@@ -211,9 +223,7 @@ class Comparison:
             "A model marked * came already trained.": not all(one.budget for one in entries.values()),
             "Costs are the network's, for one window of a stream. FLOPs count two for each multiply-add. "
             f"Latency is the median at a batch of one ({places}).": places,
-            "Costs leave out the reconstruction of pictures.": any(
-                "pictures" in one.reads for one in entries.values()
-            ),
+            f"Reads pictures made from events, which the costs leave out: {on_pictures}.": on_pictures,
         }
         return [note for note, applies in notes.items() if applies]
 

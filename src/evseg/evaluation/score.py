@@ -58,13 +58,11 @@ def score(
         samples = _streamed(model, recordings, chosen, limit, device, progress)
     else:
         source = f"Each mask is predicted from the {model.segments} × {window} before its time."
-        if "frame" in model.needs and (
-            model.spec.inputs.pictures or not all(one.frames for one in recordings)
-        ):
-            source += " Its frame is a picture, reconstructed from the events up to then."
         masks = [(i, index) for i, one in enumerate(recordings) for index in range(len(mask_timeline(one)))]
         masks = list(share_of(_spread(masks, limit)))
         samples = counted(predict_clips(model, recordings, masks, device), len(masks), progress)
+    if "frame" in model.needs:
+        source += f" {_describe_frames(model.spec.inputs, recordings)}"
     protocol = Protocol(
         classes, chosen, source, matched or model.instances, class_agnostic, flip, tuple(scales), trained_on
     )
@@ -93,6 +91,15 @@ def _spread(items: Sequence[Item], most: int | None) -> Sequence[Item]:
     if most is None or len(items) <= most:
         return items
     return [items[(2 * i + 1) * len(items) // (2 * most)] for i in range(most)]
+
+
+def _describe_frames(settings: InputSettings, recordings: Sequence[Recording]) -> str:
+    """This tells whether a score is from events alone."""
+    bare = sum(settings.pictures or not one.frames for one in recordings)
+    if bare == len(recordings):
+        return "The model's frame is a picture, reconstructed from the events up to then."
+    stand_ins = f", or reconstructed pictures in the {bare:,} of {len(recordings):,} that have none"
+    return f"The model reads the recordings' frames{stand_ins if bare else ''}."
 
 
 def _describe_window(settings: InputSettings) -> str:

@@ -65,8 +65,8 @@ class _Trial:
         if self.plan is None:
             return Entry({})
         unit = next(unit for unit in BUDGETS if getattr(self.plan, unit) is not None)
-        budget = f"{getattr(self.plan, unit):,g} {unit}, with {self.plan.batch_size} clips a step"
-        return Entry(self.settings, budget)
+        length, batch = _amount(getattr(self.plan, unit), unit), _amount(self.plan.batch_size, "clips")
+        return Entry(self.settings, f"{length}, with {batch} a step")
 
 
 def benchmark(
@@ -143,6 +143,10 @@ def benchmark(
         for name, render in _REPORTS.items():
             output.write(name, render(comparison).encode())
     return comparison
+
+
+def _amount(number: float, plural: str) -> str:
+    return f"{number:,.12g} {plural.removesuffix('s') if number == 1 else plural}"
 
 
 def _divide(overrides: Mapping[str, Any], names: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
