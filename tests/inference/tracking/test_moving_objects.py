@@ -92,6 +92,11 @@ def test_a_thing_at_the_border_that_loses_its_top_does_not_fly_off():
     assert max(abs(found.vy) for objects in results for found in objects) < 150
 
 
+def test_a_thing_that_stops_halfway_into_the_view_loses_its_velocity():
+    results = track([lambda t: (-90 + 600 * min(t, 0.25), 80, 75)], 7)
+    assert [results[n][0].vx for n in (4, 6)] == pytest.approx([600, 0], abs=75)
+
+
 @pytest.mark.parametrize("speed", [150, 900])
 def test_an_id_outlasts_an_occlusion(speed):
     results = track([lambda t: (200 + speed * t, 80, 12)], int(260 / speed / WINDOW) + 1, hidden=(260, 380))

@@ -44,7 +44,8 @@ class Region(NamedTuple):
             return by_both
         # A lone edge also jumps when a part is lost or found, so the centroid's slope must bear it out.
         reach = _LONE_EDGE_SPEEDS * np.abs(self.velocity) * elapsed + _LONE_EDGE_SLACK_PX
-        by_one = np.where(clipped[0], shift + growth, shift - growth).clip(expected - reach, expected + reach)
+        lowest, highest = np.minimum(expected - reach, 0), np.maximum(expected + reach, 0)  # It may stop.
+        by_one = np.where(clipped[0], shift + growth, shift - growth).clip(lowest, highest)
         return np.where(clipped[0] & clipped[1], expected, np.where(clipped[0] | clipped[1], by_one, by_both))
 
 
