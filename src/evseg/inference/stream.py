@@ -69,7 +69,8 @@ class Stream(Generic[Result]):
         self._view, self._stopwatch, self._frames = view, stopwatch, frames
         self._reads_frames = "frame" in network.needs
         output = POSTPROCESSING[network.spec.output]
-        self._postprocess = output.start(network, view)
+        # The user's own window replaces the model's pace, and with it what relies on that pace.
+        self._postprocess = output.start(replace(network, spec=replace(network.spec, inputs=settings)), view)
         self._pacer = output.pacer(view.width, view.height) if settings.follow_motion else None
         # The network's state at the end of each of the latest windows, where a long segment may begin.
         self._states = deque([backend.start], maxlen=MOST_WINDOWS if self._pacer else 1)
