@@ -86,3 +86,14 @@ def test_segments_follow_the_motion_only_for_a_model_whose_streams_do(follow_mot
     scenes = [source._scene(number) for number in range(8)]
     lengths = [np.exp(np.mean([np.log(shot.end - shot.start) for shot in shots])) for shots in scenes]
     assert np.allclose(lengths, 50_000, rtol=0.01) != follow_motion
+
+
+def test_pacing_evens_out_how_far_the_camera_moves_in_a_segment():
+    def spread(follow_motion):
+        model = evseg.load_model("motion")
+        model.spec = replace(model.spec, inputs=replace(model.spec.inputs, follow_motion=follow_motion))
+        source = SimulatedClips(model, load_recipe("motion", **SMALL))
+        pixels = np.array([np.mean([shot.camera_motion for shot in source._scene(n)]) for n in range(24)])
+        return np.log(pixels[pixels > 0.01]).std()
+
+    assert spread(follow_motion=True) < 0.8 * spread(follow_motion=False)
