@@ -95,6 +95,22 @@ def test_a_sound_rig_is_corrected_whatever_its_polarity_means(tmp_path, polarity
     assert score(tmp_path / "cam1.h5") > 0.95
 
 
+def test_a_creeping_camera_is_not_taken_as_given_when_no_event_agrees(tmp_path):
+    rng, capture = np.random.default_rng(0), film().capture
+    t = np.sort(rng.integers(START, capture.t[-1], 5000))
+    noise = Events(rng.integers(0, 160, 5000), rng.integers(0, 120, 5000), t, t % 2)
+    poses = np.array([capture.trajectory.poses[5] @ pose(shift=(0.0007 * i, 0, 0)) for i in range(11)])
+    images = {name: [getattr(capture, name)[5]] * 11 for name in ("colour", "depth", "masks")}
+    with pytest.raises(InputError, match="moves too little"):
+        evseg.label(replace(edited(noise), trajectory=Trajectory(capture.t, poses), **images), tmp_path / "a")
+
+
+def test_blank_frames_leave_the_correction_to_the_contours(tmp_path):
+    capture = edited(late(200_000), from_colour=pose((2, 0, 1)) @ EXACT)
+    evseg.label(replace(capture, colour=[np.full_like(one, 90) for one in capture.colour]), tmp_path)
+    assert score(tmp_path / "cam1.h5") > 0.95
+
+
 def test_a_rig_is_corrected_on_a_real_frame_whose_masks_are_ragged(real_data, tmp_path):
     """The rig only turns, so a homography gives each view exactly. The events are simulated, with noise."""
     shelf, lens = read_shelf(real_data / "shelf-rgbd"), Camera(346, 260, 380, 380, 173, 130)

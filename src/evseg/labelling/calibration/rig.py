@@ -11,7 +11,7 @@ from evseg.core.errors import InputError, warn
 from evseg.core.geometry.poses import invert, rigid
 from evseg.labelling.calibration.agreement import agreement
 from evseg.labelling.calibration.fitting import SAME_CONTRAST, Fit, clock_drift, find_fits, with_offset
-from evseg.labelling.calibration.probes import MAX_OFFSET_US, Evidence, Prober
+from evseg.labelling.calibration.probes import MAX_OFFSET_US, Correction, Evidence, Prober
 from evseg.labelling.calibration.search import SEARCH_US
 from evseg.labelling.checks import DIRECTION
 from evseg.labelling.steps import Calibration
@@ -22,6 +22,7 @@ _USUAL_DEGREES = 4
 _MAX_US = MAX_OFFSET_US - SEARCH_US // 4  # Nearer the end of the search, the true peak may lie beyond it.
 _MORE_ROUNDS = 6
 _MAX_DRIFT = 0.1  # Errors of scale pass for a drift of a few percent.
+_STEADY_PROBES, _STEADY_SHARE, _LEAST_CREEP = 4, 0.8, 0.5  # The last is in pixels.
 _STILL = 3  # If contours move by fewer pixels in all probes together, the events may be noise alone.
 _QUICK_SEARCH_US = 100_000
 _SYNCHRONISED_US = 2000
@@ -72,8 +73,23 @@ def _checked_fit(evidence: Evidence) -> tuple[Fit | None, str]:
                 return fit, _objection(reading, fit)
             rejected.append(fit)
         if not rejected:
+            # A rig that is far out gives only faint matches too, so one that does move must hold as given.
+            if _creeps(evidence) and not agreement(evidence, Correction(np.zeros(6), 0)).is_good:
+                return (
+                    None,
+                    f"{name}'s events miss the masks, and the camera moves too little to correct that",
+                )
             return None, ""
     return rejected[0], f"{name}'s events miss the masks even with the best correction of the rig"
+
+
+def _creeps(evidence: Evidence) -> bool:
+    """Whether the camera keeps moving one way, as the jitter in a resting camera's poses does not."""
+    probes = [probe for probe in evidence.probes if probe.is_static]
+    if len(probes) < _STEADY_PROBES or sum(probe.motion for probe in probes) < _LEAST_CREEP * evidence.pixel:
+        return False
+    flow = np.array([probes[0].jacobians @ probe.velocities.mean(axis=0) for probe in probes])
+    return np.abs(flow.mean(axis=0)).mean() > _STEADY_SHARE * np.abs(flow).mean()
 
 
 def _objection(evidence: Evidence, fit: Fit) -> str:
