@@ -133,7 +133,8 @@ def _matches(evidence: Evidence, probe: Probe, correction: Correction) -> Iterat
     # Few events are no evidence, but a gap amid them, such as a clock's jump leaves, counts against the rig.
     if len(events) < _MIN_EVENTS and (len(events) or not probe.moves or not evidence.spans(path)):
         return
-    path = refine(view, path, virtual, events)
+    if probe.moves:  # Otherwise events are so few that refinement would pull noise onto the contours.
+        path = refine(view, path, virtual, events)
     nearest, inv_depth = cast(view, path, virtual.rays, events).edgel, view.edgels[:, INV_DEPTH]
     inv_depth = np.where(nearest < 0, np.median(inv_depth), inv_depth[nearest])
     compensated = scale * project(view.camera, path.points(virtual.rays, events, 1 / inv_depth))

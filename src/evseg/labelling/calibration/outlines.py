@@ -12,9 +12,9 @@ from evseg.labelling.frames import PinholeFrames
 
 _MASKS = 5  # This many are checked, of which most must fail. One bad mask is for the report to point out.
 _WIDTH = 320  # Frames are compared at about this width.
-_REACH, _SLACK = 16, 2  # Outlines are tried this many pixels away, and may be loose by this many.
+_REACH, _SLACK = 16, 1  # Outlines are tried this many pixels away, and may be loose by this many.
 _CLEAR_GREY, _CLEAR_DEPTH, _CLEAR_MASK = 0.03, 0.005, 0.1  # These relative changes a pixel are clear edges.
-_MIN_SHARE, _MAX_LOSS = 0.75, 0.1  # Outlines keep this share of their best correlation, and lose no more.
+_MIN_SHARE, _MAX_LOSS = 0.75, 0.2  # Outlines keep this share of their best correlation, and lose no more.
 
 
 def masks_miss_frames(frames: PinholeFrames, pool: Executor) -> bool:
