@@ -64,7 +64,7 @@ def _flickering_cells(signals: np.ndarray, totals: np.ndarray, paired: np.ndarra
     cells, spectra = np.argwhere(swinging), np.fft.rfft(signals[:, swinging].T)
     lines = _spectral_lines(spectra, totals[swinging, None])
     if lines.any():
-        lines &= _in_phase(spectra[:, _FEWEST_CYCLES:], cells, lines.any(1))
+        lines &= _in_phase(spectra[:, _FEWEST_CYCLES:], cells, lines)
     return cells[lines.any(1)]
 
 
@@ -79,13 +79,13 @@ def _spectral_lines(spectra: np.ndarray, events: np.ndarray) -> np.ndarray:
     return strong & (line > _PROMINENCE * sides)
 
 
-def _in_phase(spectra: np.ndarray, cells: np.ndarray, periodic: np.ndarray) -> np.ndarray:
-    """For each cell and frequency: whether the whole region of `periodic` cells around it swings together.
+def _in_phase(spectra: np.ndarray, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    """For each cell and frequency: whether the whole region of cells with `lines` around it swings together.
 
     A lamp's does. The blades of a fan or a propeller reach one cell after another.
     """
     image = np.zeros(cells.max(0) + 1, np.uint8)
-    image[*cells[periodic].T] = 1
+    image[*cells[lines.any(1)].T] = 1
     count, regions = cv2.connectedComponents(cv2.dilate(image, np.ones((3, 3), np.uint8)))
     region, sums = regions[*cells.T], np.zeros((2, count, spectra.shape[1]), spectra.dtype)
     for label in range(1, count):
