@@ -49,7 +49,7 @@ class FeatureCache:
     @torch.no_grad()
     def _maps_of(self, image: Tensor) -> list[Tensor]:
         """One image at a time, so that its features do not depend on the batch that it first came in."""
-        key = sha1(image.float().cpu().contiguous().numpy(), usedforsecurity=False).digest()
+        key = sha1(image.float().cpu().contiguous().numpy().data, usedforsecurity=False).digest()
         if key in self._maps:
             return self._maps[key]
         # Channels go last, where the convolutions that read these maps want them.

@@ -100,7 +100,7 @@ class View:
         events = window.events
         fired = np.zeros((self.height, self.width), bool)
         _mark(fired, events.x, events.y)
-        every = int(len(events) / max(np.count_nonzero(fired), 1) / _EVENTS_PER_PIXEL)
+        every = int(len(events) / max(int(np.count_nonzero(fired)), 1) / _EVENTS_PER_PIXEL)
         if every < 2:
             return window
         waits, kept = np.zeros((*fired.shape, 2), np.uint16), np.empty(len(events), bool)

@@ -107,7 +107,7 @@ def _outline(carried: np.ndarray, number: int, sam: "Sam", image: "Embedding") -
     def fits(region: np.ndarray) -> bool:
         # SAM's mask of a book takes in the cup on it, so other objects do not count against it.
         wrong = np.count_nonzero(region & (carried == 0))
-        return np.count_nonzero(region & own) >= _LEAST_IOU * (np.count_nonzero(own) + wrong)
+        return bool(np.count_nonzero(region & own) >= _LEAST_IOU * (np.count_nonzero(own) + wrong))
 
     # A box would cut off the newly seen parts, so points find the object's extent first.
     extent = sam.segment(image, None, _inner_points(own)) & (own | ~known)
