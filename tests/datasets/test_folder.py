@@ -8,6 +8,7 @@ from labelled_data import CLASSES, write_recording
 from evseg import InputError, open_dataset
 from evseg.core.errors import InputWarning
 from evseg.core.events import Events
+from evseg.core.runtime.output import new_folder
 from evseg.datasets.summary import summarise
 from evseg.formats.stored import RecordingWriter
 
@@ -91,7 +92,7 @@ def test_masks_on_another_clock_are_refused(tmp_path):
         {"train": ["kitchen/a"], "test": ["kitchen_test/b"]},
         {"train": ["training_data/train/a"], "test": ["training_data/held-out/b"]},
         {"train": ["train/latest/a", "train/test_track/b"], None: ["captures/train/c", "test_results/d"]},
-        {"train": ["train/a", "train_night/b"], "val": ["rain_val/c"], "test": ["test/d", "test_night/e"]},
+        {"train": ["train/a", "train_2/b"], "val": ["rain_val/c"], "test": ["test/d", "test_night/e"]},
         {"train": ["train"], "test": ["test"]},
     ],
 )
@@ -118,6 +119,16 @@ def test_other_folders_of_recordings_beside_train_are_named(tmp_path):
     (tmp_path / "notes").mkdir()
     with pytest.warns(InputWarning, match=r"left out extra/, test_results/\. "):
         assert list(open_dataset(tmp_path).splits) == ["train"]
+
+
+def test_backups_are_not_trained_on_and_predictions_are_no_truth(tmp_path):
+    for name in ("train/a", "test/b", "train_backup/b", "not_for_training/c"):
+        write_recording(tmp_path / f"{name}.h5")
+    with new_folder(tmp_path / "test_seg" / "b", ["events.h5"], False, verb="segment", inputs=()) as folder:
+        write_recording(folder / "events.h5")
+    with pytest.warns(InputWarning, match="left out not_for_training/, test_seg/, train_backup/"):
+        splits = open_dataset(tmp_path).splits
+    assert {split: len(recordings) for split, recordings in splits.items()} == {"train": 1, "test": 1}
 
 
 def test_a_recording_outside_the_splits_is_named(tmp_path):

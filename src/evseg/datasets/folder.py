@@ -11,6 +11,7 @@ from evseg.core.errors import InputError, warn
 from evseg.core.events import UNKNOWN
 from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
+from evseg.core.runtime.manifest import read_manifest
 from evseg.datasets.dataset import Dataset, LazyRecordings
 from evseg.formats.open import find_recordings
 from evseg.formats.splits import SPLITS, split_of
@@ -70,13 +71,22 @@ def _beside_train(root: Path, tops: list[Path]) -> list[Path]:
     """The recordings in the folders that name a split, even as test_night does. Others are no part of it."""
     paths, left_out = [], []
     for top in tops:
-        if split_of([top.name], loosely=True) and not _RESULTS.search(top.name):
-            paths += find_recordings(top)
-        elif top.name not in _SIMULATED and find_recordings(top):
+        found = [] if top.name in _SIMULATED else find_recordings(top)
+        if split_of([top.name]) or _is_held_out(top, found):
+            paths += found
+        elif found:
             left_out.append(f"{top.name}/")
     if left_out:
         warn(f"{root}: left out {', '.join(left_out)}. Move recordings into train/, val/ or test/.")
     return paths
+
+
+def _is_held_out(folder: Path, recordings: Sequence[Path]) -> bool:
+    """A name as loose as train_backup or not_for_training is no ground for training on it."""
+    if split_of([folder.name], loosely=True) in (None, "train") or _RESULTS.search(folder.name):
+        return False
+    parents = {path.parent for path in recordings}
+    return all(file.verb != "segment" for parent in parents for file in read_manifest(parent))
 
 
 def _grouped(paths: Sequence[Path], placed: Sequence[str | None]) -> dict[str, list[Path]]:
