@@ -10,6 +10,7 @@ from scipy.io import loadmat, savemat
 
 from evseg import open_dataset, open_recording
 from evseg.core.errors import InputError
+from evseg.formats.capture.folder import open_capture
 from evseg.formats.sequences.esd import find, parse_conditions
 from evseg.formats.sequences.esd_writer import write_esd
 from evseg.formats.stored import RecordingWriter
@@ -191,6 +192,17 @@ def test_a_labelled_capture_is_written_in_the_published_layout(written):
     assert (
         left.frames.t.tolist() == small.TIMES.tolist() and left.masks.t.tolist() == small.TIMES[1:].tolist()
     )
+
+
+def test_objects_of_one_class_keep_the_ids_of_their_masks(tmp_path):
+    capture = open_capture(small.write_capture(tmp_path / "capture"))
+    capture = replace(capture, classes=("background", "cup", "cup #2"))
+    label, instance = np.resize([0, 1, 1, 255], 500), np.resize([0, 1, 2, 0], 500)
+    for name in ("cam1", "cam2"):
+        with RecordingWriter(tmp_path / f"{name}.h5", 40, 30, ("background", "cup")) as writer:
+            writer.add_events(replace(small.events(), label=label, instance=instance, depth=np.ones(500)))
+    write_esd(capture, tmp_path, tmp_path / NAME)
+    assert loadmat(tmp_path / NAME / "events" / "left.mat")["event_labeled"][:4, 5].tolist() == [0, 1, 2, 255]
 
 
 def test_written_masks_are_where_opencv_projects_the_objects(written):

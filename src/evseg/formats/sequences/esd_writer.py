@@ -41,7 +41,7 @@ def write_esd(
             (folder / name).mkdir(parents=True)
         for side, recording in recordings.items():
             variables = {
-                esd.EVENTS: _event_table(recording),
+                esd.EVENTS: _event_table(recording, capture),
                 esd.FRAME_TIMES: capture.t[:, None] * 1000,
                 esd.SENSOR_SIZE: np.array([recording.width, recording.height]),
             }
@@ -76,7 +76,7 @@ def _at_unit_depth(rays: np.ndarray) -> np.ndarray:
     return np.dstack([rays, np.ones(rays.shape[:2])])
 
 
-def _event_table(recording: Recording) -> np.ndarray:
+def _event_table(recording: Recording, capture: Capture) -> np.ndarray:
     table = recording.events.table()
     if len(table) > MOST_EVENTS:
         raise InputError(f"{recording.path} has more events than a MAT file holds. Label a shorter capture.")
@@ -85,7 +85,10 @@ def _event_table(recording: Recording) -> np.ndarray:
         raise InputError(
             f"{recording.path} has no labels or no depths. Give the folder that `evseg label` wrote."
         )
-    columns = (events.x, events.y, 2.0 * events.p - 1, events.t * 1000, events.depth * 1000, events.label)
+    ids = events.label
+    if events.instance is not None and len(recording.classes) < len(capture.classes):
+        ids = np.where(ids == UNKNOWN, UNKNOWN, events.instance)  # Objects share a class, and masks hold ids.
+    columns = (events.x, events.y, 2.0 * events.p - 1, events.t * 1000, events.depth * 1000, ids)
     return np.stack(columns, dtype=float).T
 
 
