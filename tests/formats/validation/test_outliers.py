@@ -41,8 +41,9 @@ def test_an_undistorted_table_loses_only_the_events_off_the_sensor(save, whole):
     assert_same(found, Events(u[inside], v[inside], EVENTS.t[inside], EVENTS.p[inside]))
     with pytest.warns(InputWarning):
         assert len(open_recording(path).read()) == np.sum((u >= 0) & (v >= 0))
-    with pytest.raises(InputError, match="--size"):
-        open_recording(path, size="128x128").read()
+    for wrong in ("128x128", "260x346"):
+        with pytest.raises(InputError, match="--size"):
+            open_recording(path, size=wrong).read()
 
 
 @pytest.mark.parametrize(("off", "on"), [(0, 1), (-1, 1), (0, 255)])

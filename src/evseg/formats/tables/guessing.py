@@ -120,7 +120,9 @@ def infer_schema(
     schema.conventions = Conventions(
         unit, origin=_guess_origin(x, y, schema), subpixel=_is_subpixel(x, y, schema), on=on_polarity(p)
     )
-    schema.undistorted = schema.conventions.subpixel or _runs_below_zero(x, y)
+    # A size that is taller than wide is most likely height by width, which must not pass for a lens's doing.
+    is_transposed = hints.size is not None and hints.size[0] < hints.size[1]
+    schema.undistorted = not is_transposed and (schema.conventions.subpixel or _runs_below_zero(x, y))
     return schema
 
 

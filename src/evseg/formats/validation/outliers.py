@@ -18,10 +18,8 @@ MAX_RUN = 10
 CONTEXT = 2 * (MAX_RUN + 1)
 """This many events around a jump show which side of it is wrong."""
 _EVENTS_PER_OUTLIER = 1000
-_LONE_US, _LONE_RATIO = (
-    5_000_000,
-    100,
-)  # A lone end is this far off, and this multiple of its neighbours' span.
+_LONE_US, _LONE_RATIO = 5_000_000, 100
+"""A lone end is this far off, and this multiple of its neighbours' span."""
 
 
 def most_outliers(events: int) -> int:
