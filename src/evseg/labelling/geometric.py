@@ -34,7 +34,8 @@ class GeometricMethod:
         if masks_miss_frames(frames, pool):
             raise InputError(
                 f"{capture.path}: the masks' outlines miss the edges in their frames, so no labels were "
-                "written. Check that each mask is named after the frame that it was drawn on."
+                "written. Check that each mask is named after the frame that it was drawn on, and that it "
+                "is not several pixels wider or narrower than its objects."
             )
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
