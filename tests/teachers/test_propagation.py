@@ -113,3 +113,18 @@ def test_a_capture_that_is_not_whole_still_gets_its_masks(folder):
     (folder / "camchain.yaml").unlink()
     with pytest.warns(InputWarning, match="not propagated.*camchain.yaml"):
         assert evseg.annotate(folder, prompts=prompts(5)).frames == (5,)
+
+
+def test_propagated_masks_follow_a_change_made_in_another_program(folder, monkeypatch):
+    monkeypatch.setattr("evseg.web.annotate.run_page", lambda *_: None)
+    evseg.annotate(folder, prompts=prompts(5))
+    own, other_view = folder / "masks/000005.png", folder / "masks/000000.png"
+    written = other_view.stat().st_mtime_ns
+    evseg.annotate(folder)
+    assert other_view.stat().st_mtime_ns == written
+    write_image(own, np.uint8(read_ids(own) == 1))
+    evseg.annotate(folder)
+    assert set(np.unique(read_ids(other_view))) == {0, 1, 255}
+    own.unlink()
+    assert not evseg.annotate(folder).propagated
+    assert not other_view.exists()

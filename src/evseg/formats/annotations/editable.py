@@ -1,6 +1,7 @@
 """A masks/ folder that is added to frame by frame, as PNGs of ids and a labelmap.txt with their names."""
 
 import glob
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +22,7 @@ from evseg.formats.annotations.pngs import read_png
 from evseg.formats.images.files import open_mask, write_image
 
 _VERB, _LABELMAP = "annotate", "labelmap.txt"
-_PROPAGATED = ".propagated"  # It lists the PNGs that follow from the others.
+_PROPAGATED = ".propagated"  # It lists the PNGs that follow from the others, after a checksum of those.
 _LONGEST_NAME = 100
 _BY_COLOUR = Legend({colour: number for number, colour in enumerate(default_colours(UNKNOWN))})
 
@@ -36,7 +37,8 @@ def edit_masks(parent: Path, frames: Sequence[Path], size: tuple[int, int]) -> I
 class EditableMasks:
     """`names` has each id's name. The masks of the `locked` frames were made elsewhere, and never change.
 
-    Those of the `propagated` frames follow from the `annotated` ones, so any change removes them.
+    Those of the `propagated` frames follow from the `annotated` ones, so any change removes them. They
+    are `outdated` if another program has made a change since.
     """
 
     def __init__(self, output: Output, frames: Sequence[Path], size: tuple[int, int]) -> None:
@@ -55,6 +57,7 @@ class EditableMasks:
         derived = listing.read_text("utf-8").splitlines() if listing.exists() else []
         self.propagated = {frame for frame, path in self._files.items() if path.name in derived} - self.locked
         self.annotated = set(existing.frames if existing else ()) - self.propagated
+        self.outdated = bool(self.propagated) and derived[0] != self._checksum()
         labelmap = next((file for file in export if file.suffix == ".txt"), None)
         self._fixed_legend = read_labelmap(labelmap) if labelmap and labelmap.path in foreign else None
         self.names = ["background"]
@@ -117,11 +120,17 @@ class EditableMasks:
             for frame, mask in masks.items():
                 write_image(staged / files[frame].name, values[mask])
             if propagated:
-                (staged / _PROPAGATED).write_text("".join(f"{one.name}\n" for one in files.values()), "utf-8")
+                listed = [self._checksum(), *(path.name for path in files.values())]
+                (staged / _PROPAGATED).write_text("".join(f"{line}\n" for line in listed), "utf-8")
         self._files |= files
-        self.propagated = set(masks) if propagated else set()
+        self.propagated, self.outdated = set(masks) if propagated else set(), False
         if not propagated:
             self.annotated = self.annotated - set(masks) | {frame for frame in masks if masks[frame].any()}
+
+    def _checksum(self) -> str:
+        return " ".join(
+            f"{frame}:{zlib.crc32(self._files[frame].read_bytes()):08x}" for frame in sorted(self.annotated)
+        )
 
     def _require_usable(self, name: str) -> None:
         if self._fixed_legend:

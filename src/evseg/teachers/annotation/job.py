@@ -63,7 +63,11 @@ def propagate_masks(
     subject: Subject, masks: EditableMasks, load_sam: Callable[[], "Sam"], progress: bool
 ) -> None:
     """Adds the masks of a capture's other views, unless they are there or all masks were made elsewhere."""
-    if subject.footage or not is_capture(subject.path) or masks.propagated or masks.annotated <= masks.locked:
+    if masks.outdated:
+        masks.save({})  # This removes them.
+    elif masks.propagated or masks.annotated <= masks.locked:
+        return
+    if subject.footage or not is_capture(subject.path) or not masks.annotated:
         return
     from evseg.teachers.annotation.propagation import Propagation
 
