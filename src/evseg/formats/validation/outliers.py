@@ -29,7 +29,7 @@ def most_outliers(events: int) -> int:
 
 def most_outside(events: int, strays: StrayRules) -> int:
     """Undistorting a wide lens moves up to about a third of the events off the sensor."""
-    return events // 2 if strays.undistorted else most_outliers(events)
+    return events // 3 if strays.undistorted else most_outliers(events)
 
 
 @dataclass
