@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
+from evseg.core.runtime.threads import WORKERS
 from evseg.core.windows import Window
 from evseg.inference.backends.attention_layers import faster_attention
 from evseg.inference.backends.base import Backend, Network
@@ -101,7 +102,9 @@ def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     model = folded(model)
     if _has_kernels(device, dtype):
         replace_modules(model, lambda module: faster_attention(module, device))
-        if device.type == "cpu" and HAS_AVX2:
+        # A kernel runs on one core. In float32 it wins only where each window has no more than that.
+        one_core_each = isinstance(model, ClipModel) and WORKERS <= 2
+        if device.type == "cpu" and (dtype == torch.bfloat16 or (HAS_AVX2 and one_core_each)):
             replace_modules(model, partial(faster_layer, dtype=dtype))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]

@@ -9,6 +9,9 @@ from evseg.inference.backends.cpu.lanes import HAS_AMX, LANES
 from evseg.inference.backends.cpu.tensors import as_rows, floats
 from evseg.models.layers.layer_norm import LayerNorm
 
+_MOST_FLOAT32_WEIGHTS = 256 * 1024
+"""More outgrow the cache, and then torch's linear layer is faster."""
+
 
 def faster_layer(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     """The replacement for a folded float32 module, or the module itself if it has none."""
@@ -17,7 +20,8 @@ def faster_layer(module: nn.Module, dtype: torch.dtype) -> nn.Module:
     match [layer for layer in layers if type(layer) is not nn.Identity]:
         case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
             # torch's own layer reaches Intel's matrix unit, which is faster still.
-            if not (halved and HAS_AMX) and (not rest or _is_only(rest, nn.GELU)):
+            wins = not HAS_AMX if halved else linear.weight.numel() <= _MOST_FLOAT32_WEIGHTS
+            if wins and (not rest or _is_only(rest, nn.GELU)):
                 return FastLinear(linear, dtype, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
             if _is_depthwise(conv) and _is_only(rest, nn.GELU):
