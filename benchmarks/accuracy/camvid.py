@@ -71,7 +71,8 @@ def compare_encoders(work: Path, arguments: argparse.Namespace, keys: dict[str, 
     keys = keys | ({"steps": arguments.steps} if arguments.steps else {})
     add_row(work, "dinov2", recipe="dinov2", **keys)
     add_row(work, "realtime", recipe="realtime", **keys)
-    student = evseg.train(work / "events", work / "student", recipe="distil", overwrite=True, **keys)
+    taught = {"teacher_images": arguments.stills} | keys  # A still's frames are nearly alike.
+    student = evseg.train(work / "events", work / "student", recipe="distil", overwrite=True, **taught)
     fast = add_row(work, "distilled", recipe="realtime", init=student.model, **keys)
     video = next((work / "events/val").glob("*.h5"))
     summary = evseg.segment(video, work / "segmented", model=fast.model, video=False, overwrite=True)
