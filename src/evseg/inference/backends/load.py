@@ -14,7 +14,7 @@ from evseg.core.runtime.memory import keep_freed_memory
 from evseg.inference.backends.base import Network
 from evseg.inference.backends.onnx import backend as onnx
 from evseg.models.onnx_file import Graph
-from evseg.models.spec import find_model, is_onnx, read_spec
+from evseg.models.spec import ModelSpec, find_model, is_onnx, read_spec
 
 if TYPE_CHECKING:
     from evseg.models.base import Model
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 ModelSource = Union[str, Path, "Model"]
 """A bundled model's name, a model file, an exported file, a training run's folder or a torch model."""
 _TRANSFORMERS = ("kwyaf", "segformer", "cmx")
+_ATTENDING_ENCODERS = ("vit", "deit", "eva", "mit")
 
 
 @naming_extra()
@@ -55,7 +56,7 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
         return None
     if exported := exported_from(path):
         graph, layout = exported
-        if not has_torch or _beats_torch(spec.arch, layout):
+        if not has_torch or _beats_torch(spec, layout):
             return onnx.load(beside, graph, layout, arch)
     if not has_torch:
         raise InputError(
@@ -74,14 +75,18 @@ def exported_from(weights: Path) -> tuple[Graph, onnx.GraphLayout] | None:
     return None
 
 
-def _beats_torch(arch: str, layout: onnx.GraphLayout) -> bool:
+def _beats_torch(spec: ModelSpec, layout: onnx.GraphLayout) -> bool:
     """Attention stays float32 in ONNX Runtime, so where it is much of the work, bfloat16 kernels win."""
-    if arch in _TRANSFORMERS:
+    is_pyramid = spec.arch == "fpn"  # ONNX Runtime fuses its many small layers, even in float32.
+    if spec.arch in _TRANSFORMERS or (
+        is_pyramid and str(spec.options.get("encoder")).startswith(_ATTENDING_ENCODERS)
+    ):
         from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
 
         if HAS_BFLOAT16:
             return False
-    return layout.any_size and (layout.int8 or layout.recurrent)  # torch keeps recurrent networks in float32.
+    # torch keeps recurrent networks in float32.
+    return layout.any_size and (layout.int8 or layout.recurrent or is_pyramid)
 
 
 def _has_cuda() -> bool:
