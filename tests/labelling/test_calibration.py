@@ -19,6 +19,7 @@ from evseg.core.streams import MemoryTable
 from evseg.formats.capture.calibration import RigCamera, read_calibration
 from evseg.formats.capture.writer import CaptureWriter
 from evseg.labelling.calibration.gradients import Gradients
+from evseg.labelling.calibration.probes import _above_noise
 from evseg.labelling.frames import PinholeFrames
 from evseg.labelling.motion.bodies import Body
 from evseg.labelling.rays.virtual_camera import VirtualCamera, render_step
@@ -78,13 +79,19 @@ def test_an_exact_rig_stays_as_given_in_a_storm_of_noise(tmp_path):
     assert score(tmp_path / "cam1.h5", order < len(truth)) > 0.95
 
 
-def test_a_camera_at_rest_is_labelled_with_a_warning(tmp_path):
+def at_rest(poses=None):
+    """Every frame is the same, and the events are noise."""
     rng, capture = np.random.default_rng(0), film().capture
     t = np.sort(rng.integers(START, capture.t[-1], 5000))
     noise = Events(rng.integers(0, 160, 5000), rng.integers(0, 120, 5000), t, t % 2)
-    images = {name: [getattr(capture, name)[5]] * len(capture.t) for name in ("colour", "depth", "masks")}
+    images = {name: [getattr(capture, name)[5]] * 11 for name in ("colour", "depth", "masks")}
+    trajectory = poses and Trajectory(capture.t, capture.trajectory.poses[5] @ np.array(poses))
+    return replace(edited(noise), trajectory=trajectory, **images)
+
+
+def test_a_camera_at_rest_is_labelled_with_a_warning(tmp_path):
     with pytest.warns(InputWarning, match="no outline moves"):
-        (camera,) = evseg.label(replace(edited(noise), trajectory=None, **images), tmp_path).cameras
+        (camera,) = evseg.label(at_rest(), tmp_path).cameras
     assert camera.offset_us is None and camera.counts[1] > 0
 
 
@@ -96,13 +103,8 @@ def test_a_sound_rig_is_corrected_whatever_its_polarity_means(tmp_path, polarity
 
 
 def test_a_creeping_camera_is_not_taken_as_given_when_no_event_agrees(tmp_path):
-    rng, capture = np.random.default_rng(0), film().capture
-    t = np.sort(rng.integers(START, capture.t[-1], 5000))
-    noise = Events(rng.integers(0, 160, 5000), rng.integers(0, 120, 5000), t, t % 2)
-    poses = np.array([capture.trajectory.poses[5] @ pose(shift=(0.0007 * i, 0, 0)) for i in range(11)])
-    images = {name: [getattr(capture, name)[5]] * 11 for name in ("colour", "depth", "masks")}
     with pytest.raises(InputError, match="moves too little"):
-        evseg.label(replace(edited(noise), trajectory=Trajectory(capture.t, poses), **images), tmp_path / "a")
+        evseg.label(at_rest([pose(shift=(0.0007 * i, 0, 0)) for i in range(11)]), tmp_path / "a")
 
 
 def test_blank_frames_leave_the_correction_to_the_contours(tmp_path):
@@ -225,3 +227,20 @@ def test_the_written_camchain_is_whole_and_needs_no_second_correction(cli, tmp_p
     assert degrees_from_exact(second.from_colour) < 0.5
     (tmp_path / "first/camchain.yaml").replace(folder / "camchain.yaml")
     assert "extrinsics as given" in cli("label", folder, "-o", tmp_path / "second").out
+
+
+def test_slow_edges_are_told_from_ten_times_as_much_noise():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.integers(0, 160, 60_000), np.full(6000, 80))
+    y, t = rng.integers(0, 120, len(x)), np.arange(len(x))
+    recording = film().capture.event_cameras[0].recording
+    kept = _above_noise(Events(x, y, t, t % 2), recording).t
+    assert (kept >= 60_000).sum() == 6000 and (kept < 60_000).sum() < 3000
+    assert len(_above_noise(film().truth[:2000], recording)) == 2000
+
+
+def test_poses_that_are_mostly_jitter_give_way_to_the_frames(tmp_path):
+    jitter = np.random.default_rng(0).normal(0, [[0.05], [0.001]], (11, 2, 3))
+    with pytest.warns(InputWarning, match="no outline moves"):
+        evseg.label(at_rest([pose(*one) for one in jitter]), tmp_path)
+    assert "jitters more than the camera moves" in (tmp_path / "report.html").read_text("utf-8")

@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from evseg.core.capture import Capture
-from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN, Events
-from evseg.labelling.calibration.outlines import masks_miss_frames
+from evseg.labelling.calibration.outlines import require_matching_masks
 from evseg.labelling.calibration.probes import Prober
 from evseg.labelling.calibration.rig import calibrate
 from evseg.labelling.frames import PinholeFrames
@@ -31,12 +30,7 @@ class GeometricMethod:
     ) -> None:
         """`distance` is the scene's typical depth. `reached` hears of each frame whose pose is estimated."""
         frames = self._frames = PinholeFrames(capture)
-        if masks_miss_frames(frames, pool):
-            raise InputError(
-                f"{capture.path}: the masks' outlines miss the edges in their frames, so no labels were "
-                "written. Check that each mask is named after the frame that it was drawn on, and that it "
-                "is not several pixels wider or narrower than its objects."
-            )
+        require_matching_masks(capture.path, frames, pool)
         self.steps = centred_steps(frames.t, _STEP_US, reach=3 * frame_interval(frames.t) // 2)
         self._bodies, self.notes = find_bodies(capture, frames, pool, reached)
         self._scene = KeyframeMap(frames, self._bodies, [step.middle for step in self.steps], distance)

@@ -32,6 +32,9 @@ _MAX_FOCAL = 800  # Finer views would make the band around their contours too na
 _MAX_RATE = 0.1  # At most this many events are kept for each microsecond.
 _HOT = 10  # A hot pixel fires this many times as often as the busiest of the others.
 _FINEST_ANGLE = 1 / 380  # Masks are seldom finer than this many radians, however fine the sensor.
+_STEADY_PROBES, _STEADY_SHARE = 4, 0.8
+_CREEP = 0.5, 8.0  # A creeping camera moves contours by this many pixels in all probes together.
+_NOISE_SIGMAS = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +118,21 @@ class Evidence:
         """The unit of misalignment, in pixels of the views: one of the sensor's, unless that is too fine."""
         return max(self.virtual.pixel, _FINEST_ANGLE * self.virtual.focal)
 
+    @property
+    def motion(self) -> float:
+        """How far contours move in all probes together, in units of `pixel`."""
+        return sum(probe.motion for probe in self.probes) / self.pixel
+
+    @property
+    def creeps(self) -> bool:
+        """Whether the camera keeps moving slowly one way, as the jitter in a resting one's poses does not."""
+        probes = [probe for probe in self.probes if probe.is_static]
+        motion = sum(probe.motion for probe in probes) / self.pixel
+        if len(probes) < _STEADY_PROBES or not _CREEP[0] < motion < _CREEP[1]:
+            return False
+        flow = np.array([probes[0].jacobians @ probe.velocities.mean(axis=0) for probe in probes])
+        return np.abs(flow.mean(axis=0)).mean() > _STEADY_SHARE * np.abs(flow).mean()
+
     def spans(self, path: CameraPath) -> bool:
         return len(self.events) > 0 and self.events.t[0] < path.start and path.end < self.events.t[-1]
 
@@ -157,13 +175,18 @@ class Prober:
             ]
 
         unread = [rig.recording for rig in rigs if rig.recording not in self._samples]
-        samples = pool.map(lambda recording: _sample_events(recording, self._steps, self._frames.t), unread)
+        sample = partial(_sample_events, steps=self._steps, t=self._frames.t)
+        samples = pool.map(sample, unread)
         rows = list(pool.map(lambda pair: probe(*pair), product(self._steps, self._bodies)))
         self._samples.update(zip(unread, samples, strict=True))
         duration = int(np.ptp(self._frames.t))
-        return [
+        evidence = [
             Evidence(virtual, list(filter(None, probes)), *self._samples[virtual.rig.recording], duration)
             for virtual, probes in zip(virtuals, zip(*rows, strict=True), strict=True)
+        ]
+        return [
+            replace(one, events=sample(one.virtual.rig.recording, denoise=True)[0]) if one.creeps else one
+            for one in evidence
         ]
 
 
@@ -190,12 +213,13 @@ def _fastest_steps(steps: list[Step], bodies: list[Body]) -> list[Step]:
 
 
 def _sample_events(
-    recording: Recording, steps: Sequence[Step], t: np.ndarray
+    recording: Recording, steps: Sequence[Step], t: np.ndarray, denoise: bool = False
 ) -> tuple[Events, tuple[int, int]]:
     """The `events` and `overlap` of `Evidence`, in one pass. `t` are the frames' times."""
     middles, parts, ends = np.array([step.middle for step in steps]), [], []
     for chunk in recording.events.chunks(int(t[0]) - MAX_OFFSET_US, int(t[-1]) + MAX_OFFSET_US):
         ends += [int(chunk.t[0]), int(chunk.t[-1])]
+        chunk = _above_noise(chunk, recording) if denoise else chunk
         chunk = subsample(chunk, int(_MAX_RATE * max(ends[-1] - ends[-2], 100_000)))
         near = np.diff(np.searchsorted(middles, [chunk.t - MAX_OFFSET_US, chunk.t + MAX_OFFSET_US]), axis=0)
         parts.append(Events(chunk.x, chunk.y, chunk.t, chunk.p)[np.flatnonzero(near)])
@@ -205,3 +229,11 @@ def _sample_events(
     counts = np.bincount(pixels)
     usual = np.quantile(counts[counts > 0], 0.98) if len(events) else 0
     return events[np.flatnonzero(counts[pixels] <= _HOT * usual)], (low, high)
+
+
+def _above_noise(events: Events, recording: Recording) -> Events:
+    """Those in places that are clearly busier than most. Slow edges give far fewer events than noise does."""
+    counts = histogram(np.column_stack([events.x, events.y]), np.array([recording.width, recording.height]))
+    around = cv2.boxFilter(counts, -1, (3, 3), normalize=False)
+    usual = np.median(around)
+    return events[np.flatnonzero(around[events.y, events.x] > usual + _NOISE_SIGMAS * np.sqrt(usual))]

@@ -22,7 +22,6 @@ _USUAL_DEGREES = 4
 _MAX_US = MAX_OFFSET_US - SEARCH_US // 4  # Nearer the end of the search, the true peak may lie beyond it.
 _MORE_ROUNDS = 6
 _MAX_DRIFT = 0.1  # Errors of scale pass for a drift of a few percent.
-_STEADY_PROBES, _STEADY_SHARE, _LEAST_CREEP = 4, 0.8, 0.5  # The last is in pixels.
 _STILL = 3  # If contours move by fewer pixels in all probes together, the events may be noise alone.
 _QUICK_SEARCH_US = 100_000
 _SYNCHRONISED_US = 2000
@@ -62,34 +61,31 @@ def _checked_fit(evidence: Evidence) -> tuple[Fit | None, str]:
     if not any(probe.speeds.any() for probe in evidence.probes):
         return None, ""
     name, rejected = evidence.virtual.rig.name, []
-    is_still = sum(probe.motion for probe in evidence.probes) < _STILL * evidence.pixel
-    # Some drivers and converters swap ON and OFF. Small objects in a busy scene need the slower search.
-    for reading, rounds in (evidence, 1), (evidence, _MORE_ROUNDS), (evidence.with_polarity_inverted(), 1):
+
+    def good_fit(reading: Evidence, rounds: int = 1, least: float = -np.inf) -> tuple[Fit, str] | None:
         for fit in find_fits(reading, rounds=rounds):
             found = agreement(reading, fit.correction)
-            if is_still and found.is_faint:
+            if evidence.motion < _STILL and found.is_faint:
                 continue
-            if found.is_good:
+            if found.is_good and fit.contrast > least:
                 return fit, _objection(reading, fit)
             rejected.append(fit)
-        if not rejected:
-            # A rig that is far out gives only faint matches too, so one that does move must hold as given.
-            if _creeps(evidence) and not agreement(evidence, Correction(np.zeros(6), 0)).is_good:
-                return (
-                    None,
-                    f"{name}'s events miss the masks, and the camera moves too little to correct that",
-                )
-            return None, ""
-    return rejected[0], f"{name}'s events miss the masks even with the best correction of the rig"
+        return None
 
-
-def _creeps(evidence: Evidence) -> bool:
-    """Whether the camera keeps moving one way, as the jitter in a resting camera's poses does not."""
-    probes = [probe for probe in evidence.probes if probe.is_static]
-    if len(probes) < _STEADY_PROBES or sum(probe.motion for probe in probes) < _LEAST_CREEP * evidence.pixel:
-        return False
-    flow = np.array([probes[0].jacobians @ probe.velocities.mean(axis=0) for probe in probes])
-    return np.abs(flow.mean(axis=0)).mean() > _STEADY_SHARE * np.abs(flow).mean()
+    if result := good_fit(evidence):
+        return result
+    if not rejected:
+        # A rig that is far out gives only faint matches too, so one that does move must hold as given.
+        if evidence.creeps and not agreement(evidence, Correction(np.zeros(6), 0)).is_good:
+            return None, f"{name}'s events miss the masks, and the camera moves too little to correct that"
+        return None, ""
+    # Small objects in a busy scene need the slower search.
+    if result := good_fit(evidence, _MORE_ROUNDS):
+        return result
+    # Some drivers and converters swap ON and OFF. Unless that fits clearly better, it fits by chance.
+    least = max(fit.contrast for fit in rejected) / SAME_CONTRAST
+    missed = f"{name}'s events miss the masks even with the best correction of the rig"
+    return good_fit(evidence.with_polarity_inverted(), least=least) or (rejected[0], missed)
 
 
 def _objection(evidence: Evidence, fit: Fit) -> str:
@@ -97,7 +93,8 @@ def _objection(evidence: Evidence, fit: Fit) -> str:
     rig = evidence.virtual.rig
     if not _is_plausible(evidence, result := _calibration(rig, fit)):
         return f"{rig.name}'s events fit the masks only with an implausible correction ({result})"
-    if abs(drift := clock_drift(evidence, fit)) > _MAX_DRIFT:
+    # A slow camera shows its clock's rate poorly, and for the same reason an error in it does no harm.
+    if abs(drift := clock_drift(evidence, fit)) > _MAX_DRIFT and not evidence.creeps:
         return f"{rig.name}'s clock seems to drift by {drift:+.0%} against the frames'"
     return ""
 

@@ -17,6 +17,8 @@ from evseg.labelling.motion.odometry import estimate_poses
 from evseg.labelling.steps import frame_interval
 
 _MAX_POSE_GAP_US = 60_000
+_FEWEST_POSES = 8
+_MAX_JITTER = 0.005  # in radians and metres. Larger jumps from frame to frame are true motion between stills.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,10 @@ def _camera_motion(
     trajectory, given, notes = capture.trajectory, None, []
     if trajectory and _covers(trajectory, frames.t):
         given = PoseSpline(trajectory.t, trajectory.poses)
+        if _is_mostly_jitter(given.at(frames.t)):
+            camera = estimate_poses(frames, pool, reached)
+            note = "poses.txt jitters more than the camera moves. The poses were estimated from the frames."
+            return camera, set(find_moving(frames, camera, pool)), [note]
         moving = find_moving(frames, given, pool)
         as_given = given, set(moving), ["The poses are from poses.txt."]
         if 0 not in moving and len(set(moving)) < 3:
@@ -64,6 +70,14 @@ def _camera_motion(
     if trajectory:
         warn(f"{capture.path}: {' '.join(notes)}")
     return camera, set(still_moving), notes
+
+
+def _is_mostly_jitter(poses: np.ndarray) -> bool:
+    """Such poses put edges in the right place, but do not tell which way they move."""
+    if len(poses) < _FEWEST_POSES:
+        return False
+    steps, bends = (np.median(np.abs(np.diff(poses, order, axis=0)).max(axis=(1, 2))) for order in (1, 2))
+    return bool(steps < min(bends, _MAX_JITTER))
 
 
 def _covers(trajectory: Trajectory, t: np.ndarray) -> bool:
