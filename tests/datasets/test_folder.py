@@ -93,6 +93,7 @@ def test_masks_on_another_clock_are_refused(tmp_path):
         {"train": ["training_data/train/a"], "test": ["training_data/held-out/b"]},
         {"train": ["train/latest/a", "train/test_track/b"], None: ["captures/train/c", "test_results/d"]},
         {"train": ["train/a", "train_2/b"], "val": ["rain_val/c"], "test": ["test/d", "test_night/e"]},
+        {"train": ["train/a"], "test": ["test_night/train/b", "test_night/train_1"]},
         {"train": ["train"], "test": ["test"]},
     ],
 )
@@ -103,6 +104,13 @@ def test_held_out_recordings_are_never_listed_for_training(tmp_path, layout):
     found = {split: [one.path for one in recordings] for split, recordings in dataset.splits.items()}
     assert dataset.divided
     assert found == {split: [tmp_path / f"{n}.h5" for n in names] for split, names in layout.items() if split}
+
+
+def test_a_recording_beside_the_splits_is_named(tmp_path):
+    for name in ("train/a", "loose"):
+        write_recording(tmp_path / f"{name}.h5")
+    with pytest.warns(InputWarning, match="left out loose.h5"):
+        assert len(open_dataset(tmp_path).splits["train"]) == 1
 
 
 @pytest.mark.parametrize("names", [("test_1", "test_2"), ("test_drive/a", "lab_test/b")])

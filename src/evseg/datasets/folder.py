@@ -13,6 +13,7 @@ from evseg.core.palette import default_colours
 from evseg.core.recording import Recording
 from evseg.core.runtime.manifest import read_manifest
 from evseg.datasets.dataset import Dataset, LazyRecordings
+from evseg.formats.detect import SUFFIXES
 from evseg.formats.open import find_recordings
 from evseg.formats.splits import SPLITS, split_of
 
@@ -51,6 +52,8 @@ def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
     has_train = any(split_of([top.name]) == "train" for top in tops)
     paths = _beside_train(root, tops) if has_train else find_recordings(root)
     folders = [path.relative_to(root).parts[:-1] for path in paths]
+    if has_train:  # Nothing inside test_night/ is for training, whatever its own name.
+        folders = [parts if split_of(parts[:1]) else (str(split_of(parts[:1], True)),) for parts in folders]
     # Many a recording is called test, so its own name counts only if another is called train.
     if any(split_of([path.stem]) == "train" for path in paths):
         folders = [
@@ -76,6 +79,7 @@ def _beside_train(root: Path, tops: list[Path]) -> list[Path]:
             paths += found
         elif found:
             left_out.append(f"{top.name}/")
+    left_out += [path.name for path in sorted(root.glob("[!.]*")) if path.suffix.lower() in SUFFIXES][:3]
     if left_out:
         warn(f"{root}: left out {', '.join(left_out)}. Move recordings into train/, val/ or test/.")
     return paths

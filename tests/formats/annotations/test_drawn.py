@@ -65,6 +65,17 @@ def test_two_tracked_instances_of_a_label_are_one_class(tmp_path, form):
     )
 
 
+def test_a_numbered_name_is_a_second_object_of_its_class(tmp_path):
+    mask = np.resize(np.uint8([0, 1, 2, 255]), (small.HEIGHT, small.WIDTH))
+    write_png(tmp_path / "drawn/000001.png", mask)
+    source = write_davis(tmp_path / "davis.h5")
+    convert(source, tmp_path / "out.h5", masks=tmp_path / "drawn", classes="table,cup,cup #2")
+    recording = open_recording(tmp_path / "out.h5")
+    assert recording.classes == ("table", "cup")
+    assert recording.masks[0].ravel()[:4].tolist() == [0, 1, 1, 255]
+    assert recording.instance_masks[0].ravel()[:4].tolist() == [0, 1, 2, 0]
+
+
 def test_earlier_labels_make_way_for_the_drawn_ones(tmp_path):
     source = write_davis(tmp_path / "davis.h5", replace(small.events(), label=np.full(500, 7)))
     write_png(tmp_path / "drawn/frame_1.png", small.mask(1))

@@ -16,6 +16,7 @@ from evseg.core.streams import SequentialStream
 from evseg.formats.annotations import read_export
 from evseg.formats.annotations.class_names import Classes, read_class_names
 from evseg.formats.annotations.export import Frames, list_export
+from evseg.formats.annotations.objects import classes_of
 from evseg.formats.images.files import LazyImages, write_image
 
 _TIMES = "timestamps.txt"
@@ -75,7 +76,15 @@ def with_drawn_masks(recording: Recording, masks: Path, classes: Classes | None)
     if recording.masks or recording.instance_masks or first.label is not None:
         warn(f"{masks} takes the place of the labels of {recording.path}.")
         recording = replace(recording, events=SequentialStream(partial(_unlabelled, recording)))
-    return replace(recording, classes=named, masks=timeline, instance_masks=None)
+    kinds, class_ids = classes_of(named)
+    if len(kinds) == len(named):
+        return replace(recording, classes=named, masks=timeline, instance_masks=None)
+    # Where objects share a class, the masks' ids become instance ids.
+    labels, instances = (
+        Timeline(timeline.t, LazyImages(drawn.frames, lambda frame, ids=ids: ids[drawn.masks[frame]]))
+        for ids in (class_ids, np.append(np.arange(UNKNOWN), 0))
+    )
+    return replace(recording, classes=tuple(kinds), masks=labels, instance_masks=instances)
 
 
 def _frames(recording: Recording) -> Timeline:
