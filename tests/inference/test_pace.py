@@ -30,17 +30,17 @@ def test_edges_move_a_few_pixels_in_a_segment_whatever_their_speed(log_speed, an
     windows = paced(stripes(speed, max(0.15, 10 / speed), repeats, angle))
     segments = next(segments for window, segments in windows[-2::-1] if len(window.events))
     for segment in segments:
-        assert 1.5 < speed * (segment.window.end - segment.window.start) / 1e6 < 10
+        assert 1.5 < speed * (segment.windows[-1].end - segment.windows[0].start) / 1e6 < 10
 
 
 @pytest.mark.parametrize("speed", [15, 70, 400])
 def test_segments_end_with_their_window_and_hold_the_events_of_their_time(speed):
     events = stripes(speed, 0.6)
     for window, segments in paced(events)[:-1]:
-        assert segments[0].window.start == window.end - segments[0].span * WINDOW
-        assert segments[-1].window.end == window.end
-        joined = np.concatenate([segment.window.events.t for segment in segments])
-        np.testing.assert_array_equal(joined, events.between(segments[0].window.start, window.end).t)
+        assert segments[0].windows[0].start == window.end - segments[0].span * WINDOW
+        assert segments[-1].windows[-1].end == window.end
+        joined = np.concatenate([Window.joined(segment.windows).events.t for segment in segments])
+        np.testing.assert_array_equal(joined, events.between(segments[0].windows[0].start, window.end).t)
 
 
 @pytest.mark.parametrize("count", [2_000, 600_000])
@@ -48,7 +48,7 @@ def test_noise_of_any_rate_keeps_the_window(count):
     rng = np.random.default_rng(0)
     x, y, t, p = (rng.integers(size, size=count) for size in (WIDTH, HEIGHT, 6 * WINDOW, 2))
     for window, (segment,) in paced(Events(x, y, np.sort(t), p)):
-        assert (segment.window.start, segment.window.end) == (window.start, window.end)
+        assert (segment.windows[0].start, segment.windows[-1].end) == (window.start, window.end)
 
 
 def test_a_segment_does_not_reach_back_over_windows_that_were_passed_over():
@@ -57,9 +57,9 @@ def test_a_segment_does_not_reach_back_over_windows_that_were_passed_over():
         (segment,) = pacer.segments(Window(events.between(start, start + WINDOW), start, start + WINDOW))
     assert segment.span > 1
     (segment,) = pacer.segments(Window(events.between(900_000, 950_000), 900_000, 950_000))
-    assert (segment.span, segment.window.start) == (1, 900_000)
+    assert (segment.span, segment.windows[0].start) == (1, 900_000)
 
 
 def test_the_parts_after_the_last_event_are_left_out():
     ((window, segments),) = paced(stripes(700, 0.03))
-    assert abs(segments[-1].window.end - window.events.t[-1]) < 3_000
+    assert abs(segments[-1].windows[-1].end - window.events.t[-1]) < 3_000

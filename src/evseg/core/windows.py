@@ -1,8 +1,8 @@
 """Cutting events into windows: forwards through a stream, or backwards from a label's time."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,6 +27,17 @@ class Window:
     def around(cls, events: Events, time_if_empty: int = 0) -> "Window":
         first, last = events.t[[0, -1]] if len(events) else (time_if_empty - 1, time_if_empty - 1)
         return cls(events, int(first), int(last) + 1, by_count=True)
+
+    @classmethod
+    def joined(cls, windows: Sequence["Window"]) -> "Window":
+        """Consecutive windows as one."""
+        events = Events.concatenate([window.events for window in windows])
+        return replace(windows[-1], events=events, start=windows[0].start)
+
+    def slice_stops(self, slices: int) -> np.ndarray:
+        """For each of `slices` equal parts of the window, how many events come before its end."""
+        ends = self.start - np.arange(1, slices + 1) * (self.start - self.end) // slices
+        return np.searchsorted(self.events.t, ends)
 
     def slice_of_events(self, slices: int) -> np.ndarray:
         """For each event, which of `slices` equal parts of the window it falls in."""

@@ -27,8 +27,7 @@ def without_artefacts(window: Window, width: int, height: int) -> Window:
     events, rows, columns = window.events, -(-height // _CELL), -(-width // _CELL)
     counts = np.zeros((2, rows * _CELL, columns * _CELL), np.int32)
     signals = np.zeros((_SAMPLES, rows, columns), np.float32)
-    ends = window.start - np.arange(1, _SAMPLES + 1) * (window.start - window.end) // _SAMPLES
-    _tally(counts, signals, events.x, events.y, events.p, np.searchsorted(events.t, ends))
+    _tally(counts, signals, events.x, events.y, events.p, window.slice_stops(_SAMPLES))
     totals, paired = np.add(*counts, dtype=np.float32), 2 * np.minimum(*counts, dtype=np.float32)
     dropped = _hot_pixels(totals)
     for row, column in _flickering_cells(signals, _cell_sums(totals), _cell_sums(paired)):

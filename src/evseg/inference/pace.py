@@ -13,7 +13,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from evseg.core.events import Events
 from evseg.core.runtime.jit import helper, njit
 from evseg.core.windows import Window
 
@@ -39,12 +38,15 @@ _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES = 0.25, 5
 
 @dataclass(frozen=True)
 class PacedSegment:
-    """What the network reads in one pass. `span` is how many windows back its history ends."""
+    """What the network reads in one pass: consecutive `windows`, or a part of one."""
 
-    window: Window
-    span: int = 1
+    windows: list[Window]
     remembered: bool = True
     """Otherwise the stream goes on from the state before it."""
+
+    @property
+    def span(self) -> int:
+        return len(self.windows)
 
 
 class Pacer:
@@ -62,7 +64,7 @@ class Pacer:
         windows = self._segment_us(duration) / duration if len(window.events) else 1
         if windows < 1:
             return _split(window, min(round(1 / windows), MOST_SEGMENTS, duration))
-        return [self._joined(round(windows))]
+        return [PacedSegment(list(self._windows)[-round(windows) :])]
 
     def _observe(self, window: Window) -> None:
         events = window.events
@@ -74,11 +76,6 @@ class Pacer:
         count = _crossing_times(self._onsets, events.x, events.y, events.t, events.p, skip, latest, times)
         self._crossings.append(times[:count])
         self._windows.append(window)
-
-    def _joined(self, windows: int) -> PacedSegment:
-        latest = list(self._windows)[-windows:]
-        joined = Events.concatenate([earlier.events for earlier in latest])
-        return PacedSegment(Window(joined, latest[0].start, latest[-1].end), len(latest))
 
     def _segment_us(self, default: float) -> float:
         """From the latest window, or from as many as it takes to see enough edges."""
@@ -106,25 +103,26 @@ class PicturePacer(Pacer):
 
     def segments(self, window: Window) -> list[PacedSegment]:
         self._observe(window)
-        segment = self._joined(self._growing + 1)
-        events, start, end = segment.window.events, segment.window.start, segment.window.end
-        if len(window.events):  # Where a recording ends within the window, the rest would look like a stop.
-            end = int(events.t[-1]) + 1
-        density, segment_us = len(events) / self._onsets.size, self._segment_us(math.inf)
+        windows, events = list(self._windows)[-self._growing - 1 :], window.events
+        if len(events):  # Where a recording ends within the window, the rest would look like a stop.
+            windows[-1] = Window(events, window.start, int(events.t[-1]) + 1)
+        start, end, span = windows[0].start, windows[-1].end, len(windows)
+        density = sum(len(one.events) for one in windows) / self._onsets.size
+        segment_us = self._segment_us(math.inf)
         full = max((end - start) / segment_us, density / _MOST_EVENTS_PER_PIXEL)
-        self._growing = segment.span if full < _NEARLY_FULL and segment.span < MOST_WINDOWS else 0
+        self._growing = span if full < _NEARLY_FULL and span < MOST_WINDOWS else 0
         self._spare_passes = min(self._spare_passes + _SPARE_PASSES_PER_WINDOW, _MOST_SPARE_PASSES)
         parts = int(min(full + 0.5, 1 + self._spare_passes, end - start))
         if parts > 1:  # A blinking lamp looks fast, but fires few pixels.
             fired = np.zeros(self._onsets.shape, bool)
             fired[events.y, events.x] = True
             parts = min(parts, int(fired.mean() / _LEAST_SHARE_FIRED))
-        if segment.span > 1 or parts < 2:
+        if span > 1 or parts < 2:
             # Noise with no edge in it would only wear the picture away.
-            is_noise = segment.span == MOST_WINDOWS and segment_us == math.inf and full < _NEARLY_FULL
-            return [PacedSegment(Window(events, start, end), segment.span, not is_noise)]
+            is_noise = span == MOST_WINDOWS and segment_us == math.inf and full < _NEARLY_FULL
+            return [PacedSegment(windows, not is_noise)]
         self._spare_passes -= parts - 1
-        return _split(Window(events, start, end), parts)
+        return _split(windows[0], parts)
 
 
 def _split(window: Window, parts: int) -> list[PacedSegment]:
@@ -132,7 +130,7 @@ def _split(window: Window, parts: int) -> list[PacedSegment]:
     edges = [window.start + (window.end - window.start) * part // parts for part in range(parts + 1)]
     times = list(pairwise(edges))
     filled = [(start, end) for start, end in times if (start + end) // 2 <= window.events.t[-1]]
-    return [PacedSegment(Window(window.events.between(*part), *part)) for part in filled or times[:1]]
+    return [PacedSegment([Window(window.events.between(*part), *part)]) for part in filled or times[:1]]
 
 
 @njit(cache=True, nogil=True)

@@ -94,11 +94,10 @@ class Segmentation:
         return moved
 
     def _at_events(self, masks: np.ndarray, outside: int) -> np.ndarray:
-        events, slices = self.window.events, len(masks)
+        events = self.window.events
         x, y, inside = self.view.locate(events)
-        edges = self.start - np.arange(1, slices + 1) * (self.start - self.end) // slices
         values = np.full(len(events), outside, masks.dtype)
-        _look_up(masks, x, y, inside, np.searchsorted(events.t, edges), values)
+        _look_up(masks, x, y, inside, self.window.slice_stops(len(masks)), values)
         return values
 
     def __repr__(self) -> str:

@@ -108,14 +108,14 @@ class Stream(Generic[Result]):
             seen, read = view.move(window), frame if self._reads_frames else None
             if self._settings.denoise:
                 seen = without_artefacts(seen, view.width, view.height)
-            segments = self._pacer.segments(seen) if self._pacer else [PacedSegment(seen)]
+            segments = self._pacer.segments(seen) if self._pacer else [PacedSegment([seen])]
         with self._stopwatch.stage("voxelise"):
             state, futures = self._states[-segments[0].span], []
             for segment in segments:
-                logits, state = self._backend.submit(view.thin(segment.window), read, state)
+                logits, state = self._backend.submit(view.thin(*segment.windows), read, state)
                 futures.append(logits)
         self._states.append(state if segment.remembered else self._states[-segment.span])
-        return _Submitted(window, frame, futures, segment.span, segment.window.end)
+        return _Submitted(window, frame, futures, segment.span, segment.windows[-1].end)
 
     def _result(self, submitted: _Submitted) -> Result:
         with self._stopwatch.stage("network"):

@@ -105,7 +105,8 @@ def test_the_state_reads_each_event_once(scene, window_us):
     pacer, read, passes, seen = PicturePacer(scene.width, scene.height), [0], 0, 0
     for window in cut_windows(scene, window_us):
         segments = pacer.segments(window)
-        read.append(read[-segments[0].span] + sum(len(segment.window.events) for segment in segments))
+        events = sum(len(part.events) for segment in segments for part in segment.windows)
+        read.append(read[-segments[0].span] + events)
         passes, seen = passes + len(segments), seen + len(window.events)
         assert read[-1] == seen
     assert passes <= 1.25 * len(read) + 5

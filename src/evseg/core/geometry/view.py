@@ -93,19 +93,23 @@ class View:
         x, y, inside = self.locate(window.events)
         return keep_events(replace(window, events=replace(window.events, x=x, y=y)), inside)
 
-    def thin(self, window: Window) -> Window:
-        """A moved window with as many events in each bin as one pixel of a sensor gives."""
+    def thin(self, *windows: Window) -> Window:
+        """Consecutive moved windows as one, with as many events in each bin as a sensor's pixel gives."""
         if self.binning == 1:
-            return window
-        events = window.events
+            return Window.joined(windows)
         fired = np.zeros((self.height, self.width), bool)
-        _mark(fired, events.x, events.y)
-        every = int(len(events) / max(int(np.count_nonzero(fired)), 1) / _EVENTS_PER_PIXEL)
+        for window in windows:
+            _mark(fired, window.events.x, window.events.y)
+        count = sum(len(window.events) for window in windows)
+        every = min(int(count / max(int(np.count_nonzero(fired)), 1) / _EVENTS_PER_PIXEL), self.binning**2)
         if every < 2:
-            return window
-        waits, kept = np.zeros((*fired.shape, 2), np.uint16), np.empty(len(events), bool)
-        _keep_every(min(every, self.binning**2), events.x, events.y, events.p, waits, kept)
-        return keep_events(window, kept)
+            return Window.joined(windows)
+        waits, thinned = np.zeros((*fired.shape, 2), np.uint16), []
+        for window in windows:
+            events, kept = window.events, np.empty(len(window.events), np.intp)
+            kept = kept[: _keep_every(every, events.x, events.y, events.p, waits, kept)]
+            thinned.append(replace(window, events=events[kept]))
+        return Window.joined(thinned)
 
     def apply(self, window: Window) -> Window:
         return self.thin(self.move(window))
@@ -244,12 +248,18 @@ def _mark(image: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
 @njit(cache=True, nogil=True)
 def _keep_every(
     every: int, x: np.ndarray, y: np.ndarray, p: np.ndarray, waits: np.ndarray, kept: np.ndarray
-) -> None:
-    """Of each pixel and polarity, from the first. `waits` [h, w, 2] counts the events until the next."""
+) -> int:
+    """Of each pixel and polarity, from the first. Lists their positions in `kept`, and counts them.
+
+    `waits` [h, w, 2] counts the events until the next.
+    """
+    size = np.uint64(0)
     for i in range(len(x)):
         wait = waits[y[i], x[i], p[i]]
-        kept[i] = wait == 0
+        kept[size] = i
+        size += np.uint64(wait == 0)
         waits[y[i], x[i], p[i]] = wait - 1 + every * (wait == 0)
+    return int(size)
 
 
 def _compressed(values: np.ndarray, keep: np.ndarray) -> np.ndarray:
