@@ -180,6 +180,11 @@ def jumping():
     return edited(replace(truth, t=truth.t + 60_000 * (truth.t > START + 200_000)))
 
 
+def a_lap_out():
+    """The clocks are too far apart to search, and the events begin with the end of an earlier lap."""
+    return edited(Events.concatenate([late(2_600_000).between(START + 2_800_000, None), late(3_200_000)]))
+
+
 def with_lens(**changes):
     return edited(camera=replace(film().capture.event_cameras[0].camera, **changes))
 
@@ -197,9 +202,11 @@ def swapped():
         (swapped, "seem to be swapped"),
         (lambda: replace(edited(), depth=[2 * z for z in edited().depth], trajectory=None), "about twice"),
         (lambda: with_lens(fx=190, fy=190), "intrinsics"),
+        (lambda: with_lens(distortion=(0, 0, 0, 0)), "another distortion"),
         (lambda: edited(from_colour=pose((0, 0, 20)) @ EXACT), "extrinsics"),
         (lambda: edited(replace(film().truth, y=119 - film().truth.y)), "Likely causes"),
         (lambda: edited(late(5_000_000)), "clocks"),
+        (a_lap_out, "implausible correction"),
         (jumping, "jump"),
         (lambda: edited(replace(film().truth, t=START + (film().truth.t - START) * 6 // 5)), "drift"),
         (lambda: replace(edited(), masks=edited().masks[-3:] + edited().masks[:-3]), "named after the frame"),

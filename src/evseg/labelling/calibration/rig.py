@@ -10,7 +10,14 @@ from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, warn
 from evseg.core.geometry.poses import invert, rigid
 from evseg.labelling.calibration.agreement import agreement
-from evseg.labelling.calibration.fitting import SAME_CONTRAST, Fit, clock_drift, find_fits, with_offset
+from evseg.labelling.calibration.fitting import (
+    SAME_CONTRAST,
+    Fit,
+    clock_drift,
+    find_fits,
+    has_wrong_lens,
+    with_offset,
+)
 from evseg.labelling.calibration.probes import MAX_OFFSET_US, Correction, Evidence, Prober
 from evseg.labelling.calibration.search import SEARCH_US
 from evseg.labelling.checks import DIRECTION
@@ -93,6 +100,8 @@ def _objection(evidence: Evidence, fit: Fit) -> str:
     rig = evidence.virtual.rig
     if not _is_plausible(evidence, result := _calibration(rig, fit)):
         return f"{rig.name}'s events fit the masks only with an implausible correction ({result})"
+    if has_wrong_lens(evidence, fit):
+        return f"{rig.name}'s events fit the masks clearly better with another distortion or focal length"
     # A slow camera shows its clock's rate poorly, and for the same reason an error in it does no harm.
     if abs(drift := clock_drift(evidence, fit)) > _MAX_DRIFT and not evidence.creeps:
         return f"{rig.name}'s clock seems to drift by {drift:+.0%} against the frames'"
@@ -102,7 +111,8 @@ def _objection(evidence: Evidence, fit: Fit) -> str:
 def _is_plausible(evidence: Evidence, result: Calibration) -> bool:
     """A larger correction is a mistake of another kind in disguise."""
     offset = result.offset_us or 0
-    lost = abs(evidence.excess(offset)) - abs(evidence.excess(0))
+    # Only the recordings' ends can vouch for a long offset. Motion that repeats may also fit a lap out.
+    lost = abs(evidence.excess(offset)) - abs(evidence.excess(0)) * (abs(offset) < SEARCH_US)
     is_near = np.hypot(result.degrees / _MAX_DEGREES, result.metres / _MAX_METRES) < 1
     return is_near and abs(offset) < _MAX_US and lost < _MAX_LOST * evidence.duration
 
