@@ -268,6 +268,7 @@ def main(folder: Path, seed: int, count: int) -> None:
     plain = simulated(folder / f"plain-{seed}", count, seed)
     moving = simulated(folder / f"moving-{seed}", 2, seed + 1, moving_object=True)
     slow = simulated(folder / f"slow-{seed}", 2, seed + 2, speed=0.02)
+    bare = simulated(folder / f"bare-{seed}", 4, seed + 3, objects=2, light="low")
 
     table("Error", "Mean IoU", "Worst camera", "Degrees left", "mm left", "ms left")
     for name, edit in CORRECTED.items():
@@ -284,7 +285,11 @@ def main(folder: Path, seed: int, count: int) -> None:
     table("Sound, with errors up to the largest above", "Mean IoU", "Worst camera")
     for name, edit in SOUND.items():
         row(name, list(trials(name, [edit, ordinary], plain + slow[:1], rng, out)), mean_iou=np.mean, iou=min)
-    for name, captures in [("An object moves", moving), ("The camera moves at 2 cm/s", slow)]:
+    for name, captures in [
+        ("An object moves", moving),
+        ("The camera moves at 2 cm/s", slow),
+        ("Two objects in low light", bare),
+    ]:
         row(name, list(trials(name, [ordinary], 2 * captures, rng, out)), mean_iou=np.mean, iou=min)
     table("Fault", "Worst camera that was labelled")
     for name, edit in FAULTY.items():

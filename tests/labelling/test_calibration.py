@@ -17,6 +17,7 @@ from evseg.core.geometry.poses import PoseSpline
 from evseg.core.recording import Recording
 from evseg.core.streams import MemoryTable
 from evseg.formats.capture.calibration import RigCamera, read_calibration
+from evseg.formats.capture.folder import open_capture
 from evseg.formats.capture.writer import CaptureWriter
 from evseg.labelling.calibration.gradients import Gradients
 from evseg.labelling.calibration.probes import _above_noise
@@ -66,6 +67,25 @@ def test_the_extrinsics_and_the_clock_are_corrected_together(tmp_path, error, of
     assert score(tmp_path / "cam1.h5") > 0.95
     assert camera.offset_us == pytest.approx(offset, abs=3000)
     assert degrees_from_exact(camera.rig.from_colour) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("scene", "error"),
+    [
+        ({"seed": 11, "trajectory": "rotary", "objects": 2}, pose((1, 0, 0))),
+        ({"seed": 202, "speed": 0.02}, pose((-2.4, 0.4, 1.4), (0.004, -0.001, -0.005))),
+    ],
+    ids=["a turn looks like a shift", "an offset looks like a roll"],
+)
+def test_a_fit_does_not_slide_along_what_the_scene_cannot_show(tmp_path, scene, error):
+    evseg.simulate("tabletop", tmp_path / "data", scenes=0, captures=1, duration=0.8, workers=1, **scene)
+    capture = open_capture(tmp_path / "data/captures/000000")
+    rigs = tuple(replace(rig, from_colour=error @ rig.from_colour) for rig in capture.event_cameras)
+    for camera in evseg.label(replace(capture, event_cameras=rigs), tmp_path / "out").cameras:
+        assert abs(camera.offset_us) < 10_000 and camera.calibration.metres < 0.02
+        truth = evseg.open_recording(tmp_path / f"data/truth/000000/{camera.rig.name}.h5").read().label
+        label = evseg.open_recording(tmp_path / f"out/{camera.rig.name}.h5").read().label
+        assert np.mean([iou(truth, label, number) for number in np.unique(truth)[1:]]) > 0.94
 
 
 def test_an_exact_rig_stays_as_given_in_a_storm_of_noise(tmp_path):

@@ -10,14 +10,9 @@ from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, warn
 from evseg.core.geometry.poses import invert, rigid
 from evseg.labelling.calibration.agreement import agreement
-from evseg.labelling.calibration.fitting import (
-    SAME_CONTRAST,
-    Fit,
-    clock_drift,
-    find_fits,
-    has_wrong_lens,
-    with_offset,
-)
+from evseg.labelling.calibration.faults import clock_drift, clock_jump, has_wrong_lens
+from evseg.labelling.calibration.fitting import SAME_CONTRAST, find_fits, with_offset
+from evseg.labelling.calibration.mean_shift import Fit
 from evseg.labelling.calibration.probes import MAX_OFFSET_US, Correction, Evidence, Prober
 from evseg.labelling.calibration.search import SEARCH_US
 from evseg.labelling.checks import DIRECTION
@@ -102,6 +97,9 @@ def _objection(evidence: Evidence, fit: Fit) -> str:
         return f"{rig.name}'s events fit the masks only with an implausible correction ({result})"
     if has_wrong_lens(evidence, fit):
         return f"{rig.name}'s events fit the masks clearly better with another distortion or focal length"
+    # Where a camera goes to and fro, a jump at the turn looks like an offset and a shift.
+    if jump := clock_jump(evidence, fit):
+        return f"{rig.name}'s clock seems to jump ahead by {jump / 1000:.0f} ms"
     # A slow camera shows its clock's rate poorly, and for the same reason an error in it does no harm.
     if abs(drift := clock_drift(evidence, fit)) > _MAX_DRIFT and not evidence.creeps:
         return f"{rig.name}'s clock seems to drift by {drift:+.0%} against the frames'"
