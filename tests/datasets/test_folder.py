@@ -95,6 +95,7 @@ def test_masks_on_another_clock_are_refused(tmp_path):
         {"train": ["train/a", "train_2/b"], "val": ["rain_val/c"], "test": ["test/d", "test_night/e"]},
         {"train": ["train/a"], "test": ["test_night/train/b", "test_night/train_1"]},
         {"train": ["train"], "test": ["test"]},
+        {"train": ["hall", "train_kitchen"], "test": ["test_kitchen"]},
     ],
 )
 def test_held_out_recordings_are_never_listed_for_training(tmp_path, layout):
@@ -113,7 +114,9 @@ def test_a_recording_beside_the_splits_is_named(tmp_path):
         assert len(open_dataset(tmp_path).splits["train"]) == 1
 
 
-@pytest.mark.parametrize("names", [("test_1", "test_2"), ("test_drive/a", "lab_test/b")])
+@pytest.mark.parametrize(
+    "names", [("test_1", "test_2"), ("test_drive/a", "lab_test/b"), ("train_station", "hall")]
+)
 def test_recordings_that_are_merely_called_test_are_one_flat_folder(tmp_path, names):
     for name in names:
         write_recording(tmp_path / f"{name}.h5")

@@ -179,6 +179,12 @@ def test_colour_masks_with_a_label_map(tmp_path):
         "0,floor,#000000,flat\n1,red box,#ff0000,small",
         "1 red box 9 9 9\n0 floor 0 0 0",
         "0 0 0\tfloor\n9 9 9\tred box",
+        "id,category,name\n0,flat,floor\n1,thing,red box",
+        "class_label\nfloor\nred box",
+        "path: data\nnames:\n  1: red box\n  0: floor",
+        "names:\n- floor\n- red box",
+        '["floor", "red box"]',
+        '{\n\t"red box": 1,\n\t"floor": 0\n}',
         "sep=,\nname\nfloor\nred box",
         "```csv\nname\nfloor\nred box\n```",
         'id,name,note\n0,floor,flat; grey\n1,red box,"small,\nand light"',
@@ -191,7 +197,15 @@ def test_class_names_as_people_save_them(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["id,name\n0,floor\n2,box", "1 floor\n2 box", "id,name\n0,floor\n1,", "sky\nroad\npole, post"]
+    "text",
+    [
+        "id,name\n0,floor\n2,box",
+        "1 floor\n2 box",
+        "id,name\n0,floor\n1,",
+        "sky\nroad\npole, post",
+        '[{"a": 1}]',
+        "[a",
+    ],
 )
 def test_class_lists_that_leave_ids_in_doubt_are_refused(tmp_path, text):
     (tmp_path / "names.txt").write_text(text)

@@ -64,6 +64,9 @@ def _find_splits(root: Path) -> tuple[dict[str, list[Path]], bool]:
     if all(placed) and "train" not in placed and not any(map(split_of, folders)):
         placed = [None] * len(paths)  # Names such as test_drive, with nothing else to learn from.
     if "train" not in placed:
+        named = [split_of([path.stem], loosely=True) for path in paths]
+        if "train" in named and len(set(named) - {None}) > 1:  # such as train_kitchen and test_kitchen
+            placed = [split or own for split, own in zip(placed, named, strict=True)]
         return _grouped(paths, [split or "train" for split in placed]), any(placed)
     if left_out := [path for path, split in zip(paths, placed, strict=True) if not split]:
         warn(f"{root}: left out {len(left_out)} recording(s) in no split's folder, such as {left_out[0]}.")

@@ -151,7 +151,10 @@ def test_compressed_text_and_utf16(tmp_path, pack):
 
 
 def test_zipped_text_beside_other_tables(tmp_path):
-    for name, members in {"a.zip": ["imu.txt", "run/events.txt"], "b.zip": ["imu.txt", "poses.txt"]}.items():
+    for name, members in {
+        "a.zip": ["imu.txt", "run/events.txt"],
+        "b.zip": ["README.txt", "imu.txt", "poses.txt"],
+    }.items():
         with ZipFile(tmp_path / name, "w", ZIP_DEFLATED) as archive:
             for member in members:
                 archive.writestr(member, CLEAN if "events" in member else "1 2 3 4 5 6 7")

@@ -3,8 +3,11 @@
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
+
+import yaml
 
 from evseg.core.errors import InputError
 from evseg.core.events import UNKNOWN
@@ -12,10 +15,14 @@ from evseg.core.events import UNKNOWN
 Classes = str | Path | Sequence[str]
 
 _KIND = "(class|label|category|object)"
-_NAME_HEADING = re.compile(rf"({_KIND}[ _-]?)?names?|class(es)?|labels?|categor(y|ies)", re.IGNORECASE)
+_NAMES = re.compile(rf"({_KIND}[ _-]?)?names?", re.IGNORECASE)
+_NAME_HEADING = re.compile(
+    rf"{_NAMES.pattern}|({_KIND}[ _-]?)?labels?|class(es)?|categor(y|ies)", re.IGNORECASE
+)
 _ID_HEADING = re.compile(rf"(({_KIND}|train|pixel)[ _-]?)?(id|index|idx|value|number)|{_KIND}", re.IGNORECASE)
 _NUMBERS_AROUND = re.compile(r"((?:-?\d+[:\s]+)*)(.+?)((?:[:\s]+-?\d+)*)")
 _NO_CLASS = re.compile(r"\s*(#|```|sep=.\s*$|\W*$)")  # Comments, Markdown's fences, and Excel's hint.
+_YAML = re.compile(r"\A\s*[\[{]|^\s*- |^(names|classes):", re.MULTILINE)  # JSON is YAML too.
 _WHOLE_NUMBER = re.compile(r"-?\d{1,9}")
 
 
@@ -36,7 +43,8 @@ def _read_file(path: Path) -> list[str]:
         raise InputError(f"{path} does not exist. Give --classes a text file, or names with commas between.")
     content = path.read_bytes()
     text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    rows = _rows([line for line in text.splitlines() if not _NO_CLASS.match(line)])
+    lines = [line for line in text.splitlines() if not _NO_CLASS.match(line)]
+    rows = _yaml_rows(path, text) if _YAML.search(text) else _rows(lines)
     if len(rows) < 2:
         return [name for row in rows for name in row]
     heading, rows = _split_heading(rows)
@@ -48,7 +56,8 @@ def _read_file(path: Path) -> list[str]:
     columns = list(zip(*rows, strict=False))
     numeric = [at for at, column in enumerate(columns) if all(map(_WHOLE_NUMBER.fullmatch, column))]
     worded = [at for at, column in enumerate(columns) if all(re.search(r"[^\W\d]", cell) for cell in column)]
-    worded = _headed(worded, heading, _NAME_HEADING) or [at for at in worded if columns[at][0][0] != "#"]
+    headed = _headed(worded, heading, _NAMES) or _headed(worded, heading, _NAME_HEADING)
+    worded = headed or [at for at in worded if columns[at][0][0] != "#"]
     names = columns[worded[0] if worded else -1]
     # Without a heading, numbers are ids if they come first or alone. Three in a row are a colour.
     ids = _headed(numeric, heading, _ID_HEADING)
@@ -62,6 +71,21 @@ def _read_file(path: Path) -> list[str]:
     if [number for number, _ in named] != list(range(len(named))):
         raise InputError(f"{path} skips or repeats an id. Give it one name a line, for the ids from 0.")
     return [name for _, name in named]
+
+
+def _yaml_rows(path: Path, text: str) -> list[list[str]]:
+    """A list of names or a map between ids and names, perhaps under a key, as a table with a heading."""
+    with suppress(yaml.YAMLError):
+        found = yaml.load(text.expandtabs(), yaml.BaseLoader)
+        if isinstance(found, dict):
+            found = found.get("names", found.get("classes", found))
+        if isinstance(found, list):
+            found = {str(number): name for number, name in enumerate(found)}
+        if isinstance(found, dict) and found and all(isinstance(cell, str) for cell in found.values()):
+            for pairs in (found.items(), [pair[::-1] for pair in found.items()]):
+                if all(_WHOLE_NUMBER.fullmatch(number) for number, _ in pairs):
+                    return [["id", "name"], *map(list, pairs)]
+    raise InputError(f"{path} is no plain list of names. Give it one name a line, for the ids from 0.")
 
 
 def _split_heading(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ from evseg.formats.source import parsing
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_NO_TABLE = re.compile(r"\.|readme|licen[cs]e", re.IGNORECASE)
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
@@ -38,7 +40,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 def _table_in(path: Path, archive: ZipFile) -> str:
     members = map(PurePosixPath, archive.namelist())
-    tables = [name for name in members if name.suffix.lower() in TEXT_SUFFIXES and name.name[0] != "."]
+    tables = [
+        name for name in members if name.suffix.lower() in TEXT_SUFFIXES and not _NO_TABLE.match(name.name)
+    ]
     if len(tables := [name for name in tables if "event" in name.name.lower()] or tables) != 1:
         raise InputError(f"{path} is a ZIP archive with {len(tables)} text tables, not one. Unpack it.")
     return str(tables[0])
