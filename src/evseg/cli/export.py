@@ -35,7 +35,7 @@ def export(
     if found := done.int8_agreement:
         print(
             f"int8 agrees with float32 on {found.pixels:.2%} of pixels. Classes seen: {found.classes_shown}, "
-            f"with an IoU of {found.worst_iou:.2f} at worst."
+            f"with a mean IoU of {found.mean_iou:.2f}, and {found.worst_iou:.2f} at worst."
         )
         hint = "" if data else " To try int8 on recordings of your own, give --data."
         print("evseg will run it in int8." if done.int8 else f"evseg will run it in float32.{hint}")

@@ -18,7 +18,7 @@ from evseg.inference.backends.onnx import backend, tiles
 from evseg.inference.backends.onnx.graphs import constant, declared, node
 from evseg.inference.backends.onnx.int8 import quantised
 from evseg.inference.backends.onnx.session import Session
-from evseg.inference.export.calibration import Int8Agreement
+from evseg.inference.export.calibration import Int8Agreement, sample_clips
 from evseg.models.checkpoint import save_model
 from evseg.models.onnx_file import proto
 from evseg.models.spec import BUNDLED
@@ -29,6 +29,7 @@ RELEASED = Path(__file__).parents[2] / "released"
 @pytest.fixture(autouse=True)
 def torch_in_float32(monkeypatch):
     monkeypatch.setattr("evseg.inference.backends.pytorch.pick_dtype", lambda _: torch.float32)
+    monkeypatch.setattr("evseg.inference.backends.pytorch._has_kernels", lambda *_: False)
 
 
 def logits_of(model, width, height, windows=5):
@@ -127,10 +128,18 @@ def test_int8_is_refused_if_it_loses_a_rare_class_or_the_clips_show_too_few():
     exact[:40], exact[90, :20] = 1, 2
     moved, lost = exact.copy(), exact % 2
     moved[39, :50] = 0
-    assert Int8Agreement.of(exact, moved) == pytest.approx((0.995, 3950 / 4000, 3))
+    ious = 5980 / 6030, 3950 / 4000, 1
+    assert Int8Agreement.of(exact, moved) == pytest.approx((0.995, np.mean(ious), min(ious), 3))
     assert Int8Agreement.of(exact, moved).suffices(3) and not Int8Agreement.of(exact, moved).suffices(4)
     assert Int8Agreement.of(exact, lost).pixels > 0.99 and not Int8Agreement.of(exact, lost).suffices(2)
     assert not Int8Agreement.of(0 * exact, 0 * exact).suffices(2)
+
+
+@pytest.mark.parametrize("recordings", [1, 4, 12, 120])
+def test_no_calibration_clip_is_the_empty_start_of_a_recording(recordings):
+    recording = evseg.open_recording(RELEASED / "recording.h5")
+    clips = list(sample_clips(small_model("kwyaf-lite"), [recording] * recordings, 6, (64, 48)))
+    assert len(clips) == 6 and all(clip[-1]["counts"].sum() > 20 for clip in clips)
 
 
 def test_a_model_runs_in_int8_while_its_export_is_beside_it_and_current(run_folder, tmp_path):

@@ -1,5 +1,6 @@
 """Measuring the ranges that int8 needs, and how well its masks then agree with float32's."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from evseg.core.geometry.view import View
 from evseg.core.recording import Recording
+from evseg.core.streams import EventTable
 from evseg.inference.backends.onnx.backend import network_inputs
 from evseg.inference.backends.onnx.int8 import activations, quantised
 from evseg.inference.backends.onnx.session import Arrays
@@ -28,7 +30,7 @@ _HOPELESS, _GOOD_ENOUGH = 0.9, 0.998
 """Agreements beyond which no further ranges are tried."""
 _SAMPLES = 500_000
 """Of each activation."""
-_LEAST_PIXELS, _LEAST_IOU = 0.99, 0.9
+_LEAST_PIXELS, _LEAST_MEAN_IOU, _LEAST_IOU = 0.99, 0.95, 0.8
 _RAREST_CLASS = 1e-4
 """A class with a smaller share of the pixels is a few specks, whose IoU says nothing."""
 
@@ -37,6 +39,7 @@ class Int8Agreement(NamedTuple):
     """Of int8's masks with float32's."""
 
     pixels: float
+    mean_iou: float
     worst_iou: float
     """Of the classes that either shows. The share of pixels alone would miss the loss of a rare class."""
     classes_shown: int
@@ -48,11 +51,13 @@ class Int8Agreement(NamedTuple):
         )
         union = first + second - both
         seen, shown = union > _RAREST_CLASS * exact.size, first > _RAREST_CLASS * exact.size
-        return cls(float(both.sum() / exact.size), float((both[seen] / union[seen]).min()), int(shown.sum()))
+        ious = both[seen] / union[seen]
+        return cls(float(both.sum() / exact.size), float(ious.mean()), float(ious.min()), int(shown.sum()))
 
     def suffices(self, classes: int) -> bool:
         """Clips in which fewer than `classes` classes appear prove nothing."""
-        return self.pixels >= _LEAST_PIXELS and self.worst_iou >= _LEAST_IOU and self.classes_shown >= classes
+        classes_agree = self.mean_iou >= _LEAST_MEAN_IOU and self.worst_iou >= _LEAST_IOU
+        return self.pixels >= _LEAST_PIXELS and classes_agree and self.classes_shown >= classes
 
 
 def sample_clips(
@@ -60,12 +65,8 @@ def sample_clips(
 ) -> Iterator[Clip]:
     """Up to `count` clips that fill the model's memory, spread over the recordings and over their events."""
     settings = model.spec.inputs
-    for place in (np.arange(count) + 0.5) / count * len(recordings):
-        recording = recordings[int(place)]
-        if not len(table := recording.events.table()):
-            continue
-        row = int(place % 1 * len(table))
-        view, end = View.of(recording, settings), int(table.rows(row, row + 1).t[0]) + 1
+    for recording, table, end in _spread_times(recordings, count):
+        view = View.of(recording, settings)
         frame_at = frames_for(recording, view, settings) if "frame" in model.needs else None
         clip = read_clip(table, settings, end, model.segments, frame_at)
         frames = [clip.frames[i] if clip.frames else None for i in range(model.segments)]
@@ -74,6 +75,18 @@ def sample_clips(
             for window, frame in zip(clip.windows, frames, strict=True)
         )
         yield [{name: fitted(array, *size) for name, array in inputs.items()} for inputs in segments]
+
+
+def _spread_times(recordings: Sequence[Recording], count: int) -> Iterator[tuple[Recording, EventTable, int]]:
+    """Each lies amid an equal share of a recording's events, since at its start there is nothing to see."""
+    for number, clips in Counter(_middles(len(recordings), count)).items():
+        table = (recording := recordings[number]).events.table()
+        for row in _middles(len(table), clips):
+            yield recording, table, int(table.rows(row, row + 1).t[0]) + 1
+
+
+def _middles(length: int, parts: int) -> list[int]:
+    return [length * (2 * part + 1) // (2 * parts) for part in range(parts if length else 0)]
 
 
 def calibrate(
