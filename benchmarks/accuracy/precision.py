@@ -14,6 +14,7 @@ import torch
 
 import evseg
 from evseg.core.metrics import Confusion
+from evseg.inference.backends import pytorch
 from evseg.simulation.motion.simulate import demo_recording
 
 
@@ -29,7 +30,7 @@ def main(name="motion", *paths):
     )
     for recording in map(evseg.open_recording, paths) if paths else [demo_recording()]:
         found = list(fast.run(recording))
-        with patch("evseg.inference.backends.pytorch.pick_dtype", return_value=torch.float32):
+        with patch.multiple(pytorch, pick_dtype=lambda _: torch.float32, _has_kernels=lambda *_: False):
             plain = list(exact.run(recording))
         agreement = [np.mean(a.masks == b.masks) for a, b in zip(found, plain, strict=True)]
         change = ""

@@ -1,5 +1,8 @@
 """Each kernel against the torch layer that it stands in for, on inputs that bfloat16 holds exactly."""
 
+from unittest.mock import patch
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -7,13 +10,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 from evseg.inference.backends.attention_layers import faster_attention
-from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_BFLOAT16
+from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_AVX2, HAS_BFLOAT16
 from evseg.inference.backends.cpu.layers import faster_layer
 from evseg.inference.backends.folding import replace_modules
 from evseg.models.kwyaf.cfm import SOURCES, WindowAttention
 from evseg.models.layers.attention import LocalAttention
 from evseg.models.layers.mit import GlobalAttention
 
+needs_avx2 = pytest.mark.skipif(not HAS_AVX2, reason="this CPU has no AVX2")
 needs_bfloat16 = pytest.mark.skipif(not HAS_BFLOAT16, reason="this CPU has no AVX-512 bf16")
 DTYPES = [torch.float32, torch.bfloat16][: 1 + HAS_BFLOAT16]
 sides, batches = st.integers(1, 18), st.integers(1, 2)
@@ -25,7 +29,7 @@ def noise(*shape, scale=1.0):
 
 
 @torch.no_grad()
-def check(layer, *inputs, atol=2e-3, dtypes=DTYPES):
+def check(layer, *inputs, atol=2e-3, float32_atol=5e-4, dtypes=DTYPES):
     for weight in layer.parameters():
         weight.copy_(noise(*weight.shape, scale=0.4))
     layer.requires_grad_(False)
@@ -34,17 +38,48 @@ def check(layer, *inputs, atol=2e-3, dtypes=DTYPES):
             fast = faster_layer(layer, dtype)
         assert fast is not layer
         given = [[part.to(dtype) for part in x] if isinstance(x, list) else x.to(dtype) for x in inputs]
-        tolerances = (
-            {"atol": atol, "rtol": 2**-7} if dtype == torch.bfloat16 else {"atol": 5e-4, "rtol": 1e-4}
-        )
-        torch.testing.assert_close(fast(*given).float(), layer(*inputs), **tolerances)
+        tolerances = (2**-7, atol) if dtype == torch.bfloat16 else (1e-4, float32_atol)
+        np.testing.assert_allclose(fast(*given).float(), layer(*inputs), *tolerances)
 
 
-@given(sides, st.sampled_from([2, 30, 96]), st.sampled_from([1, 11, 32, 70]), st.booleans(), st.booleans())
+def check_attention(layer, *inputs):
+    """float32 is rounded to int16 where the CPU has AVX2. Others, such as ARM's, keep it as it is."""
+    check(layer, *inputs, atol=0.01, float32_atol=0.02)
+    with patch("evseg.inference.backends.attention_layers.HAS_AVX2", False):
+        check(layer, *inputs, dtypes=[torch.float32])
+
+
+@needs_avx2
+@given(sides, st.sampled_from([32, 96]), st.sampled_from([1, 11, 32, 70]), st.booleans(), st.booleans())
 def test_linear(rows, inputs, outputs, bias, gelu):
     linear = nn.Linear(inputs, outputs, bias)
     layer = nn.Sequential(linear, nn.GELU()) if gelu else linear
-    check(layer, noise(2, rows, inputs), dtypes=DTYPES[:1] if HAS_AMX else DTYPES)
+    check(layer, noise(2, rows, inputs), float32_atol=2e-3, dtypes=DTYPES[:1] if HAS_AMX else DTYPES)
+
+
+@pytest.mark.skipif(HAS_AMX or not HAS_BFLOAT16, reason="only CPUs with AVX-512 bf16 and no AMX use int8")
+@given(sides, st.sampled_from([128, 160]), st.sampled_from([130, 256]), st.sampled_from([0, 3]))
+@torch.no_grad()
+def test_linear_in_int8_rounds_each_row_on_its_own_scale(rows, inputs, outputs, mean):
+    linear, scales = nn.Linear(inputs, outputs), 4.0 ** (torch.arange(rows)[:, None] - 9)
+    linear.weight.copy_(noise(outputs, inputs, scale=inputs**-0.5))
+    linear.bias.zero_()
+    tokens = ((noise(rows, inputs) + mean) * scales).bfloat16()
+    fast = faster_layer(linear.requires_grad_(False), torch.bfloat16, int8=True)
+    assert fast.blocks.dtype == np.int8
+    errors = (fast(tokens) - linear(tokens.float())) / scales
+    assert errors.square().mean(1).sqrt().max() < 0.015 * (1 + mean)
+
+
+@needs_avx2
+@pytest.mark.parametrize("value", [0.0, -1.0, 1e4])
+@torch.no_grad()
+def test_the_largest_sums_of_int16_do_not_overflow(value):
+    linear, tokens = nn.Linear(4096, 1).requires_grad_(False), torch.full((1, 2000, 4096), value)
+    linear.weight.fill_(0.5)
+    np.testing.assert_allclose(faster_layer(linear, torch.float32)(tokens), linear(tokens), 3e-3)
+    attend = faster_attention(GlobalAttention(1), torch.device("cpu"))
+    np.testing.assert_allclose(attend(tokens[:, :3, :256], tokens[..., :512]), value, 1e-3)
 
 
 @given(sides, st.sampled_from([32, 160]), st.sampled_from([0, 1e-3, 1, 300]))
@@ -69,11 +104,8 @@ def test_convolution(height, width, stride, size, relu):
 @given(batches, st.integers(1, 70), st.integers(1, 40), st.sampled_from([(1, 32), (5, 160), (2, 128)]))
 def test_global_attention(batch, queries, keys, layout):
     heads, width = layout
-    check(
-        GlobalAttention(heads),
-        noise(batch, queries, width, scale=9),
-        noise(batch, keys, 2 * width),
-        atol=0.01,
+    check_attention(
+        GlobalAttention(heads), noise(batch, queries, width, scale=9), noise(batch, keys, 2 * width)
     )
 
 
@@ -87,7 +119,7 @@ def test_global_attention(batch, queries, keys, layout):
 )
 def test_local_attention(batch, height, width, window, threshold, channels):
     usable = (noise(batch, height, width, 1) > threshold).float()
-    check(LocalAttention(window), *noise(3, batch, height, width, channels), usable, atol=0.01)
+    check_attention(LocalAttention(window), *noise(3, batch, height, width, channels), usable)
 
 
 @given(batches, sides, sides)
@@ -95,7 +127,7 @@ def test_window_attention(batch, height, width):
     rows, columns = -(-height // 7), -(-width // 7)
     sources = [noise(batch, n * rows, n * columns, 512, scale=1 + span / 10) for n, span in SOURCES[:-1]]
     sources.append(noise(batch, height, width, 512))
-    check(WindowAttention(), noise(batch, height, width, 256), sources, atol=0.01)
+    check_attention(WindowAttention(), noise(batch, height, width, 256), sources)
 
 
 @torch.no_grad()

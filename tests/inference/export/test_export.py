@@ -35,6 +35,7 @@ def documented_masks(events):
 def test_the_documented_example_gives_the_segmenters_masks(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("evseg.inference.backends.pytorch.pick_dtype", lambda _: torch.float32)
+    monkeypatch.setattr("evseg.inference.backends.pytorch._has_kernels", lambda *_: False)
     write_scene(tmp_path / "scene.h5")
     recording, model = evseg.open_recording("scene.h5"), small_model("kwyaf")
     model.decoder.head.classify.bias.data.zero_()

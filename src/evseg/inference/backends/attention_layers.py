@@ -6,15 +6,15 @@ tables come from cutting maps of token numbers exactly as the model cuts its fea
 
 from collections.abc import Sequence
 from functools import cache, partial
-from math import prod
+from math import prod, sqrt
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from evseg.inference.backends.cpu import attention
-from evseg.inference.backends.cpu.lanes import LANES
-from evseg.inference.backends.cpu.tensors import as_rows
+from evseg.inference.backends.cpu.lanes import HAS_AVX2, LANES
+from evseg.inference.backends.cpu.tensors import as_rows, to_int16
 from evseg.models.kwyaf.cfm import HEADS, WINDOW, WindowAttention, seen_by_windows
 from evseg.models.layers.attention import TILE, LocalAttention, local_window_mask, tiles
 from evseg.models.layers.mit import GlobalAttention
@@ -86,9 +86,19 @@ def _attend(
 
         attention_triton.attend(queries, keys, values, heads, *tables, bias, out)
     else:
-        tokens, layout = map(as_rows, (queries, keys, values)), (part.numpy() for part in (*tables, bias))
-        attention.attend(*tokens, heads, *layout, as_rows(out))
+        tokens, units = (queries, keys, values), (1.0, 1.0, 1.0)
+        if queries.dtype == torch.float32 and HAS_AVX2:
+            tokens, units = _in_int16(tokens, max(queries.shape[-1] // heads, tables[1].shape[1]))
+        layout = (part.numpy() for part in (*tables, bias))
+        attention.attend(*map(as_rows, tokens), heads, *layout, units, as_rows(out))
     return out
+
+
+def _in_int16(tokens: tuple[Tensor, ...], terms: int) -> tuple[tuple[Tensor, ...], tuple[float, ...]]:
+    """Queries, keys and values, as large as lets a sum of so many products fit 32 bits, and their units."""
+    largest = int(2**15 / sqrt(terms / 2)) - 1
+    rounded, units = zip(*map(cache(partial(to_int16, largest=largest)), tokens), strict=True)
+    return rounded, (units[0] * units[1], 1 / largest, units[2])
 
 
 def _global_tables(queries: torch.Size, keys: torch.Size) -> Tables:

@@ -76,14 +76,14 @@ def exported_from(weights: Path) -> tuple[Graph, onnx.GraphLayout] | None:
 
 
 def _beats_torch(spec: ModelSpec, layout: onnx.GraphLayout) -> bool:
-    """Attention stays float32 in ONNX Runtime, so where it is much of the work, bfloat16 kernels win."""
+    """Attention stays float32 in ONNX Runtime, so where it is much of the work, our kernels win."""
     is_pyramid = spec.arch == "fpn"  # ONNX Runtime fuses its many small layers, even in float32.
     if spec.arch in _TRANSFORMERS or (
         is_pyramid and str(spec.options.get("encoder")).startswith(_ATTENDING_ENCODERS)
     ):
-        from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16
+        from evseg.inference.backends.cpu.lanes import KERNELS_WIN
 
-        if HAS_BFLOAT16:
+        if KERNELS_WIN:
             return False
     # torch keeps recurrent networks in float32.
     return layout.any_size and (layout.int8 or layout.recurrent or is_pyramid)

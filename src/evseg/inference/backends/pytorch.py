@@ -11,11 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from evseg.core.errors import InputError
-from evseg.core.runtime.threads import WORKERS
 from evseg.core.windows import Window
 from evseg.inference.backends.attention_layers import faster_attention
 from evseg.inference.backends.base import Backend, Network
-from evseg.inference.backends.cpu.lanes import HAS_AVX2, HAS_BFLOAT16
+from evseg.inference.backends.cpu.lanes import HAS_BFLOAT16, KERNELS_WIN
 from evseg.inference.backends.cpu.layers import faster_layer
 from evseg.inference.backends.folding import folded, replace_modules
 from evseg.inference.backends.runners import ParallelRunner, SerialRunner, parallel_windows
@@ -24,6 +23,7 @@ from evseg.models.checkpoint import load_model
 from evseg.models.cores import THREAD_SETTING, one_core
 from evseg.models.inputs import encode, frame_input
 from evseg.models.layers.gpu import triton_works
+from evseg.models.layers.mit import MixTransformer
 
 Step = Callable[[Inputs, State], tuple[Tensor, State]]
 
@@ -102,10 +102,12 @@ def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
     model = folded(model)
     if _has_kernels(device, dtype):
         replace_modules(model, lambda module: faster_attention(module, device))
-        # A kernel runs on one core. In float32 it wins only where each window has no more than that.
-        one_core_each = isinstance(model, ClipModel) and WORKERS <= 2
-        if device.type == "cpu" and (dtype == torch.bfloat16 or (HAS_AVX2 and one_core_each)):
-            replace_modules(model, partial(faster_layer, dtype=dtype))
+        if device.type == "cpu" and (
+            dtype == torch.bfloat16 or (isinstance(model, ClipModel) and KERNELS_WIN)
+        ):
+            # Other transformers have outliers in a few channels, beside which 8 bits would lose the rest.
+            int8 = isinstance(getattr(model, "encoder", None), MixTransformer)
+            replace_modules(model, partial(faster_layer, dtype=dtype, int8=int8))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]
     channels_last(model.to(device, dtype))

@@ -33,23 +33,26 @@ def attend(
     query_rows: np.ndarray,
     key_rows: np.ndarray,
     bias: np.ndarray,
+    units: tuple[float, float, float],
     out: np.ndarray,
 ) -> None:
     """In each tile, the queries `query_rows[tile]` attend to the keys `key_rows[tile]`; -1 is a gap.
 
     Tokens are rows: a key starts its row, and a value ends its own. `query_rows` is
-    [tiles, blocks, 32]. `bias` is [heads, blocks, keys, 32], or empty.
+    [tiles, blocks, 32]. `bias` is [heads, blocks, keys, 32], or empty. `units` are what 1 stands for in a
+    product of a query and a key, in a weight and in a value, which matters if they are integers.
     """
     tiles, blocks, _ = query_rows.shape
     width, room = queries.shape[1], key_rows.shape[1] + ROWS
     depth, value_column = width // heads, values.shape[1] - width
     slots, starts = np.zeros(room, np.intp), np.zeros(room, np.intp)
-    scores, sums, inverse_sums = scratch(room * LANES), scratch(ROWS * LANES), scratch(LANES)
+    scores, sums, totals = scratch(room * LANES), scratch(ROWS * LANES), scratch(LANES)
     queries_t, weights, packed = (
         scratch(depth * LANES).view(queries.dtype),
         scratch(room * LANES).view(queries.dtype),
         scratch(room * depth).view(queries.dtype),
     )
+    scale, top_weight, value_unit = units[0] * depth**-0.5, np.float32(1 / units[1]), np.float32(units[2])
     weight_starts = np.arange(LANES) * per_word(queries)
     for tile in range(tiles):
         count = _list_keys(key_rows[tile], slots)
@@ -64,7 +67,7 @@ def attend(
                 for key in range(0, count, ROWS):
                     multiply(keys, starts[key:], 1, queries_t, 0, depth, scores[key * LANES :])
                 first_bias = (head * blocks + block) * key_rows.shape[1]
-                _softmax(scores, count, depth**-0.5, bias, first_bias, slots, weights, inverse_sums)
+                _softmax(scores, count, scale, bias, first_bias, slots, top_weight, weights, totals)
                 for top in range(0, LANES, ROWS):
                     if rows[top : top + ROWS].max() < 0:
                         continue
@@ -72,7 +75,7 @@ def attend(
                         multiply(weights, weight_starts[top:], LANES, packed, column * even, even, sums)
                         for query in range(top, top + ROWS):
                             if rows[query] >= 0:
-                                attended = load(sums, (query - top) * LANES) * inverse_sums[query]
+                                attended = load(sums, (query - top) * LANES) * (value_unit / totals[query])
                                 store(out, rows[query] * width + head * depth + column, attended)
 
 
@@ -123,10 +126,11 @@ def _softmax(
     bias: np.ndarray,
     first_bias: int,
     slots: np.ndarray,
+    top_weight: float,
     weights: np.ndarray,
-    inverse_sums: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
-    """`weights` [keys, 32] in words, and each query's factor that makes them sum to 1, or else to 0."""
+    """`weights` [keys, 32] in words, of which each query's highest is `top_weight`, and their `totals`."""
     highest = splat(-1e30)
     for key in range(count):
         score = load(scores, key * LANES) * (scale * LOG2_E)
@@ -135,7 +139,7 @@ def _softmax(
         store(scores, key * LANES, score)
         highest = maximum(highest, score)
     store(scores, count * LANES, splat(-np.inf))
-    sums = splat(1e-30)
+    sums, highest = splat(1e-20), highest - np.log2(top_weight)
     for key in range(0, count, 2):
         one, other = (
             _exp2(load(scores, key * LANES) - highest),
@@ -143,9 +147,7 @@ def _softmax(
         )
         store_pairs(weights, key * LANES, one, other)
         sums = sums + (one + other)
-    store(inverse_sums, 0, sums)
-    for query in range(LANES):
-        inverse_sums[query] = np.float32(1) / inverse_sums[query]
+    store(totals, 0, sums)
 
 
 @helper

@@ -13,14 +13,19 @@ from evseg.inference.backends.cpu.lanes import (
     maximum,
     minimum,
     per_word,
+    reduce_max,
     reduce_sum,
     splat,
     store,
     store_pairs,
+    to_floats,
 )
 
 ROWS = 8
 """`multiply` keeps this many rows of sums in registers, which is enough to keep the multipliers busy."""
+
+INT16_LENGTH = 32767
+"""Rows of int16 are scaled to this length, so that by Cauchy-Schwarz no dot product overflows."""
 
 kernel = jit.njit(cache=True, nogil=True, error_model="numpy")
 helper = jit.helper(forceinline=True, error_model="numpy")
@@ -49,14 +54,14 @@ def multiply(
             e, f = dot(e, left, starts[4] + i, right, j), dot(f, left, starts[5] + i, right, j)
             g, h = dot(g, left, starts[6] + i, right, j), dot(h, left, starts[7] + i, right, j)
         for row, sums in enumerate((a, b, c, d, e, f, g, h)):
-            store(out, row * LANES, sums)
+            store(out, row * LANES, to_floats(sums, left))
         return
     for row in range(0, ROWS, 2):  # Narrower registers hold only two rows.
         a = b = splat(0.0)
-        for k in range(inner):
+        for k in range(0, inner, per_word(left)):
             i, j = k * step, first + k * LANES
             a, b = dot(a, left, starts[row] + i, right, j), dot(b, left, starts[row + 1] + i, right, j)
-        store_pairs(out, row * LANES, a, b)
+        store_pairs(out, row * LANES, to_floats(a, left), to_floats(b, left))
 
 
 @helper
@@ -89,6 +94,61 @@ def linear(rows: np.ndarray, weight: np.ndarray, bias: np.ndarray, activate: boo
             for row in range(min(ROWS, count - top)):
                 sums = load(block, row * LANES) + load(bias, column)
                 store(out, (top + row) * outputs + column, gelu(sums) if activate else sums)
+
+
+@kernel
+def integer_linear(
+    rows: np.ndarray, weight: np.ndarray, factors: np.ndarray, activate: bool, out: np.ndarray
+) -> None:
+    """`linear` with int8 or int16 weights. Each row is rounded on a scale of its own: none needs calibrating.
+
+    `factors` [3, outputs] are each output's step between weights, its sum of weights, and its bias.
+    """
+    (count, inputs), outputs = rows.shape, factors.shape[1]
+    rounded, block = scratch(ROWS * inputs).view(weight.dtype), scratch(ROWS * LANES)
+    starts, lows, steps = np.arange(ROWS) * inputs, scratch(ROWS), scratch(ROWS)
+    for top in range(0, count, ROWS):
+        filled = min(ROWS, count - top)
+        for row in range(filled):
+            lows[row], steps[row] = _levels(rows, (top + row) * inputs, inputs, per_word(weight) == 4)
+        for row in range(filled):
+            inverse = np.float32(1) / steps[row]
+            for k in range(0, inputs, LANES):
+                store(rounded, starts[row] + k, (load(rows, (top + row) * inputs + k) - lows[row]) * inverse)
+        for column in range(0, outputs, LANES):
+            multiply(rounded, starts, 1, weight, column * inputs, inputs, block)
+            step, total = load(factors, column), load(factors, outputs + column)
+            bias = load(factors, 2 * outputs + column)
+            for row in range(filled):
+                sums = load(block, row * LANES) * steps[row] * step + (total * lows[row] + bias)
+                store(out, (top + row) * outputs + column, gelu(sums) if activate else sums)
+
+
+@helper
+def _levels(rows: np.ndarray, start: int, width: int, in_bytes: bool) -> tuple[np.float32, np.float32]:
+    """For one row: the value that the integer 0 stands for, and the step to the next."""
+    low = high = load(rows, start)
+    squares, tiny = low * low, np.float32(1e-20)
+    for column in range(start + LANES, start + width, LANES):
+        values = load(rows, column)
+        low, high, squares = minimum(low, values), maximum(high, values), squares + values * values
+    if in_bytes:
+        lowest = -reduce_max(low * -1.0)
+        return lowest, (reduce_max(high) - lowest) * np.float32(1 / 255) + tiny
+    return np.float32(0), np.sqrt(reduce_sum(squares)) * np.float32(1 / INT16_LENGTH) + tiny
+
+
+@kernel
+def round_all(rows: np.ndarray, largest: int, out: np.ndarray) -> float:
+    """To integers that reach ±`largest`. Returns the step between them."""
+    peak = splat(1e-20)
+    for start in range(0, rows.size, LANES):
+        values = load(rows, start)
+        peak = maximum(peak, maximum(values, values * -1.0))
+    step = reduce_max(peak) / largest
+    for start in range(0, rows.size, LANES):
+        store(out, start, load(rows, start) * (1 / step))
+    return step
 
 
 @kernel

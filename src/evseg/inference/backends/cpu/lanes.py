@@ -1,13 +1,13 @@
 """A vector of 32 floats for Numba, which lives in the CPU's vector registers.
 
-Numba has no bfloat16 and cannot reach the CPU's bfloat16 dot product, so these few operations are written in
-LLVM's own terms. Arrays are contiguous and indexed as if flat, without bounds checks. They hold float32, or,
-if the CPU has AVX-512 bf16, bfloat16 as uint16. A *word* is 32 bits of either: one number, or two.
+Numba has no bfloat16 and cannot reach the CPU's dot products, so these few operations are written in LLVM's
+own terms. Arrays are contiguous and indexed as if flat, without bounds checks. They hold float32. With AVX2
+they may hold int16, and with AVX-512 bf16 also int8, or bfloat16 as uint16. A *word* is 32 bits of numbers.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import config, types
@@ -15,14 +15,23 @@ from numba.core.cgutils import get_or_insert_function
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
+from evseg.core.runtime.threads import WORKERS
+
 LANES = 32
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-HAS_AVX512, HAS_BFLOAT16, HAS_AMX = (name in _FEATURES for name in ("+avx512f", "+avx512bf16", "+amx-bf16"))
+HAS_AVX512, HAS_BFLOAT16, HAS_AMX = (name in _FEATURES for name in ("+avx512bw", "+avx512bf16", "+amx-bf16"))
 HAS_AVX2 = "+avx2" in _FEATURES
+KERNELS_WIN = HAS_BFLOAT16 or (HAS_AVX2 and WORKERS <= 4)
+"""A kernel runs on one core. In int16 it does the work of two, which is all that a window gets of four."""
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))
+
+
+class _Array(NamedTuple):
+    data: Any
+    dtype: Any
 
 
 class _Lanes(types.Type):
@@ -34,7 +43,7 @@ register_model(_Lanes)(lambda manager, lanes: models.PrimitiveModel(manager, lan
 
 
 def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Makes `emit(builder, *values)` callable from Numba. Arrays arrive as pointers, and floats as lanes."""
+    """Makes `emit(builder, *values)` callable from Numba. Floats arrive as lanes."""
 
     def define(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
@@ -42,7 +51,7 @@ def _operation(returns: Any) -> Callable[[Callable[..., Any]], Any]:
             for index, kind in enumerate(signature.args[0]):
                 value = builder.extract_value(packed[0], index)
                 if isinstance(kind, types.Array):
-                    value = context.make_array(kind)(context, builder, value).data
+                    value = _Array(context.make_array(kind)(context, builder, value).data, kind.dtype)
                 elif isinstance(kind, types.Float):
                     value = _repeat(builder, context.cast(builder, value, kind, types.float32), LANES)
                 values.append(value)
@@ -60,33 +69,42 @@ def splat(builder: Any, value: Any) -> Any:
 
 @_operation(types.int32)
 def per_word(builder: Any, array: Any) -> Any:
-    return _INT(1 if _is_float32(array) else 2)
+    return _INT(32 // array.dtype.bitwidth)
 
 
 @_operation(_LANES)
 def load(builder: Any, array: Any, index: Any) -> Any:
-    if _is_float32(array):
+    if array.dtype == types.float32:
         return _read(builder, array, index, _FLOATS)
+    if array.dtype == types.int16:
+        return builder.sitofp(_read(builder, array, index, _SHORTS), _FLOATS)
     widened = builder.zext(_read(builder, array, index, _SHORTS), _INTS)
     return builder.bitcast(builder.shl(widened, _INTS(16)), _FLOATS)
 
 
 @_operation(types.void)
 def store(builder: Any, array: Any, index: Any, values: Any) -> None:
-    if not _is_float32(array):
-        low, high = _halves(builder, values)
+    if array.dtype == types.uint16:
+        low, high = _parts(builder, values, 2)
         values = _call(builder, "x86.avx512bf16.cvtne2ps2bf16.512", _SHORTS, high, low)
+    elif array.dtype != types.float32:
+        values = builder.trunc(_rounded(builder, values), ir.VectorType(array.data.type.pointee, LANES))
     _write(builder, array, index, values)
 
 
 @_operation(types.void)
 def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -> None:
-    """In words, as `dot` takes its right side: in turn as float32, and interleaved as bfloat16."""
-    if _is_float32(array):
+    """In words, as `dot` takes its right side: in turn as float32, and otherwise interleaved."""
+    if array.dtype == types.float32:
         _write(builder, array, index, first)
         _write(builder, array, builder.add(index, index.type(LANES)), second)
         return
-    low, high = (builder.add(builder.bitcast(part, _INTS), _INTS(0x8000)) for part in (first, second))
+    low, high = (
+        builder.shl(_rounded(builder, part), _INTS(16))
+        if array.dtype == types.int16
+        else builder.add(builder.bitcast(part, _INTS), _INTS(0x8000))
+        for part in (first, second)
+    )
     _write(
         builder, array, index, builder.or_(builder.lshr(low, _INTS(16)), builder.and_(high, _INTS(-1 << 16)))
     )
@@ -94,17 +112,38 @@ def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -
 
 @_operation(_LANES)
 def dot(builder: Any, sums: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
-    """`sums`, plus the dot product of the word at `left[i]` with each of the 32 words at `right[j]`."""
-    if _is_float32(left):
+    """`sums`, plus the dot product of the word at `left[i]` with each of the 32 words at `right[j]`.
+
+    Sums of integers are integers, until `to_floats`. Bytes on the left count from 0 to 255.
+    """
+    if left.dtype == types.float32:
         factor = _repeat(builder, _read(builder, left, i, ir.FloatType()), LANES)
         return _call(builder, "fmuladd.v32f32", _FLOATS, factor, _read(builder, right, j, _FLOATS), sums)
-    pair = builder.bitcast(_repeat(builder, _read(builder, left, i, _INT), LANES // 2), _SHORTS)
-    halves = zip(_halves(builder, sums), _halves(builder, _read(builder, right, j, _INTS)), strict=True)
-    low, high = (
-        _call(builder, "x86.avx512bf16.dpbf16ps.512", half.type, half, builder.bitcast(pairs, _SHORTS), pair)
-        for half, pairs in halves
-    )
-    return builder.shuffle_vector(low, high, _INTS(list(range(LANES))))
+    registers = 2 if HAS_AVX512 else 4
+    word = _repeat(builder, _read(builder, left, i, _INT), LANES // registers)
+    parts = (_parts(builder, whole, registers) for whole in (sums, _read(builder, right, j, _INTS)))
+    return _joined(builder, [_dot(builder, left.dtype, word, *part) for part in zip(*parts, strict=True)])
+
+
+def _dot(builder: Any, dtype: Any, left: Any, sums: Any, right: Any) -> Any:
+    """For one register of words."""
+    integers, pairs = left.type, ir.VectorType(ir.IntType(16), 2 * left.type.count)
+    if dtype == types.int8:
+        name, operands = "x86.avx512.vpdpbusd.512", (builder.bitcast(sums, integers), left, right)
+        return builder.bitcast(_call(builder, name, integers, *operands), sums.type)
+    left, right = builder.bitcast(left, pairs), builder.bitcast(right, pairs)
+    if dtype == types.uint16:
+        return _call(builder, "x86.avx512bf16.dpbf16ps.512", sums.type, sums, right, left)
+    name = "x86.avx512.pmaddw.d.512" if HAS_AVX512 else "x86.avx2.pmadd.wd"
+    products = _call(builder, name, integers, left, right)
+    return builder.bitcast(builder.add(builder.bitcast(sums, integers), products), sums.type)
+
+
+@_operation(_LANES)
+def to_floats(builder: Any, sums: Any, operand: Any) -> Any:
+    """The sums of `dot`, given either of its arrays."""
+    is_integer = operand.dtype in (types.int8, types.int16)
+    return builder.sitofp(builder.bitcast(sums, _INTS), _FLOATS) if is_integer else sums
 
 
 @_operation(_LANES)
@@ -134,6 +173,11 @@ def reduce_sum(builder: Any, values: Any) -> Any:
     return _call(builder, "vector.reduce.fadd.v32f32", ir.FloatType(), ir.FloatType()(-0.0), values)
 
 
+@_operation(types.float32)
+def reduce_max(builder: Any, values: Any) -> Any:
+    return _call(builder, "vector.reduce.fmax.v32f32", ir.FloatType(), values)
+
+
 def _arithmetic(symbol: Callable[..., Any], instruction: str) -> None:
     apply = _operation(_LANES)(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)))
     overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None)
@@ -144,16 +188,18 @@ _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
 
 
-def _is_float32(array: Any) -> bool:
-    return array.type.pointee == ir.FloatType()
+def _rounded(builder: Any, values: Any) -> Any:
+    return builder.fptosi(_call(builder, "rint.v32f32", _FLOATS, values), _INTS)
 
 
 def _read(builder: Any, array: Any, index: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(array, [index]), kind.as_pointer()), align=2)
+    return builder.load(builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer()), align=1)
 
 
 def _write(builder: Any, array: Any, index: Any, values: Any) -> None:
-    builder.store(values, builder.bitcast(builder.gep(array, [index]), values.type.as_pointer()), align=2)
+    builder.store(
+        values, builder.bitcast(builder.gep(array.data, [index]), values.type.as_pointer()), align=1
+    )
 
 
 def _repeat(builder: Any, value: Any, count: int) -> Any:
@@ -161,14 +207,25 @@ def _repeat(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
 
 
-def _halves(builder: Any, values: Any) -> list[Any]:
-    picks = (ir.VectorType(_INT, 16)(list(range(start, start + 16))) for start in (0, 16))
-    return [builder.shuffle_vector(values, values, pick) for pick in picks]
+def _parts(builder: Any, values: Any, count: int) -> list[Any]:
+    size = LANES // count
+    return [builder.shuffle_vector(values, values, _run(start, size)) for start in range(0, LANES, size)]
+
+
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    low, high = _joined(builder, parts[: len(parts) // 2]), _joined(builder, parts[len(parts) // 2 :])
+    return builder.shuffle_vector(low, high, _run(0, 2 * low.type.count))
+
+
+def _run(start: int, size: int) -> Any:
+    return ir.VectorType(_INT, size)(list(range(start, start + size)))
 
 
 def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-    flags = ("reassoc",) if "reduce" in name else ()
+    flags = ("reassoc", "nnan") if "reduce" in name else ()
     return builder.call(
         get_or_insert_function(builder.module, kind, f"llvm.{name}"), arguments, fastmath=flags
     )

@@ -5,24 +5,29 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from evseg.inference.backends.cpu import kernels
+from evseg.inference.backends.cpu.kernels import INT16_LENGTH
 from evseg.inference.backends.cpu.lanes import HAS_AMX, LANES
 from evseg.inference.backends.cpu.tensors import as_rows, floats
 from evseg.models.layers.layer_norm import LayerNorm
 
-_MOST_FLOAT32_WEIGHTS = 256 * 1024
-"""More outgrow the cache, and then torch's linear layer is faster."""
+_FEWEST_INT8_WEIGHTS = 128 * 128
+"""With fewer, rounding the inputs takes as long as it saves."""
 
 
-def faster_layer(module: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """The replacement for a folded float32 module, or the module itself if it has none."""
+def faster_layer(module: nn.Module, dtype: torch.dtype, int8: bool = False) -> nn.Module:
+    """The replacement for a folded float32 module, or the module itself if it has none.
+
+    Beside float32, linear layers run in int16, which is finer than bfloat16. `int8` is coarser.
+    """
     halved = dtype == torch.bfloat16
     layers = list(module) if type(module) is nn.Sequential else [module]
     match [layer for layer in layers if type(layer) is not nn.Identity]:
-        case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % 2 == 0:
+        case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % LANES == 0:
             # torch's own layer reaches Intel's matrix unit, which is faster still.
-            wins = not HAS_AMX if halved else linear.weight.numel() <= _MOST_FLOAT32_WEIGHTS
-            if wins and (not rest or _is_only(rest, nn.GELU)):
-                return FastLinear(linear, dtype, gelu=bool(rest))
+            if not (halved and HAS_AMX) and (not rest or _is_only(rest, nn.GELU)):
+                in_bytes = int8 and linear.weight.numel() >= _FEWEST_INT8_WEIGHTS
+                stored = (torch.int8 if in_bytes else dtype) if halved else torch.int16
+                return FastLinear(linear, stored, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
             if _is_depthwise(conv) and _is_only(rest, nn.GELU):
                 return FastDepthwiseGelu(conv)
@@ -40,14 +45,21 @@ class FastLinear(nn.Linear):
     def __init__(self, linear: nn.Linear, dtype: torch.dtype, gelu: bool) -> None:
         super().__init__(linear.in_features, outputs := linear.out_features, device="meta")
         self.weight, self.bias, self.gelu, spare = linear.weight, linear.bias, gelu, -outputs % LANES
-        words = pad(linear.weight, (0, 0, 0, spare)).unflatten(1, (-1, 4 // dtype.itemsize))
+        weight = pad(linear.weight, (0, 0, 0, spare))
+        bias = pad(torch.zeros(outputs) if linear.bias is None else linear.bias, (0, spare))
+        self.kernel, self.factors = kernels.linear, floats(bias)
+        if not dtype.is_floating_point:
+            steps = weight.abs().amax(1) / 127 if dtype == torch.int8 else weight.norm(dim=1) / INT16_LENGTH
+            self.kernel = kernels.integer_linear
+            weight = (weight / steps[:, None].clamp(min=1e-30)).round()
+            self.factors = floats(torch.stack([steps, steps * weight.sum(1), bias]))
+        words = weight.unflatten(1, (-1, 4 // dtype.itemsize))
         self.blocks = as_rows(words.unflatten(0, (-1, LANES)).transpose(1, 2).to(dtype))
-        self.offsets = floats(pad(torch.zeros(outputs) if linear.bias is None else linear.bias, (0, spare)))
 
     def forward(self, input: Tensor) -> Tensor:
         assert input.shape[-1] == self.in_features
-        out = input.new_empty(*input.shape[:-1], len(self.offsets))
-        kernels.linear(as_rows(input), self.blocks, self.offsets, self.gelu, as_rows(out))
+        out = input.new_empty(*input.shape[:-1], self.factors.shape[-1])
+        self.kernel(as_rows(input), self.blocks, self.factors, self.gelu, as_rows(out))
         return out[..., : self.out_features].contiguous()
 
 
