@@ -11,7 +11,7 @@ import numpy as np
 
 from evseg.core.events import Events
 
-CHUNK_EVENTS = 1 << 19
+CHUNK_EVENTS = 1 << 18
 
 
 class EventStream(ABC):

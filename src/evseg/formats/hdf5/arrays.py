@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import h5py
 import numpy as np
 from isal import isal_zlib
@@ -114,8 +115,8 @@ def _inflate_rows(dataset: h5py.Dataset, filters: tuple[int, ...], first: int, l
         if filters == _BLOSC:  # It undoes its own shuffle.
             values[low - first : high - first] = planes.view(values.dtype)[low - start : high - start]
             continue
-        for byte, plane in enumerate(planes.reshape(-1, chunk_rows)):
-            value_bytes[low - first : high - first, byte] = plane[low - start : high - start]
+        planes = planes.reshape(-1, 1, chunk_rows)[..., low - start : high - start]
+        cv2.merge(list(planes), value_bytes[None, low - first : high - first])  # NumPy takes 5 times as long.
     return values
 
 

@@ -15,6 +15,13 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()  # Windows has a second channel, which only this call closes.
 
+# One arena serves all our sessions, and grows by no more than is asked. Their own would each double.
+_ARENA = onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+onnxruntime.create_and_register_allocator(
+    onnxruntime.OrtMemoryInfo("Cpu", _ARENA, 0, onnxruntime.OrtMemType.DEFAULT),
+    onnxruntime.OrtArenaCfg({"arena_extend_strategy": 1}),
+)
+
 Arrays = Mapping[str, np.ndarray]
 _FATAL_ONLY = 4
 
@@ -32,6 +39,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, _FATAL_ONLY
         options.enable_mem_pattern = False  # It would hold a second copy of the activations' memory.
+        options.add_session_config_entry("session.use_env_allocators", "1")
         # Between windows, a spinning thread would take a core from reading and writing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
