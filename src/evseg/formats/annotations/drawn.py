@@ -80,10 +80,9 @@ def with_drawn_masks(recording: Recording, masks: Path, classes: Classes | None)
     if len(kinds) == len(named):
         return replace(recording, classes=named, masks=timeline, instance_masks=None)
     # Where objects share a class, the masks' ids become instance ids.
-    labels, instances = (
-        Timeline(timeline.t, LazyImages(drawn.frames, lambda frame, ids=ids: ids[drawn.masks[frame]]))
-        for ids in (class_ids, np.append(np.arange(UNKNOWN), 0))
-    )
+    instance_ids = np.append(np.arange(UNKNOWN), 0)
+    labels = Timeline(timeline.t, LazyImages(drawn.frames, lambda frame: class_ids[drawn.masks[frame]]))
+    instances = Timeline(timeline.t, LazyImages(drawn.frames, lambda frame: instance_ids[drawn.masks[frame]]))
     return replace(recording, classes=tuple(kinds), masks=labels, instance_masks=instances)
 
 

@@ -7,10 +7,11 @@ faster than HDF5's own zlib and lets other threads work meanwhile.
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,14 @@ def _is_safe(path: Path, version: tuple[int, ...]) -> bool:
 @contextmanager
 def reopen_hdf5(path: Path) -> Iterator[h5py.File]:
     """For a file that `open_hdf5` has accepted, perhaps in another process."""
+    with _naming_damage(path), h5py.File(path) as file:
+        yield file
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
     try:
-        with h5py.File(path) as file:
-            yield file
+        yield
     except _LIBRARY_ERRORS as error:
         raise InputError(
             f"{path} cannot be read as HDF5: {error}. Copy it again, or finish writing it first."
@@ -67,26 +73,30 @@ class Hdf5Array:
     path: Path
     name: str
     length: int
+    dtype: np.dtype
+    chunks: tuple[int, ...]
     filters: tuple[int, ...]
     part: str | tuple[int, int] | None = None
 
     @classmethod
     def of(cls, dataset: h5py.Dataset, part: str | tuple[int, int] | None = None) -> Hdf5Array:
-        pipeline = dataset.id.get_create_plist()
+        pipeline, path = dataset.id.get_create_plist(), Path(dataset.file.filename).absolute()
         filters = tuple(pipeline.get_filter(i)[0] for i in range(pipeline.get_nfilters()))
         length = dataset.shape[1 - part[0] if isinstance(part, tuple) else 0]
-        return cls(Path(dataset.file.filename).absolute(), dataset.name, length, filters, part)
+        return cls(path, dataset.name, length, dataset.dtype, dataset.chunks or (), filters, part)
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, rows: int | slice) -> np.ndarray:
+        if self.filters in (_SHUFFLE_GZIP, _BLOSC) and self.part is None and len(self.chunks) == 1:
+            if not isinstance(rows, slice):
+                return self[(row := range(self.length)[rows]) : row + 1][0]
+            with _naming_damage(self.path):
+                if (values := self._inflated(*rows.indices(self.length)[:2])) is not None:
+                    return values
         with reopen_hdf5(self.path) as file:
             dataset = h5py.Dataset(h5py.h5d.open(file.id, self.name.encode()), readonly=True)
-            if self.filters in (_SHUFFLE_GZIP, _BLOSC) and self.part is None and dataset.ndim == 1:
-                if isinstance(rows, slice):
-                    return _inflate_rows(dataset, self.filters, *rows.indices(self.length)[:2])
-                return self[(row := range(self.length)[rows]) : row + 1][0]
             if not all(map(h5py.h5z.filter_avail, self.filters)):
                 with naming_extra():
                     import hdf5plugin  # noqa: F401  It registers the filters that HDF5 lacks.
@@ -97,27 +107,33 @@ class Hdf5Array:
                 return dataset[rows, position] if axis else dataset[position, rows]
             return dataset[rows]
 
-
-def _inflate_rows(dataset: h5py.Dataset, filters: tuple[int, ...], first: int, last: int) -> np.ndarray:
-    values = np.empty(max(0, last - first), dataset.dtype)
-    value_bytes = values.view(np.uint8).reshape(-1, values.itemsize)
-    (chunk_rows,) = dataset.chunks
-    for start in range(first - first % chunk_rows, last, chunk_rows):
+    def _inflated(self, first: int, last: int) -> np.ndarray | None:
+        """None if a chunk was never written, or not filtered as usual. HDF5 itself reads those."""
+        if last <= first:
+            return np.empty(0, self.dtype)
+        (chunk_rows,), size = self.chunks, self.dtype.itemsize
+        starts = range(first - first % chunk_rows, last, chunk_rows)
+        # h5py's File and Dataset take longer to make than these chunks take to read.
+        dataset = h5py.h5d.open(
+            h5py.h5f.open(os.fsencode(self.path), h5py.h5f.ACC_RDONLY), self.name.encode()
+        )
         try:
-            skipped_filters, packed = dataset.id.read_direct_chunk((start,))
-        except RuntimeError:  # Never written: HDF5 knows the fill value.
-            return dataset[first:last]
-        decompress = _unblosc if filters == _BLOSC else isal_zlib.decompress
-        planes = np.frombuffer(b"" if skipped_filters else decompress(packed), np.uint8)
-        if len(planes) != chunk_rows * values.itemsize:
-            return dataset[first:last]
-        low, high = max(first, start), min(last, start + chunk_rows)
-        if filters == _BLOSC:  # It undoes its own shuffle.
-            values[low - first : high - first] = planes.view(values.dtype)[low - start : high - start]
-            continue
-        planes = planes.reshape(-1, 1, chunk_rows)[..., low - start : high - start]
-        cv2.merge(list(planes), value_bytes[None, low - first : high - first])  # NumPy takes 5 times as long.
-    return values
+            skipped_filters, packed = zip(*(dataset.read_direct_chunk((at,)) for at in starts), strict=True)
+        except RuntimeError:
+            return None
+        finally:
+            dataset.close()
+        if any(skipped_filters):
+            return None
+        unpack = (
+            _unblosc if self.filters == _BLOSC else partial(isal_zlib.decompress, bufsize=chunk_rows * size)
+        )
+        planes = np.frombuffer(bytearray().join(map(unpack, packed)), np.uint8)
+        if len(planes) != len(starts) * chunk_rows * size:
+            return None
+        if self.filters == _SHUFFLE_GZIP and size > 1:  # NumPy takes five times as long to interleave bytes.
+            planes = cv2.merge(list(planes.reshape(-1, size, chunk_rows).swapaxes(0, 1)))
+        return planes.ravel().view(self.dtype)[first - starts[0] : last - starts[0]]
 
 
 def _unblosc(packed: bytes) -> bytes:

@@ -79,7 +79,7 @@ def _lag(frames: PinholeFrames, outlines: list[_Outline], pool: Executor) -> int
     """How many frames later the masks clearly fit best. A slip of two pixels already spoils the labels."""
 
     def sharpness(lag: int) -> float:
-        return np.mean([one.sharpness(frames, lag) for one in outlines])
+        return float(np.mean([one.sharpness(frames, lag) for one in outlines]))
 
     near, far = (0, -1, 1), [lag for lag in range(-_MAX_LAG, _MAX_LAG + 1) if abs(lag) > 1]
     found = dict(zip(near, pool.map(sharpness, near), strict=True))
