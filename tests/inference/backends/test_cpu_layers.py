@@ -1,5 +1,8 @@
 """Each kernel against the torch layer that it stands in for, on inputs that bfloat16 holds exactly."""
 
+import os
+import subprocess
+import sys
 from unittest.mock import patch
 
 import numpy as np
@@ -10,10 +13,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from evseg.inference.backends.attention_layers import faster_attention
-from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_AVX2, HAS_BFLOAT16
-from evseg.inference.backends.cpu.layers import faster_layer
+from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_AVX2, HAS_AVX512, HAS_BFLOAT16
+from evseg.inference.backends.cpu.layers import PatchLinear, faster_layer
 from evseg.inference.backends.folding import replace_modules
-from evseg.models.kwyaf.cfm import SOURCES, WindowAttention
+from evseg.models.kwyaf.cfm import SOURCES, WindowAttention, WindowPooling
 from evseg.models.layers.attention import LocalAttention
 from evseg.models.layers.mit import GlobalAttention
 
@@ -57,18 +60,35 @@ def test_linear(rows, inputs, outputs, bias, gelu):
     check(layer, noise(2, rows, inputs), float32_atol=2e-3, dtypes=DTYPES[:1] if HAS_AMX else DTYPES)
 
 
-@pytest.mark.skipif(HAS_AMX or not HAS_BFLOAT16, reason="only CPUs with AVX-512 bf16 and no AMX use int8")
+@needs_avx2
 @given(sides, st.sampled_from([128, 160]), st.sampled_from([130, 256]), st.sampled_from([0, 3]))
 @torch.no_grad()
 def test_linear_in_int8_rounds_each_row_on_its_own_scale(rows, inputs, outputs, mean):
     linear, scales = nn.Linear(inputs, outputs), 4.0 ** (torch.arange(rows)[:, None] - 9)
     linear.weight.copy_(noise(outputs, inputs, scale=inputs**-0.5))
     linear.bias.zero_()
-    tokens = ((noise(rows, inputs) + mean) * scales).bfloat16()
-    fast = faster_layer(linear.requires_grad_(False), torch.bfloat16, int8=True)
+    tokens = (noise(rows, inputs) + mean) * scales
+    fast = faster_layer(linear.requires_grad_(False), torch.float32, int8=True)
     assert fast.blocks.dtype == np.int8
-    errors = (fast(tokens) - linear(tokens.float())) / scales
-    assert errors.square().mean(1).sqrt().max() < 0.015 * (1 + mean)
+    errors = (fast(tokens) - linear(tokens)) / scales
+    assert errors.square().mean(1).sqrt().max() < 0.025 * (1 + mean)
+
+
+@needs_avx2
+@pytest.mark.parametrize("pattern", [[1.0], [-1.0], [1, 1, 0, 0], [1, 0, 0, 0, 1, 0, 0, 0], [1, -1, -1, 1]])
+@torch.no_grad()
+def test_the_largest_sums_of_int8_do_not_overflow(pattern):
+    linear, tokens = nn.Linear(512, 32).requires_grad_(False), torch.ones(1, 512)
+    linear.weight[:], tokens[0, 0] = torch.tensor(pattern).repeat(512 // len(pattern)), 0
+    fast = faster_layer(linear, torch.float32, int8=True)
+    np.testing.assert_allclose(fast(tokens), linear(tokens), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.skipif(not HAS_AVX512, reason="this CPU runs the kernels for AVX2 anyway")
+def test_the_kernels_for_avx2():
+    held = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "linear or overflow or global"]
+    subprocess.run(command, env=os.environ | held, check=True)
 
 
 @needs_avx2
@@ -99,6 +119,17 @@ def test_convolution(height, width, stride, size, relu):
     conv = nn.Conv2d(5, 12, size, stride, size // 2)
     layer = nn.Sequential(conv, nn.Identity(), nn.ReLU()) if relu else conv
     check(layer, noise(1, 5, height, width), dtypes=[torch.bfloat16])
+
+
+@given(batches, st.integers(4, 18), st.integers(4, 18), st.sampled_from([(4, 4, 0), (3, 2, 1)]))
+def test_strided_convolution(batch, height, width, geometry):
+    conv, features = nn.Conv2d(32, 12, *geometry).requires_grad_(False), noise(batch, 32, height, width)
+    torch.testing.assert_close(PatchLinear(conv)(features), conv(features))
+
+
+@given(batches, sides, sides, st.integers(1, 3))
+def test_window_pooling(batch, height, width, tokens):
+    check(WindowPooling(tokens), noise(batch, height, width, 8), dtypes=[torch.float32])
 
 
 @given(batches, st.integers(1, 70), st.integers(1, 40), st.sampled_from([(1, 32), (5, 160), (2, 128)]))

@@ -1,4 +1,4 @@
-"""The three kinds of attention, each as tables that tell one kernel which tokens meet. No halo is copied.
+"""The three kinds of attention and CFM's pooling, as tables of the tokens that meet. No halo is copied.
 
 `query_rows` is [tiles, blocks, 32], `key_rows` [tiles, keys], and `bias` [heads, blocks, keys, 32]. The
 tables come from cutting maps of token numbers exactly as the model cuts its features.
@@ -10,13 +10,13 @@ from math import prod, sqrt
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from evseg.inference.backends.cpu import attention
 from evseg.inference.backends.cpu.lanes import HAS_AVX2, LANES
 from evseg.inference.backends.cpu.tensors import as_rows, to_int16
-from evseg.models.kwyaf.cfm import HEADS, WINDOW, WindowAttention, seen_by_windows
-from evseg.models.layers.attention import TILE, LocalAttention, local_window_mask, tiles
+from evseg.models.kwyaf.cfm import HEADS, WINDOW, WindowAttention, WindowPooling, seen_by_windows
+from evseg.models.layers.attention import TILE, LocalAttention, local_window_mask, tiles, untile
 from evseg.models.layers.mit import GlobalAttention
 
 Tables = tuple[Tensor, Tensor]
@@ -30,6 +30,8 @@ def faster_attention(module: nn.Module, device: torch.device) -> nn.Module:
             return FastGlobalAttention(module.heads)
         case LocalAttention() if device.type == "cpu" and module.window:
             return FastLocalAttention(module.window)
+        case WindowPooling() if device.type == "cpu":
+            return FastWindowPooling(module)
         case WindowAttention():
             return FastWindowAttention(module, device)
     return module
@@ -76,6 +78,24 @@ class FastWindowAttention(nn.Module):
         return _attend(queries, tokens, tokens, HEADS, tables, self.bias)
 
 
+class FastWindowPooling(nn.Module):
+    """Each token is a weighted sum of the few cells that it takes a share of, read where they lie."""
+
+    def __init__(self, original: WindowPooling) -> None:
+        super().__init__()
+        self.bias, self.tables = (
+            original.bias,
+            cache(partial(_pooling_tables, original.shares(), original.tokens)),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows, weights = self.tables(features.shape[:3], features.dtype)
+        sums = embedding_bag(
+            rows.flatten(0, 2), features.flatten(0, 2), mode="sum", per_sample_weights=weights
+        )
+        return sums.add_(self.bias).unflatten(0, rows.shape[:3])
+
+
 def _attend(
     queries: Tensor, keys: Tensor, values: Tensor, heads: int, tables: Tables, bias: Tensor
 ) -> Tensor:
@@ -86,7 +106,7 @@ def _attend(
 
         attention_triton.attend(queries, keys, values, heads, *tables, bias, out)
     else:
-        tokens, units = (queries, keys, values), (1.0, 1.0, 1.0)
+        tokens, units = [queries, keys, values], (1.0, 1.0, 1.0)
         if queries.dtype == torch.float32 and HAS_AVX2:
             tokens, units = _in_int16(tokens, max(queries.shape[-1] // heads, tables[1].shape[1]))
         layout = (part.numpy() for part in (*tables, bias))
@@ -94,11 +114,11 @@ def _attend(
     return out
 
 
-def _in_int16(tokens: tuple[Tensor, ...], terms: int) -> tuple[tuple[Tensor, ...], tuple[float, ...]]:
+def _in_int16(tokens: list[Tensor], terms: int) -> tuple[list[Tensor], tuple[float, float, float]]:
     """Queries, keys and values, as large as lets a sum of so many products fit 32 bits, and their units."""
     largest = int(2**15 / sqrt(terms / 2)) - 1
     rounded, units = zip(*map(cache(partial(to_int16, largest=largest)), tokens), strict=True)
-    return rounded, (units[0] * units[1], 1 / largest, units[2])
+    return list(rounded), (units[0] * units[1], 1 / largest, units[2])
 
 
 def _global_tables(queries: torch.Size, keys: torch.Size) -> Tables:
@@ -114,6 +134,14 @@ def _local_tables(window: int, shape: torch.Size) -> Tables:
 def _window_tables(device: torch.device, *shapes: torch.Size) -> Tables:
     sources = [_numbered(shape) + sum(map(prod, shapes[:index])) for index, shape in enumerate(shapes)]
     return _tables(tiles(_numbered(shapes[-1]), WINDOW), seen_by_windows(sources), device)
+
+
+def _pooling_tables(shares: Tensor, tokens: int, shape: torch.Size, dtype: torch.dtype) -> Tables:
+    """The rows [B, h, w, cells] that each token sums, and their weights [B h w, cells]."""
+    cells = shares.abs().topk(int(shares.count_nonzero(1).max())).indices
+    numbers = tiles(_numbered(shape), WINDOW)[..., cells, 0]
+    weights = shares.gather(1, cells) * (numbers > 0)
+    return untile(numbers - 1, tokens).clamp(min=0), untile(weights, tokens).flatten(0, 2).to(dtype)
 
 
 def _half_halo(window: int) -> int:

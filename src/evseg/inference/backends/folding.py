@@ -34,7 +34,7 @@ class FoldedHead(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         of_skip, of_target = head.classify.weight.chunk(2, 1)
-        self.skip, self.target = _linear(of_skip, head.classify.bias), _linear(of_target, None)
+        self.skip, self.target = linear_layer(of_skip, head.classify.bias), linear_layer(of_target, None)
         self.hidden = _composed(head.project, self.target)
 
     def forward(self, skip: Tensor, target: Tensor, hidden: Tensor) -> Tensor:
@@ -61,16 +61,16 @@ def _fold_neck(neck: Neck) -> None:
     norm: Any = neck.activate[0]
     pairs: Any = neck.projections
     gain = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    scale = _linear(gain.diag(), (norm.bias - norm.running_mean * gain) / len(pairs))
+    scale = linear_layer(gain.diag(), (norm.bias - norm.running_mean * gain) / len(pairs))
     neck.projections = nn.ModuleList(_composed(_composed(*pair), scale) for pair in pairs)
     neck.activate = neck.activate[1:]
 
 
 def _composed(first: nn.Linear, second: nn.Linear) -> nn.Linear:
-    return _linear(second.weight @ first.weight, second(first.bias))
+    return linear_layer(second.weight @ first.weight, second(first.bias))
 
 
-def _linear(weight: Tensor, bias: Tensor | None) -> nn.Linear:
+def linear_layer(weight: Tensor, bias: Tensor | None) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], weight.shape[0], bias=bias is not None, device="meta")
     layer.weight = nn.Parameter(weight.clone())
     if bias is not None:

@@ -24,7 +24,10 @@ SOURCES = (OLDEST, MIDDLE, NEWEST, POOLED_TARGET, TARGET)
 
 
 class WindowPooling(nn.Module):
-    """Sums each window up in `tokens`×`tokens` learned means, after resizing it so that they divide it."""
+    """Sums each window up in `tokens`×`tokens` learned means, after resizing it so that they divide it.
+
+    Inference on a CPU runs its fast twin, `FastWindowPooling`: change both.
+    """
 
     resize: Tensor
 
@@ -38,9 +41,12 @@ class WindowPooling(nn.Module):
         resized = interpolate(cells, side * tokens, mode="bilinear").permute(0, 2, 3, 1)
         self.register_buffer("resize", tiles(resized, side).flatten(0, 2), persistent=False)
 
+    def shares(self) -> Tensor:
+        """[tokens², 49]: of each of a window's cells in each token."""
+        return (self.weight[:, None] * self.resize).sum(1)
+
     def forward(self, features: Tensor) -> Tensor:
-        shares = (self.weight[:, None] * self.resize).sum(1)
-        return untile(shares @ tiles(features, WINDOW), self.tokens) + self.bias.to(features.dtype)
+        return untile(self.shares() @ tiles(features, WINDOW), self.tokens) + self.bias.to(features.dtype)
 
 
 class WindowAttention(nn.Module):

@@ -13,7 +13,7 @@ from evseg.inference.backends.cpu.lanes import (
     LANES,
     load,
     maximum,
-    per_word,
+    per_dot,
     power_of_two,
     round_to_integer,
     splat,
@@ -53,7 +53,7 @@ def attend(
         scratch(room * depth).view(queries.dtype),
     )
     scale, top_weight, value_unit = units[0] * depth**-0.5, np.float32(1 / units[1]), np.float32(units[2])
-    weight_starts = np.arange(LANES) * per_word(queries)
+    weight_starts = np.arange(LANES) * per_dot(queries)
     for tile in range(tiles):
         count = _list_keys(key_rows[tile], slots)
         even = count + count % 2
@@ -69,7 +69,7 @@ def attend(
                 first_bias = (head * blocks + block) * key_rows.shape[1]
                 _softmax(scores, count, scale, bias, first_bias, slots, top_weight, weights, totals)
                 for top in range(0, LANES, ROWS):
-                    if rows[top : top + ROWS].max() < 0:
+                    if not _has_queries(rows[top : top + ROWS]):
                         continue
                     for column in range(0, depth, LANES):
                         multiply(weights, weight_starts[top:], LANES, packed, column * even, even, sums)
@@ -87,6 +87,15 @@ def _list_keys(rows: np.ndarray, slots: np.ndarray) -> int:
         slots[count] = slot
         count += rows[slot] >= 0
     return count
+
+
+@helper
+def _has_queries(rows: np.ndarray) -> bool:
+    """An array's `max` would have Numba import SciPy whenever the kernel loads."""
+    found = False
+    for row in rows:
+        found |= row >= 0
+    return found
 
 
 @helper
@@ -114,8 +123,8 @@ def _transpose(queries: np.ndarray, rows: np.ndarray, first: int, depth: int, ou
     source, target = queries.view(np.uint32), out.view(np.uint32)
     for query in range(LANES):
         row = np.uintp(max(rows[query], 0))
-        for word in range(depth // per_word(queries)):
-            target[np.uintp(word * LANES + query)] = source[row, np.uintp(first // per_word(queries) + word)]
+        for word in range(depth // per_dot(queries)):
+            target[np.uintp(word * LANES + query)] = source[row, np.uintp(first // per_dot(queries) + word)]
 
 
 @helper

@@ -1,4 +1,4 @@
-"""Layers on rows of float32 or bfloat16 channels, each in one pass. Widths are multiples of 32."""
+"""Layers on rows of float32 or bfloat16 channels. Widths are multiples of 32."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from evseg.inference.backends.cpu.lanes import (
     load,
     maximum,
     minimum,
-    per_word,
+    per_dot,
     reduce_max,
     reduce_sum,
     splat,
@@ -47,7 +47,7 @@ def multiply(
     """
     if HAS_AVX512:
         a = b = c = d = e = f = g = h = splat(0.0)
-        for k in range(0, inner, per_word(left)):
+        for k in range(0, inner, per_dot(left)):
             i, j = k * step, first + k * LANES
             a, b = dot(a, left, starts[0] + i, right, j), dot(b, left, starts[1] + i, right, j)
             c, d = dot(c, left, starts[2] + i, right, j), dot(d, left, starts[3] + i, right, j)
@@ -58,7 +58,7 @@ def multiply(
         return
     for row in range(0, ROWS, 2):  # Narrower registers hold only two rows.
         a = b = splat(0.0)
-        for k in range(0, inner, per_word(left)):
+        for k in range(0, inner, per_dot(left)):
             i, j = k * step, first + k * LANES
             a, b = dot(a, left, starts[row] + i, right, j), dot(b, left, starts[row + 1] + i, right, j)
         store_pairs(out, row * LANES, to_floats(a, left), to_floats(b, left))
@@ -110,7 +110,7 @@ def integer_linear(
     for top in range(0, count, ROWS):
         filled = min(ROWS, count - top)
         for row in range(filled):
-            lows[row], steps[row] = _levels(rows, (top + row) * inputs, inputs, per_word(weight) == 4)
+            lows[row], steps[row] = _levels(rows, (top + row) * inputs, inputs, weight.itemsize == 1)
         for row in range(filled):
             inverse = np.float32(1) / steps[row]
             for k in range(0, inputs, LANES):

@@ -2,7 +2,7 @@
 
 Numba has no bfloat16 and cannot reach the CPU's dot products, so these few operations are written in LLVM's
 own terms. Arrays are contiguous and indexed as if flat, without bounds checks. They hold float32. With AVX2
-they may hold int16, and with AVX-512 bf16 also int8, or bfloat16 as uint16. A *word* is 32 bits of numbers.
+they may hold int16 or int8, and with AVX-512 bf16, bfloat16 as uint16. A *word* is 32 bits of numbers.
 """
 
 import operator
@@ -21,10 +21,13 @@ LANES = 32
 
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 HAS_AVX512, HAS_BFLOAT16, HAS_AMX = (name in _FEATURES for name in ("+avx512bw", "+avx512bf16", "+amx-bf16"))
-HAS_AVX2 = "+avx2" in _FEATURES
+HAS_AVX2, HAS_VNNI = (name in _FEATURES for name in ("+avx2", "+avx512vnni"))
 KERNELS_WIN = HAS_BFLOAT16 or (HAS_AVX2 and WORKERS <= 4)
 """A kernel runs on one core. In int16 it does the work of two, which is all that a window gets of four."""
 
+_DEPTHS = {types.float32: 1, types.uint16: 2, types.int16: 2, types.int8: 4 if HAS_VNNI else 8}
+_ADD_PRODUCTS = "x86.avx512.pmaddw.d.512" if HAS_AVX512 else "x86.avx2.pmadd.wd"
+_ADD_BYTE_PRODUCTS = "x86.avx512.pmaddubs.w.512" if HAS_AVX512 else "x86.avx2.pmadd.ub.sw"
 _INT = ir.IntType(32)
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(item, LANES) for item in (ir.FloatType(), _INT, ir.IntType(16)))
 
@@ -68,8 +71,9 @@ def splat(builder: Any, value: Any) -> Any:
 
 
 @_operation(types.int32)
-def per_word(builder: Any, array: Any) -> Any:
-    return _INT(32 // array.dtype.bitwidth)
+def per_dot(builder: Any, array: Any) -> Any:
+    """How many numbers of a row one `dot` takes."""
+    return _INT(_DEPTHS[array.dtype])
 
 
 @_operation(_LANES)
@@ -114,29 +118,42 @@ def store_pairs(builder: Any, array: Any, index: Any, first: Any, second: Any) -
 def dot(builder: Any, sums: Any, left: Any, i: Any, right: Any, j: Any) -> Any:
     """`sums`, plus the dot product of the word at `left[i]` with each of the 32 words at `right[j]`.
 
-    Sums of integers are integers, until `to_floats`. Bytes on the left count from 0 to 255.
+    Sums of integers are integers, until `to_floats`. Bytes on the left count from 0 to 255. Without VNNI
+    it takes two words of bytes, and adds their first pairs in 16 bits, and their second pairs likewise.
     """
     if left.dtype == types.float32:
         factor = _repeat(builder, _read(builder, left, i, ir.FloatType()), LANES)
         return _call(builder, "fmuladd.v32f32", _FLOATS, factor, _read(builder, right, j, _FLOATS), sums)
     registers = 2 if HAS_AVX512 else 4
-    word = _repeat(builder, _read(builder, left, i, _INT), LANES // registers)
-    parts = (_parts(builder, whole, registers) for whole in (sums, _read(builder, right, j, _INTS)))
-    return _joined(builder, [_dot(builder, left.dtype, word, *part) for part in zip(*parts, strict=True)])
+    products = []
+    for later in range(0, _DEPTHS[left.dtype], 32 // left.dtype.bitwidth):
+        word = _read(builder, left, builder.add(i, i.type(later)), _INT)
+        words = _read(builder, right, builder.add(j, j.type(later * LANES)), _INTS)
+        word = _repeat(builder, word, LANES // registers)
+        products.append([(word, part) for part in _parts(builder, words, registers)])
+    parts = zip(_parts(builder, sums, registers), *products, strict=True)
+    return _joined(builder, [_dot(builder, left.dtype, *part) for part in parts])
 
 
-def _dot(builder: Any, dtype: Any, left: Any, sums: Any, right: Any) -> Any:
-    """For one register of words."""
-    integers, pairs = left.type, ir.VectorType(ir.IntType(16), 2 * left.type.count)
-    if dtype == types.int8:
-        name, operands = "x86.avx512.vpdpbusd.512", (builder.bitcast(sums, integers), left, right)
-        return builder.bitcast(_call(builder, name, integers, *operands), sums.type)
-    left, right = builder.bitcast(left, pairs), builder.bitcast(right, pairs)
+def _dot(builder: Any, dtype: Any, sums: Any, *operands: tuple[Any, Any]) -> Any:
+    """For one register of sums."""
+    (left, right), count = operands[0], sums.type.count
+    words, shorts, octets = (ir.VectorType(ir.IntType(bits), count * 32 // bits) for bits in (32, 16, 8))
     if dtype == types.uint16:
-        return _call(builder, "x86.avx512bf16.dpbf16ps.512", sums.type, sums, right, left)
-    name = "x86.avx512.pmaddw.d.512" if HAS_AVX512 else "x86.avx2.pmadd.wd"
-    products = _call(builder, name, integers, left, right)
-    return builder.bitcast(builder.add(builder.bitcast(sums, integers), products), sums.type)
+        pairs = builder.bitcast(right, shorts), builder.bitcast(left, shorts)
+        return _call(builder, "x86.avx512bf16.dpbf16ps.512", sums.type, sums, *pairs)
+    totals = builder.bitcast(sums, words)
+    if dtype == types.int8 and HAS_VNNI:
+        totals = _call(builder, "x86.avx512.vpdpbusd.512", words, totals, left, right)
+        return builder.bitcast(totals, sums.type)
+    if dtype == types.int8:
+        first, second = (
+            _call(builder, _ADD_BYTE_PRODUCTS, shorts, *(builder.bitcast(side, octets) for side in sides))
+            for sides in operands
+        )
+        left, right = builder.add(first, second), shorts(1)
+    pairs = builder.bitcast(left, shorts), builder.bitcast(right, shorts)
+    return builder.bitcast(builder.add(totals, _call(builder, _ADD_PRODUCTS, words, *pairs)), sums.type)
 
 
 @_operation(_LANES)
@@ -193,13 +210,15 @@ def _rounded(builder: Any, values: Any) -> Any:
 
 
 def _read(builder: Any, array: Any, index: Any, kind: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer()), align=1)
+    return builder.load(_pointer(builder, array, index, kind), align=1)
 
 
 def _write(builder: Any, array: Any, index: Any, values: Any) -> None:
-    builder.store(
-        values, builder.bitcast(builder.gep(array.data, [index]), values.type.as_pointer()), align=1
-    )
+    builder.store(values, _pointer(builder, array, index, values.type), align=1)
+
+
+def _pointer(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
 
 
 def _repeat(builder: Any, value: Any, count: int) -> Any:

@@ -6,8 +6,9 @@ from torch.nn.functional import pad
 
 from evseg.inference.backends.cpu import kernels
 from evseg.inference.backends.cpu.kernels import INT16_LENGTH
-from evseg.inference.backends.cpu.lanes import HAS_AMX, LANES
+from evseg.inference.backends.cpu.lanes import HAS_AMX, HAS_VNNI, LANES
 from evseg.inference.backends.cpu.tensors import as_rows, floats
+from evseg.inference.backends.folding import linear_layer
 from evseg.models.layers.layer_norm import LayerNorm
 
 _FEWEST_INT8_WEIGHTS = 128 * 128
@@ -17,7 +18,7 @@ _FEWEST_INT8_WEIGHTS = 128 * 128
 def faster_layer(module: nn.Module, dtype: torch.dtype, int8: bool = False) -> nn.Module:
     """The replacement for a folded float32 module, or the module itself if it has none.
 
-    Beside float32, linear layers run in int16, which is finer than bfloat16. `int8` is coarser.
+    In float32, linear layers compute in int16, which is finer than bfloat16. With `int8`, large ones use it.
     """
     halved = dtype == torch.bfloat16
     layers = list(module) if type(module) is nn.Sequential else [module]
@@ -26,11 +27,13 @@ def faster_layer(module: nn.Module, dtype: torch.dtype, int8: bool = False) -> n
             # torch's own layer reaches Intel's matrix unit, which is faster still.
             if not (halved and HAS_AMX) and (not rest or _is_only(rest, nn.GELU)):
                 in_bytes = int8 and linear.weight.numel() >= _FEWEST_INT8_WEIGHTS
-                stored = (torch.int8 if in_bytes else dtype) if halved else torch.int16
+                stored = torch.int8 if in_bytes else dtype if halved else torch.int16
                 return FastLinear(linear, stored, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
             if _is_depthwise(conv) and _is_only(rest, nn.GELU):
                 return FastDepthwiseGelu(conv)
+            if int8 and conv is module and _is_patchwise(conv) and not HAS_AMX:
+                return PatchLinear(conv)
             if halved and (conv is module or (len(layers) == 3 and _is_only(rest, nn.ReLU))):
                 return FastConv(conv, relu=bool(rest))
         case [nn.LayerNorm() as norm] if type(norm) in (nn.LayerNorm, LayerNorm) and norm.bias is not None:
@@ -49,8 +52,7 @@ class FastLinear(nn.Linear):
         bias = pad(torch.zeros(outputs) if linear.bias is None else linear.bias, (0, spare))
         self.kernel, self.factors = kernels.linear, floats(bias)
         if not dtype.is_floating_point:
-            steps = weight.abs().amax(1) / 127 if dtype == torch.int8 else weight.norm(dim=1) / INT16_LENGTH
-            self.kernel = kernels.integer_linear
+            self.kernel, steps = kernels.integer_linear, _weight_steps(weight, dtype)
             weight = (weight / steps[:, None].clamp(min=1e-30)).round()
             self.factors = floats(torch.stack([steps, steps * weight.sum(1), bias]))
         words = weight.unflatten(1, (-1, 4 // dtype.itemsize))
@@ -90,6 +92,22 @@ class FastDepthwiseGelu(nn.Module):
         return out.permute(0, 3, 1, 2)
 
 
+class PatchLinear(nn.Module):
+    """A strided convolution as a linear layer on its patches, which then gets a kernel like any other."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.span, self.stride, self.padding = conv.kernel_size[0], conv.stride[0], int(conv.padding[0])
+        self.linear = linear_layer(conv.weight.permute(0, 2, 3, 1).flatten(1), _bias(conv))
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = features.permute(0, 2, 3, 1)
+        if self.padding:
+            features = pad(features, (0, 0, *4 * [self.padding]))
+        patches = features.unfold(1, self.span, self.stride).unfold(2, self.span, self.stride)
+        return self.linear(patches.permute(0, 1, 2, 4, 5, 3).flatten(3)).permute(0, 3, 1, 2)
+
+
 class FastConv(nn.Module):
     """oneDNN's convolution as torch.compile calls it: its weights packed once, its ReLU fused."""
 
@@ -109,12 +127,29 @@ class FastConv(nn.Module):
         )
 
 
+def _weight_steps(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """For each output, the finest step between its weights at which no sum in `lanes.dot` can overflow."""
+    if dtype == torch.int16:
+        return weight.norm(dim=1) / INT16_LENGTH
+    if HAS_VNNI:
+        return weight.abs().amax(1) / 127
+    # 16 bits hold 255 × 128, and rounding adds up to 2. Weights of opposite signs only cancel.
+    fours = weight.unflatten(1, (-1, 2, 2, 2))
+    return torch.stack([fours, -fours]).relu().sum((3, 5)).amax((0, 2, 3)) / 126
+
+
 def _is_only(layers: list[nn.Module], kind: type[nn.Module]) -> bool:
     return [type(layer) for layer in layers] == [kind]
 
 
 def _is_plain(conv: nn.Conv2d) -> bool:
     return type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+
+
+def _is_patchwise(conv: nn.Conv2d) -> bool:
+    is_square = all(pair[0] == pair[1] for pair in (conv.kernel_size, conv.stride, conv.padding))
+    is_dense = conv.groups == 1 and conv.dilation == (1, 1) and conv.in_channels % LANES == 0
+    return is_square and is_dense and conv.stride[0] > 1
 
 
 def _is_depthwise(conv: nn.Conv2d) -> bool:
