@@ -30,7 +30,6 @@ _EXTRINSICS_PENALTY = 10  # The extrinsics stay as given unless changing them is
 _FAR_SHIFT = 0.02  # metres
 _CANCELLED = 0.75  # A turn has undone a shift if together they move the image by less than this share of it.
 _NEARLY_AS_SHARP = 0.7
-_TIGHT_TWIST_PRIOR = TWIST_PRIOR * np.repeat([1, 0.25], 3)
 
 
 def find_fits(evidence: Evidence, reach: int = SEARCH_US, rounds: int = 1) -> list[Fit]:
@@ -47,7 +46,7 @@ def find_fits(evidence: Evidence, reach: int = SEARCH_US, rounds: int = 1) -> li
 def with_offset(evidence: Evidence, fit: Fit, offset: float) -> Fit:
     twist = fit.correction.twist
     free = _EXTRINSICS_ONLY if twist.any() else np.r_[BIAS, LAG]
-    moved = mean_shift(evidence, Correction(twist, offset), FINE[1:], free, fit.twist_prior)
+    moved = mean_shift(evidence, Correction(twist, offset), FINE[1:], free, fit.held_back)
     return replace(moved, deviation=fit.deviation)
 
 
@@ -63,7 +62,7 @@ def _slid_back(evidence: Evidence, fit: Fit) -> list[Fit]:
     if np.linalg.norm(shift) < _FAR_SHIFT or net > max(parts):
         return []
     start = Correction(np.r_[turn + as_turn, 0, 0, 0], fit.correction.offset)
-    nearer = mean_shift(evidence, start, COARSE + FINE, ALL, _TIGHT_TWIST_PRIOR)
+    nearer = mean_shift(evidence, start, COARSE + FINE, ALL, held_back=True)
     return [nearer] if nearer.contrast > _NEARLY_AS_SHARP * fit.contrast else []
 
 

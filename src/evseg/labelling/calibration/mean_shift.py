@@ -22,6 +22,7 @@ ALL = np.r_[TWIST, OFFSET, BIAS, LAG]
 TWIST_PRIOR = np.repeat([np.radians(2), 0.005], 3)  # These are deviations in radians and metres.
 OFFSET_PRIOR_US, CLOCK_WEIGHT = 10_000, 6
 COARSE, FINE = (2.5, 2.0, 1.5, 1.2), (1.0, 0.8, 0.6, 0.6)  # Rays are cast once for each kernel width.
+_HELD_BACK_PRIOR = TWIST_PRIOR * np.repeat([1, 0.25], 3)
 _LENS_PRIOR, _BIAS_PRIOR, _LAG_PRIOR, _DRIFT_PRIOR = (0.05, 0.3), 0.3, 1.0, 0.1
 _ITERATIONS, _OVER_RELAXATION = 5, 1.7  # Mean shift undershoots at every step.
 _EVENTS = 2000  # This many are cast in each probe.
@@ -37,7 +38,8 @@ class Fit:
     deviation: float
     drift: float
     lens: np.ndarray
-    twist_prior: np.ndarray
+    held_back: bool
+    """Whether the camera was kept from shifting as far as the events would have it."""
 
 
 def mean_shift(
@@ -45,10 +47,11 @@ def mean_shift(
     start: Correction,
     widths: tuple[float, ...],
     free: np.ndarray,
-    twist_prior: np.ndarray = TWIST_PRIOR,
+    held_back: bool = False,
 ) -> Fit:
     """Reweighted Gauss-Newton with a shrinking Gaussian kernel, over the `free` unknowns."""
     x = np.array([*start.twist, start.offset, 0, 0, 0, 0, 0])
+    twist_prior = _HELD_BACK_PRIOR if held_back else TWIST_PRIOR
     prior = np.r_[twist_prior, MAX_OFFSET_US, _LENS_PRIOR, _BIAS_PRIOR, _LAG_PRIOR, _DRIFT_PRIOR] ** -2.0
     for width in widths:
         distance, jacobian, weight, share = _linearise(evidence, Correction(x[TWIST], x[OFFSET]), x[LENS])
@@ -69,7 +72,7 @@ def mean_shift(
     fitted = ALL if x[TWIST].any() else np.r_[OFFSET]
     variance = np.linalg.inv(information[np.ix_(fitted, fitted)]).diagonal()[fitted == OFFSET].item()
     correction = Correction(x[TWIST], x[OFFSET])
-    return Fit(correction, contrast / len(evidence.probes), np.sqrt(variance), x[DRIFT], x[LENS], twist_prior)
+    return Fit(correction, contrast / len(evidence.probes), np.sqrt(variance), x[DRIFT], x[LENS], held_back)
 
 
 def _ridge(distance: np.ndarray, width: float) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from evseg.core.capture import Capture, EventCamera
 from evseg.core.errors import InputError, warn
 from evseg.core.geometry.poses import invert, rigid
 from evseg.labelling.calibration.agreement import agreement
-from evseg.labelling.calibration.faults import clock_drift, clock_jump, has_wrong_lens
+from evseg.labelling.calibration.faults import CLEARLY_SHARPER, clock_drift, clock_jump, has_wrong_lens
 from evseg.labelling.calibration.fitting import SAME_CONTRAST, find_fits, with_offset
 from evseg.labelling.calibration.mean_shift import Fit
 from evseg.labelling.calibration.probes import MAX_OFFSET_US, Correction, Evidence, Prober
@@ -44,8 +45,12 @@ def calibrate(capture: Capture, prober: Prober, pool: Executor) -> list[Calibrat
     for rig, one, (fit, problem) in zip(rigs, evidence, checked, strict=True):
         if not one.probes and prober.has_objects:
             problem = f"by the calibration, no annotated object is in {rig.name}'s view"
+        diagnose, advice = partial(_diagnose, capture, prober, rig, pool), ""
         if problem:
-            advice = _diagnose(capture, prober, rig, fit, pool)
+            advice = diagnose(SAME_CONTRAST * fit.contrast if fit else 0) or _CAUSES
+        elif fit and fit.held_back and (advice := diagnose(CLEARLY_SHARPER * fit.contrast)):
+            problem = f"{rig.name}'s events fit the masks only roughly"
+        if problem:
             raise InputError(f"{capture.path}: {problem}, so no labels were written. {advice}")
         if fit:
             fits[one] = fit
@@ -136,20 +141,20 @@ def _synchronised(fits: dict[Evidence, Fit]) -> dict[Evidence, Fit]:
     return joint if all(joint[one].contrast > SAME_CONTRAST * fits[one].contrast for one in fits) else fits
 
 
-def _diagnose(capture: Capture, prober: Prober, rig: EventCamera, given: Fit | None, pool: Executor) -> str:
-    """Names the common mistake whose undoing makes the events fit, or else lists what to check."""
+def _diagnose(capture: Capture, prober: Prober, rig: EventCamera, pool: Executor, least: float) -> str:
+    """Names the common mistake whose undoing makes the events fit with over `least` contrast, if any."""
     advice, rigs = zip(*_undone_mistakes(capture, rig), strict=True)
     evidence = {one: text for one, text in zip(prober.gather(rigs, pool), advice, strict=True) if one.probes}
     fits = dict(
         zip(evidence, pool.map(lambda one: find_fits(one, _QUICK_SEARCH_US)[0], evidence), strict=True)
     )
-    least = SAME_CONTRAST * max((fit.contrast for fit in [*fits.values(), given] if fit), default=0)
+    least = max([least, *(SAME_CONTRAST * fit.contrast for fit in fits.values())])
     for one in sorted(fits, key=lambda one: np.linalg.norm(fits[one].correction.twist)):
         fit, result = fits[one], _calibration(rig, fits[one])
         is_usual = result.degrees < _USUAL_DEGREES and _is_plausible(one, result)
         if fit.contrast > least and is_usual and agreement(one, fit.correction).is_good:
             return f"They fit well {evidence[one]}"
-    return _CAUSES
+    return ""
 
 
 def _undone_mistakes(capture: Capture, rig: EventCamera) -> Iterator[tuple[str, EventCamera]]:
