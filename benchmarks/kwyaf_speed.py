@@ -6,6 +6,7 @@ A plain install runs the int8 export that `train` leaves beside it.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -75,9 +76,14 @@ def main(folder: Path) -> None:
     print(
         "| back end | ms a mask | yardstick | yardsticks | whole command | peak memory |\n" + "|---" * 6 + "|"
     )
-    jobs = [("torch", model, {}), ("ONNX Runtime", model.with_suffix(".onnx"), {})]
+    bare = Path(shutil.copy(model, folder / "bare.safetensors"))
+    jobs = [
+        ("torch, int8", model, {}),
+        ("torch, no export", bare, {}),
+        ("ONNX Runtime, int8", model.with_suffix(".onnx"), {}),
+    ]
     if HAS_AVX512:
-        jobs += [("torch, held to AVX2", model, ONLY_AVX2)]
+        jobs += [("torch, int8, held to AVX2", model, ONLY_AVX2)]
     for name, file, limits in jobs:
         segment(first, file, limits)  # Numba compiles its kernels once.
         (each, whole, peak), unit = median_run(partial(segment, recording, file, limits), itemgetter(0))

@@ -62,12 +62,11 @@ def submitted(backend, stream):
 def test_a_back_end_gives_the_plain_models_logits(arch, device):
     model, stream, device = small_model(arch, **MODELS[arch]), list(segments(5)), torch.device(device)
     expected = plain_logits(model, stream)
-    for dtype in {torch.float32, inference_dtype(model, device)}:
-        backend = open_backend(model, device, WIDTH, HEIGHT, dtype=dtype)
+    for dtype, int8 in {(torch.float32, False), (inference_dtype(model, device), True)}:
+        backend = open_backend(model, device, WIDTH, HEIGHT, dtype=dtype, int8=int8)
         futures, states = submitted(backend, stream)
         logits = np.stack([future.result() for future in futures])
-        # cuDNN rounds to TF32, and the CPU's kernels round the networks that have a MiT to int8.
-        tolerance = 1e-3 if (device, dtype) == (CPU, torch.float32) and arch not in ("kwyaf", "cmx") else 0.03
+        tolerance = 1e-3 if device == CPU and not int8 else 0.03  # cuDNN rounds to TF32.
         assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
         for index in (2, 0, 2):  # A stream may go on from any earlier state, more than once.
             assert np.array_equal(backend.submit(*stream[index], states[index])[0].result(), logits[index])

@@ -154,6 +154,12 @@ def test_a_model_runs_in_int8_while_its_export_is_beside_it_and_current(run_fold
     assert not is_onnx(load_network(tmp_path, "cpu"))
 
 
+def test_torch_uses_int8_only_for_a_model_whose_export_passed(run_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(load, "_beats_torch", lambda *_: False)
+    shutil.copy(run_folder / "model.safetensors", tmp_path)
+    assert [load_network(one, "cpu").open.keywords["int8"] for one in (run_folder, tmp_path)] == [True, False]
+
+
 def test_without_torch_a_model_needs_its_export(run_folder, monkeypatch):
     monkeypatch.setattr(load, "find_spec", lambda _: None)
     assert is_onnx(load_network(run_folder))

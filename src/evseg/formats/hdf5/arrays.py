@@ -119,7 +119,7 @@ class Hdf5Array:
         )
         try:
             skipped_filters, packed = zip(*(dataset.read_direct_chunk((at,)) for at in starts), strict=True)
-        except RuntimeError:
+        except (RuntimeError, MemoryError):  # h5py raises the second if no chunk at all was written.
             return None
         finally:
             dataset.close()

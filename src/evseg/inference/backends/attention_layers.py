@@ -21,6 +21,8 @@ from evseg.models.layers.mit import GlobalAttention
 
 Tables = tuple[Tensor, Tensor]
 CPU = torch.device("cpu")
+_MOST_INT16_TERMS = 320
+"""Longer sums leave too few bits for each term, and many small weights would round to nothing."""
 
 
 def faster_attention(module: nn.Module, device: torch.device) -> nn.Module:
@@ -107,8 +109,9 @@ def _attend(
         attention_triton.attend(queries, keys, values, heads, *tables, bias, out)
     else:
         tokens, units = [queries, keys, values], (1.0, 1.0, 1.0)
-        if queries.dtype == torch.float32 and HAS_AVX2:
-            tokens, units = _in_int16(tokens, max(queries.shape[-1] // heads, tables[1].shape[1]))
+        terms = max(queries.shape[-1] // heads, tables[1].shape[1])
+        if queries.dtype == torch.float32 and HAS_AVX2 and terms <= _MOST_INT16_TERMS:
+            tokens, units = _in_int16(tokens, terms)
         layout = (part.numpy() for part in (*tables, bias))
         attention.attend(*map(as_rows, tokens), heads, *layout, units, as_rows(out))
     return out

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 ModelSource = Union[str, Path, "Model"]
 """A bundled model's name, a model file, an exported file, a training run's folder or a torch model."""
+_Export = tuple[Graph, onnx.GraphLayout]
 _TRANSFORMERS = ("kwyaf", "segformer", "cmx")
 _ATTENDING_ENCODERS = ("vit", "deit", "eva", "mit")
 
@@ -29,11 +30,15 @@ _ATTENDING_ENCODERS = ("vit", "deit", "eva", "mit")
 def load_network(model: ModelSource, device: str | None = None, arch: str | None = None) -> Network:
     """`arch` names the model's architecture again, if it comes from outside evseg."""
     keep_freed_memory()
-    if isinstance(model, str | Path) and (network := _without_torch(find_model(model), device, arch)):
-        return network
+    exported = None
+    if isinstance(model, str | Path):
+        exported = None if is_onnx(path := find_model(model)) else exported_from(path)
+        if network := _without_torch(path, exported, device, arch):
+            return network
     from evseg.inference.backends import pytorch
 
-    return pytorch.load(model, device, arch)
+    # The export's int8 is coarser than that of torch's kernels, so its check holds for both.
+    return pytorch.load(model, device, arch, int8=exported is not None and exported[1].int8)
 
 
 def file_digest(path: Path) -> str:
@@ -41,7 +46,9 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _without_torch(path: Path, device: str | None, arch: str | None) -> Network | None:
+def _without_torch(
+    path: Path, exported: _Export | None, device: str | None, arch: str | None
+) -> Network | None:
     """An exported file. Or the one beside a model file, if that is faster than torch or torch is absent."""
     on_cpu = device is None or str(device).lower() == "cpu"
     if is_onnx(path):
@@ -54,7 +61,7 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
     has_torch, beside = find_spec("torch") is not None, path.with_suffix(".onnx")
     if not on_cpu or (device is None and has_torch and _has_cuda()):
         return None
-    if exported := exported_from(path):
+    if exported:
         graph, layout = exported
         if not has_torch or _beats_torch(spec, layout):
             return onnx.load(beside, graph, layout, arch)
@@ -66,7 +73,7 @@ def _without_torch(path: Path, device: str | None, arch: str | None) -> Network 
     return None
 
 
-def exported_from(weights: Path) -> tuple[Graph, onnx.GraphLayout] | None:
+def exported_from(weights: Path) -> _Export | None:
     """The ONNX file of the same name, if it was made from these very weights."""
     with suppress(InputError, OSError):  # Another file of that name, or none, is no fault of the model.
         graph, layout = onnx.read(weights.with_suffix(".onnx"))

@@ -23,17 +23,18 @@ from evseg.models.checkpoint import load_model
 from evseg.models.cores import THREAD_SETTING, one_core
 from evseg.models.inputs import encode, frame_input
 from evseg.models.layers.gpu import triton_works
-from evseg.models.layers.mit import MixTransformer
 
 Step = Callable[[Inputs, State], tuple[Tensor, State]]
 
 
-def load(model: str | Path | Model, device: str | None, arch: str | None) -> Network:
+def load(model: str | Path | Model, device: str | None, arch: str | None, int8: bool) -> Network:
     chosen = pick_device(device)
     model = model if isinstance(model, Model) else load_model(model, arch=arch)
     layout = model.needs, model.stride, model.slices, model.segments
     recurrent = not isinstance(model, ClipModel)
-    return Network(model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen))
+    return Network(
+        model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen, int8=int8)
+    )
 
 
 def open_backend(
@@ -43,11 +44,12 @@ def open_backend(
     height: int,
     live: bool = False,
     dtype: torch.dtype | None = None,
+    int8: bool = False,
 ) -> Backend:
     """`live` changes nothing: torch rounds differently on more threads, and a file must give equal masks."""
     like = torch.empty(0, device=device, dtype=dtype or inference_dtype(model, device))
     silence = model.empty_inputs(1, height, width).to(like)
-    fast = optimised(model, device, like.dtype)
+    fast = optimised(model, device, like.dtype, int8)
 
     def prepare(window: Window, frame: np.ndarray | None) -> Inputs:
         inputs = encode([window], fast.spec.inputs, width, height, device)
@@ -97,16 +99,14 @@ def inference_dtype(model: Model, device: torch.device) -> torch.dtype:
 
 
 @one_core()
-def optimised(model: Model, device: torch.device, dtype: torch.dtype) -> Model:
-    """A copy for inference only, which takes its inputs in `dtype`."""
+def optimised(model: Model, device: torch.device, dtype: torch.dtype, int8: bool = False) -> Model:
+    """A copy for inference only, which takes its inputs in `dtype`. `int8` allows that on a CPU."""
     model = folded(model)
     if _has_kernels(device, dtype):
         replace_modules(model, lambda module: faster_attention(module, device))
         if device.type == "cpu" and (
             dtype == torch.bfloat16 or (isinstance(model, ClipModel) and KERNELS_WIN)
         ):
-            # Other transformers have outliers in a few channels, beside which 8 bits would lose the rest.
-            int8 = isinstance(getattr(model, "encoder", None), MixTransformer)
             replace_modules(model, partial(faster_layer, dtype=dtype, int8=int8))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]

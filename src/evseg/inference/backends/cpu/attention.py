@@ -154,6 +154,8 @@ def _softmax(
             _exp2(load(scores, key * LANES) - highest),
             _exp2(load(scores, (key + 1) * LANES) - highest),
         )
+        if top_weight > 1:  # The totals must be those of the weights as they are stored.
+            one, other = round_to_integer(one), round_to_integer(other)
         store_pairs(weights, key * LANES, one, other)
         sums = sums + (one + other)
     store(totals, 0, sums)
