@@ -298,7 +298,7 @@ def main(folder: Path, seed: int, count: int) -> None:
 
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=300)
     parser.add_argument("--captures", type=int, default=6)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the captures between runs")
     options = parser.parse_args()

@@ -8,6 +8,7 @@ import numpy as np
 
 from evseg.core.events import UNKNOWN, Events
 from evseg.core.recording import Recording
+from evseg.core.runtime.threads import read_ahead
 from evseg.formats.sensors import infer_size
 from evseg.formats.source import Source, no_events
 from evseg.formats.validation.jumps import split_at_jumps
@@ -37,7 +38,7 @@ def survey(source: Source) -> dict[str, Any]:
     outliers, parts = OutlierFilter(width, height, source.strays), dict[int, ClockSpan]()
     pixels, labels = np.zeros((height, width), np.int64), np.zeros(UNKNOWN + 1, np.int64)
     on_events = late_events = 0
-    for number, events in numbered_parts(recording, outliers):
+    for number, events in read_ahead(numbered_parts(recording, outliers)):
         start, end = int(events.t.min()), int(events.t.max())
         part = parts.get(number, ClockSpan(0, start, end))
         parts[number] = ClockSpan(part.events + len(events), min(part.start_us, start), max(part.end_us, end))
@@ -45,8 +46,7 @@ def survey(source: Source) -> dict[str, Any]:
         on_events += int(np.count_nonzero(events.p))
         if events.label is not None:
             labels += np.bincount(events.label, minlength=UNKNOWN + 1)
-        inside = (events.x < width) & (events.y < height)
-        np.add.at(pixels.reshape(-1), (events.y.astype(np.intp) * width + events.x)[inside], 1)
+        _count_pixels(pixels, events)
     if not parts:
         raise no_events(recording.path)
     outliers.warn(recording.path)
@@ -82,6 +82,13 @@ def survey(source: Source) -> dict[str, Any]:
         "inferred": inferred,
         "unclear": unclear,
     }
+
+
+def _count_pixels(counts: np.ndarray, events: Events) -> None:
+    height, width = counts.shape
+    if events.x.max() >= width or events.y.max() >= height:
+        events = events[(events.x < width) & (events.y < height)]
+    np.add.at(counts.reshape(-1), events.y * np.uint32(width) + events.x, 1)
 
 
 def numbered_parts(recording: Recording, outliers: OutlierFilter) -> Iterator[tuple[int, Events]]:

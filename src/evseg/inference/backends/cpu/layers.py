@@ -12,13 +12,13 @@ from evseg.inference.backends.folding import linear_layer
 from evseg.models.layers.layer_norm import LayerNorm
 
 _FEWEST_INT8_WEIGHTS = 128 * 128
-"""With fewer, rounding the inputs takes as long as it saves."""
+"""With fewer, rounding the inputs takes as long as it saves over bfloat16."""
 
 
 def faster_layer(module: nn.Module, dtype: torch.dtype, int8: bool = False) -> nn.Module:
     """The replacement for a folded float32 module, or the module itself if it has none.
 
-    In float32, linear layers compute in int16, which is finer than bfloat16. With `int8`, large ones use it.
+    In float32, linear layers compute in int16, which is finer than bfloat16. `int8` is faster still.
     """
     halved = dtype == torch.bfloat16
     layers = list(module) if type(module) is nn.Sequential else [module]
@@ -26,7 +26,7 @@ def faster_layer(module: nn.Module, dtype: torch.dtype, int8: bool = False) -> n
         case [nn.Linear() as linear, *rest] if type(linear) is nn.Linear and linear.in_features % LANES == 0:
             # torch's own layer reaches Intel's matrix unit, which is faster still.
             if not (halved and HAS_AMX) and (not rest or _is_only(rest, nn.GELU)):
-                in_bytes = int8 and linear.weight.numel() >= _FEWEST_INT8_WEIGHTS
+                in_bytes = int8 and (not halved or linear.weight.numel() >= _FEWEST_INT8_WEIGHTS)
                 stored = torch.int8 if in_bytes else dtype if halved else torch.int16
                 return FastLinear(linear, stored, gelu=bool(rest))
         case [nn.Conv2d() as conv, *rest] if _is_plain(conv):
