@@ -9,9 +9,9 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ _MISTAKEN = AttributeError, KeyError, MemoryError, TypeError, ValueError
 _LIBRARY_ERRORS: Any = OSError, RuntimeError, isal_zlib.error, *_MISTAKEN
 _FILTERS = {"shuffle": True, "compression": "gzip"}
 _SHUFFLE_GZIP = (h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE)
+_CHUNKS_AT_ONCE = 16
 _BLOSC = (32001,)
 """DSEC's filter. It is decoded here, since the package of HDF5's plug-ins takes 190 MB."""
 
@@ -109,31 +110,34 @@ class Hdf5Array:
 
     def _inflated(self, first: int, last: int) -> np.ndarray | None:
         """None if a chunk was never written, or not filtered as usual. HDF5 itself reads those."""
-        if last <= first:
-            return np.empty(0, self.dtype)
-        (chunk_rows,), size = self.chunks, self.dtype.itemsize
-        starts = range(first - first % chunk_rows, last, chunk_rows)
-        # h5py's File and Dataset take longer to make than these chunks take to read.
-        dataset = h5py.h5d.open(
-            h5py.h5f.open(os.fsencode(self.path), h5py.h5f.ACC_RDONLY), self.name.encode()
-        )
-        try:
-            skipped_filters, packed = zip(*(dataset.read_direct_chunk((at,)) for at in starts), strict=True)
-        except (RuntimeError, MemoryError):  # h5py raises the second if no chunk at all was written.
-            return None
-        finally:
-            dataset.close()
-        if any(skipped_filters):
-            return None
-        unpack = (
-            _unblosc if self.filters == _BLOSC else partial(isal_zlib.decompress, bufsize=chunk_rows * size)
-        )
-        planes = np.frombuffer(bytearray().join(map(unpack, packed)), np.uint8)
-        if len(planes) != len(starts) * chunk_rows * size:
-            return None
-        if self.filters == _SHUFFLE_GZIP and size > 1:  # NumPy takes five times as long to interleave bytes.
-            planes = cv2.merge(list(planes.reshape(-1, size, chunk_rows).swapaxes(0, 1)))
-        return planes.ravel().view(self.dtype)[first - starts[0] : last - starts[0]]
+        (chunk_rows,), skipped = self.chunks, first % self.chunks[0]
+        starts = range(first - skipped, last, chunk_rows)
+        values = np.empty((len(starts), chunk_rows, self.dtype.itemsize), np.uint8)
+        # h5py's File and Dataset take longer to make than a few chunks take to read.
+        file = h5py.h5f.open(os.fsencode(self.path), h5py.h5f.ACC_RDONLY)
+        with closing(file), closing(h5py.h5d.open(file, self.name.encode())) as dataset:
+            for at in range(0, len(starts), _CHUNKS_AT_ONCE):
+                batch = slice(at, at + _CHUNKS_AT_ONCE)
+                if not _inflate(dataset, starts[batch], self.filters, values[batch]):
+                    return None
+        return values.ravel().view(self.dtype)[skipped:][: max(0, last - first)]
+
+
+def _inflate(dataset: Any, starts: range, filters: tuple[int, ...], out: np.ndarray) -> bool:
+    """Fills `out` [chunks, rows, bytes], and says whether it could."""
+    try:
+        skipped_filters, packed = zip(*(dataset.read_direct_chunk((at,)) for at in starts), strict=True)
+    except (RuntimeError, MemoryError):  # h5py raises the second if no chunk at all was written.
+        return False
+    unpack = _unblosc if filters == _BLOSC else isal_zlib.decompress
+    content = np.frombuffer(b"" if any(skipped_filters) else b"".join(map(unpack, packed)), np.uint8)
+    if len(content) != out.size:
+        return False
+    if filters == _BLOSC:  # It undoes its own shuffle.
+        out[:] = content.reshape(out.shape)
+    else:  # NumPy takes five times as long to interleave bytes.
+        cv2.merge(list(content.reshape(len(out), -1, out.shape[1]).swapaxes(0, 1)), out)
+    return True
 
 
 def _unblosc(packed: bytes) -> bytes:

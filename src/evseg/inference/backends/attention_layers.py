@@ -85,16 +85,13 @@ class FastWindowPooling(nn.Module):
 
     def __init__(self, original: WindowPooling) -> None:
         super().__init__()
-        self.bias, self.tables = (
-            original.bias,
-            cache(partial(_pooling_tables, original.shares(), original.tokens)),
-        )
+        self.bias = original.bias
+        self.tables = cache(partial(_pooling_tables, original.shares(), original.tokens))
 
     def forward(self, features: Tensor) -> Tensor:
         rows, weights = self.tables(features.shape[:3], features.dtype)
-        sums = embedding_bag(
-            rows.flatten(0, 2), features.flatten(0, 2), mode="sum", per_sample_weights=weights
-        )
+        cells = features.flatten(0, 2)
+        sums = embedding_bag(rows.flatten(0, 2), cells, mode="sum", per_sample_weights=weights)
         return sums.add_(self.bias).unflatten(0, rows.shape[:3])
 
 

@@ -32,9 +32,8 @@ def load(model: str | Path | Model, device: str | None, arch: str | None, int8: 
     model = model if isinstance(model, Model) else load_model(model, arch=arch)
     layout = model.needs, model.stride, model.slices, model.segments
     recurrent = not isinstance(model, ClipModel)
-    return Network(
-        model.spec, *layout, recurrent, str(chosen), partial(open_backend, model, chosen, int8=int8)
-    )
+    opener = partial(open_backend, model, chosen, int8=int8)
+    return Network(model.spec, *layout, recurrent, str(chosen), opener)
 
 
 def open_backend(
@@ -104,9 +103,8 @@ def optimised(model: Model, device: torch.device, dtype: torch.dtype, int8: bool
     model = folded(model)
     if _has_kernels(device, dtype):
         replace_modules(model, lambda module: faster_attention(module, device))
-        if device.type == "cpu" and (
-            dtype == torch.bfloat16 or (isinstance(model, ClipModel) and KERNELS_WIN)
-        ):
+        kernels_win = dtype == torch.bfloat16 or (isinstance(model, ClipModel) and KERNELS_WIN)
+        if device.type == "cpu" and kernels_win:
             replace_modules(model, partial(faster_layer, dtype=dtype, int8=int8))
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     statistics = [norm.state_dict() for norm in norms]

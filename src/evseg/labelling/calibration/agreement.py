@@ -100,7 +100,7 @@ def agreement(evidence: Evidence, correction: Correction) -> RigAgreement:
         np.average([one.score for one in objects], weights=np.sqrt([one.edgels for one in objects]))
         for objects in moments
     )
-    if len(scores) > 3 and scores[1] > _CLEAN:
+    if len(scores) > 2 and scores[1] > _CLEAN:
         del scores[0]
     matches = [one for objects in moments for one in objects]
     size = (np.linalg.norm(correction.twist.reshape(2, 3), axis=1) / _ORDINARY_TWIST).max()
