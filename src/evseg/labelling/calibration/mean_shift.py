@@ -54,7 +54,8 @@ def mean_shift(
     twist_prior = _HELD_BACK_PRIOR if held_back else TWIST_PRIOR
     prior = np.r_[twist_prior, MAX_OFFSET_US, _LENS_PRIOR, _BIAS_PRIOR, _LAG_PRIOR, _DRIFT_PRIOR] ** -2.0
     for width in widths:
-        distance, jacobian, weight, share = _linearise(evidence, Correction(x[TWIST], x[OFFSET]), x[LENS])
+        lens = x[LENS] if LENS[0] in free else None
+        distance, jacobian, weight, share = _linearise(evidence, Correction(x[TWIST], x[OFFSET]), lens)
         cast_at = np.r_[x[:BIAS], 0, 0, 0]
         for _ in range(_ITERATIONS):
             residual = distance + jacobian @ (x - cast_at)
@@ -81,11 +82,11 @@ def _ridge(distance: np.ndarray, width: float) -> np.ndarray:
     return np.exp(-squared / 2) - 0.4 * np.exp(-squared * 0.4**2 / 2)
 
 
-def _linearise(evidence: Evidence, correction: Correction, lens: np.ndarray) -> tuple[np.ndarray, ...]:
+def _linearise(evidence: Evidence, correction: Correction, lens: np.ndarray | None) -> tuple[np.ndarray, ...]:
     """For events near an edge: the distance, its derivatives [N, 12], a weight and a share of contrast."""
     parts, middle = [], np.mean([probe.path.start for probe in evidence.probes])
     rays = evidence.virtual.rays
-    if lens.any():
+    if lens is not None:
         rays = rays * (1 + lens[0] + lens[1] * np.square(rays).sum(-1, keepdims=True)).astype(rays.dtype)
     for probe in evidence.probes:
         path = probe.corrected(correction)
@@ -99,10 +100,11 @@ def _linearise(evidence: Evidence, correction: Correction, lens: np.ndarray) -> 
             weight = weights[hits.edgel[near]]
             jacobian[:, TWIST], jacobian[:, nuisance] = jacobians[hits.edgel[near]] / evidence.pixel, 1
             jacobian[:, OFFSET] = -np.einsum("ni,ni->n", jacobian[:, TWIST], probe.velocities[knot])
-            ray = evidence.virtual.rays[events.y[near], events.x[near]]
-            outwards = (ray * view.edgels[hits.edgel[near]][:, [NORMAL_U, NORMAL_V]]).sum(1)
-            outwards *= view.camera.fx / evidence.pixel
-            jacobian[:, LENS] = np.column_stack([outwards, outwards * np.square(ray).sum(1)])
+            if lens is not None:
+                ray = evidence.virtual.rays[events.y[near], events.x[near]]
+                outwards = (ray * view.edgels[hits.edgel[near]][:, [NORMAL_U, NORMAL_V]]).sum(1)
+                outwards *= view.camera.fx / evidence.pixel
+                jacobian[:, LENS] = np.column_stack([outwards, outwards * np.square(ray).sum(1)])
             jacobian[:, DRIFT] = jacobian[:, OFFSET] * (probe.path.start - middle)
             share = weight / (len(sample) + 100)
             parts.append((hits.distance[near] / evidence.pixel, jacobian, weight, share))
