@@ -62,11 +62,13 @@ def submitted(backend, stream):
 def test_a_back_end_gives_the_plain_models_logits(arch, device):
     model, stream, device = small_model(arch, **MODELS[arch]), list(segments(5)), torch.device(device)
     expected = plain_logits(model, stream)
-    for dtype, int8 in {(torch.float32, False), (inference_dtype(model, device), True)}:
+    native = inference_dtype(model, device)
+    for dtype, int8 in {(torch.float32, False), (native, False), (native, device == CPU)}:
         backend = open_backend(model, device, WIDTH, HEIGHT, dtype=dtype, int8=int8)
         futures, states = submitted(backend, stream)
         logits = np.stack([future.result() for future in futures])
-        tolerance = 1e-3 if device == CPU and not int8 else 0.05  # cuDNN rounds to TF32.
+        rounded = 1e-3 if (device, dtype) == (CPU, torch.float32) else 0.03  # cuDNN rounds to TF32.
+        tolerance = 0.05 if int8 else rounded
         assert np.linalg.norm(logits - expected) < tolerance * np.linalg.norm(expected)
         for index in (2, 0, 2):  # A stream may go on from any earlier state, more than once.
             assert np.array_equal(backend.submit(*stream[index], states[index])[0].result(), logits[index])
